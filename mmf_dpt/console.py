@@ -1,0 +1,88 @@
+"""What a person sees: notices and progress on standard error, results on standard output."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from typing import TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+Item = TypeVar("Item")
+
+SECONDS_BETWEEN_LINES = 30
+
+# Markup is off because questions and "[MASK]" are text.
+_console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+
+def silence() -> None:
+    """Leave the console to the first process of a distributed job."""
+    _console.quiet = True
+
+
+def notice(message: str) -> None:
+    _console.print(message, soft_wrap=True)
+
+
+def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(*header, title=title, title_justify="left", box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*row)
+    # MMF points sys.stdout at its log file.
+    Console(file=sys.__stdout__, markup=False, emoji=False, highlight=False, quiet=_console.quiet).print(table)
+
+
+class ProgressBar:
+    """A bar with the time left on a terminal; a line now and then in a log file."""
+
+    def __init__(self, title: str, total: int | None, done: int = 0) -> None:
+        self.title, self.total, self.done, self.detail = title, total, done, ""
+        self._first = done
+        self._started = self._last_line = time.monotonic()
+        self._bar = Progress(
+            TextColumn(title, markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(elapsed_when_finished=True),
+            TextColumn("{task.description}", markup=False),
+            console=_console,
+            refresh_per_second=2,
+            speed_estimate_period=300,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            disable=not _console.is_terminal,
+        )
+        self._task = self._bar.add_task("", total=total, completed=done)
+
+    def __enter__(self) -> "ProgressBar":
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def advance(self, steps: int = 1) -> None:
+        self.done += steps
+        self._bar.update(self._task, completed=self.done, description=self.detail)
+        now = time.monotonic()
+        if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            notice(f"{self.title}: {self._position(now)} {self.detail}".rstrip())
+
+    def _position(self, now: float) -> str:
+        if self.total is None:
+            return f"{self.done:,}"
+        left = (now - self._started) * (self.total - self.done) / max(self.done - self._first, 1)
+        return f"{self.done:,}/{self.total:,}, {timedelta(seconds=round(left))} left"
+
+
+def track(items: Iterable[Item], title: str, total: int | None) -> Iterator[Item]:
+    with ProgressBar(title, total) as bar:
+        for item in items:
+            yield item
+            bar.advance()

@@ -1,0 +1,1 @@
+"""Question files, answer lists and the region store."""

@@ -1,0 +1,59 @@
+"""easy-VQA (Victor Zhou, MIT licence): one coloured shape in each picture, shipped in a PyPI package."""
+
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
+
+import easy_vqa
+import numpy as np
+from PIL import Image
+
+from mmf_dpt.console import track
+from mmf_dpt.data.questions import question_table
+from mmf_dpt.data.regions import Regions, RegionStore, region_store
+from mmf_dpt.data.tables import MappedTable, Row
+from mmf_dpt.errors import require_choice
+
+SPLITS = {
+    "train": (easy_vqa.get_train_questions, easy_vqa.get_train_image_paths),
+    "test": (easy_vqa.get_test_questions, easy_vqa.get_test_image_paths),
+}
+CROP_SIDE = 8
+
+
+class EasyVqa:
+    def __str__(self) -> str:
+        return "easy-VQA"
+
+    def require(self, splits: Sequence[str]) -> None:
+        for split in splits:
+            require_choice("A split of easy-VQA", split, SPLITS)
+
+    def questions(self, splits: Sequence[str]) -> MappedTable:
+        def read() -> Iterator[Row]:
+            for split in splits:
+                for row, (text, answer, image) in enumerate(zip(*SPLITS[split][0](), strict=True)):
+                    yield {"id": f"{split}-{row}", "image_id": f"{split}-{image}", "question": text, "answer": answer}
+
+        return question_table(["easy-vqa", version("easy-vqa"), list(splits)], read)
+
+    def regions(self) -> RegionStore:
+        def read() -> Iterator[Regions]:
+            paths = {f"{split}-{n}": path for split, (_, images) in SPLITS.items() for n, path in images().items()}
+            for image_id, path in track(sorted(paths.items()), "Cropping the pictures", len(paths)):
+                with Image.open(path) as picture:
+                    yield pixel_regions(image_id, picture.convert("RGB"))
+
+        return region_store(["easy-vqa", version("easy-vqa"), CROP_SIDE], read)
+
+
+def pixel_regions(image_id: str, picture: Image.Image) -> Regions:
+    """Two regions, with no detector: the whole picture, and the box around all that is not its commonest colour.
+
+    A region's features are its pixels, shrunk to 8 x 8 and scaled to [-1, 1].
+    """
+    pixels = np.asarray(picture)
+    _, background = max(picture.getcolors(picture.width * picture.height) or [])
+    whole = (0, 0, *picture.size)
+    boxes = [whole, Image.fromarray((pixels != background).any(axis=-1)).getbbox() or whole]
+    crops = np.stack([picture.crop(box).resize((CROP_SIDE, CROP_SIDE), Image.Resampling.BOX) for box in boxes])
+    return Regions(image_id, crops.reshape(len(boxes), -1) / 127.5 - 1, np.array(boxes, np.float32), *picture.size)

@@ -1,0 +1,42 @@
+"""The question table that every dataset is read into, and ways to divide it."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from mmf_dpt.data.tables import MappedTable, Row, cached_table
+from mmf_dpt.errors import UserError
+
+# Ids are strings: GQA has both "01827492" and "1827492". `answer` is null in an unlabelled split.
+SCHEMA = pa.schema([(name, pa.string()) for name in ("id", "image_id", "question", "answer")])
+
+
+def question_table(key: object, read: Callable[[], Iterable[Row]]) -> MappedTable:
+    def checked() -> Iterator[Row]:
+        seen = set()
+        for row in read():
+            if row["id"] in seen:
+                raise UserError(f"The question id '{row['id']}' occurs twice in one split.")
+            seen.add(row["id"])
+            yield row
+
+    return cached_table("questions", key, SCHEMA, checked)
+
+
+def held_out(questions: MappedTable, share: float) -> NDArray[np.bool_]:
+    """Mark the questions on `share` of the images. The choice depends on the image ids alone."""
+    images = sorted(
+        pc.unique(questions.arrow["image_id"]).to_pylist(), key=lambda image: (zlib.crc32(image.encode()), image)
+    )
+    count = max(1, round(share * len(images))) if share else 0
+    return pc.is_in(questions.arrow["image_id"], pa.array(images[:count], pa.string())).to_numpy()
+
+
+def wrong_images(image_ids: pa.ChunkedArray) -> dict[str, str]:
+    """Pair each image with another one, for the control that shows how much a model looks."""
+    images = np.random.default_rng(0).permutation(pc.unique(image_ids).to_pylist()).tolist()
+    return dict(zip(images, images[1:] + images[:1], strict=True))

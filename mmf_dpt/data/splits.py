@@ -1,0 +1,65 @@
+"""Which questions a run trains on, selects checkpoints on, and is scored on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from mmf_dpt.data.questions import held_out
+from mmf_dpt.data.source import Source
+from mmf_dpt.data.tables import MappedTable
+from mmf_dpt.errors import UserError
+from mmf_dpt.options import reject_unknown_keys
+
+ROLES = ("train", "val", "test")
+TEST_SPLITS = ("test", "testdev", "challenge", "submission")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some `rows` of a question table."""
+
+    name: str
+    table: MappedTable
+    rows: NDArray[np.int64]
+
+    def column(self, name: str) -> pa.ChunkedArray:
+        return self.table.arrow[name].take(self.rows)
+
+
+class Splits:
+    """The dataset's splits for each of MMF's three roles. With `held_out`, that share of train's images is val."""
+
+    def __init__(self, splits: Mapping[str, Any], held_out: float) -> None:
+        reject_unknown_keys(splits, ROLES, "splits")
+        self.held_out = held_out
+        self.names = {role: _as_list(splits.get(role)) for role in ROLES}
+        family = {role: {name.partition("_")[0] for name in names} for role, names in self.names.items()}
+        for role, purpose in (("train", "train on"), ("val", "pick a checkpoint with")):
+            if tests := sorted(family[role] & {*TEST_SPLITS}):
+                raise UserError(f"splits.{role} has '{tests[0]}', but a test split is nothing to {purpose}.")
+        if shared := sorted(family["train"] & family["val"]):
+            raise UserError(f"splits.train and splits.val both have '{shared[0]}'.")
+        if held_out and self.names["val"]:
+            raise UserError("held_out and splits.val are both set. Keep one.")
+
+    def files_of(self, role: str) -> list[str]:
+        return self.names["train" if role == "val" and self.held_out else role]
+
+    def select(self, source: Source, role: str) -> Selection | None:
+        if not (names := self.files_of(role)):
+            return None
+        table, name = source.questions(names), "+".join(names)
+        if role == "test" or not self.held_out:
+            return Selection(name, table, np.arange(len(table)))
+        rows = np.flatnonzero(held_out(table, self.held_out) == (role == "val"))
+        if not len(rows):
+            raise UserError(f"held_out={self.held_out} leaves no image to train on.")
+        return Selection("held_out" if role == "val" else name, table, rows)
+
+
+def _as_list(names: Any) -> list[str]:
+    return [] if names is None else list(map(str, names)) if isinstance(names, list) else [str(names)]

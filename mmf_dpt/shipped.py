@@ -1,0 +1,12 @@
+"""The YAML files that come with the package."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).parent
+
+# A wheel has configs/ and projects/ inside the package; a checkout has them beside it.
+SHIPPED_ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
+
+
+def default_config(name: str) -> str:
+    return str(SHIPPED_ROOT / "configs" / f"{name}.yaml")
