@@ -1,0 +1,128 @@
+"""The transformer encoder that the backbones share.
+
+Padding is dropped on entry, so the linear layers see M real tokens rather than N x S positions.
+The last layer runs only for the rows that are asked for.
+
+Shape letters: N sequences, S positions, M real tokens, Q rows asked for, H hidden size, E heads.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers.activations import ACT2FN
+
+# Maps the last layer's log-attention [N, E, Q, S] to another.
+Adjust = Callable[[Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class EncoderShape:
+    layers: int
+    hidden_size: int
+    heads: int
+    inner_size: int
+    activation: str
+    norm_eps: float
+    dropout: float
+    attention_dropout: float
+
+
+class Packing:
+    """Moves between a padded layout [N, S, ...] and its real tokens [M, ...]."""
+
+    def __init__(self, mask: Tensor) -> None:
+        self.mask = mask
+        self._real = mask.flatten().nonzero().squeeze(1)
+
+    def pack(self, padded: Tensor) -> Tensor:
+        return padded.flatten(0, 1).index_select(0, self._real)
+
+    def unpack(self, packed: Tensor) -> Tensor:
+        padded = packed.new_zeros(self.mask.numel(), *packed.shape[1:])
+        return padded.index_copy_(0, self._real, packed).unflatten(0, self.mask.shape)
+
+    def without_gaps(self) -> "Packing":
+        """The same tokens in the same order, each sequence closed up to the left."""
+        lengths = self.mask.sum(1)
+        return Packing(torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None])
+
+
+class Layer(nn.Module):
+    """BERT's block: attention and a feed-forward network, each followed by a LayerNorm."""
+
+    def __init__(self, shape: EncoderShape) -> None:
+        super().__init__()
+        size = shape.hidden_size
+        self.heads = shape.heads
+        self.query, self.key, self.value, self.mix = (nn.Linear(size, size) for _ in range(4))
+        self.attention_norm = nn.LayerNorm(size, shape.norm_eps)
+        self.expand = nn.Linear(size, shape.inner_size)
+        self.activation = ACT2FN[shape.activation]
+        self.shrink = nn.Linear(shape.inner_size, size)
+        self.output_norm = nn.LayerNorm(size, shape.norm_eps)
+        self.dropout = nn.Dropout(shape.dropout)
+        self.attention_dropout = nn.Dropout(shape.attention_dropout)
+
+    def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
+        """Every token attends to its sequence: [M, H] -> [M, H]."""
+        query, key, value = (self._split(packing.unpack(part(tokens))) for part in (self.query, self.key, self.value))
+        dropout = self.attention_dropout.p if self.training else 0.0
+        attended = F.scaled_dot_product_attention(query, key, value, packing.mask[:, None, None], dropout)
+        return self._finish(tokens, packing.pack(self._join(attended)))
+
+    def forward_rows(
+        self, tokens: Tensor, packing: Packing, rows: Tensor, adjust: Adjust | None
+    ) -> tuple[Tensor, Tensor]:
+        """Only `rows` [N, Q] attend. Returns their states [N, Q, H] and their attention [N, E, Q, S]."""
+        asking = packing.unpack(tokens).take_along_dim(rows[..., None], dim=1)
+        query = self._split(self.query(asking))
+        key, value = (self._split(packing.unpack(part(tokens))) for part in (self.key, self.value))
+        scores = (query @ key.mT).float() * query.shape[-1] ** -0.5
+        log_attention = scores.masked_fill(~packing.mask[:, None, None], torch.finfo(scores.dtype).min).log_softmax(-1)
+        attention = (adjust(log_attention) if adjust else log_attention).exp()
+        attended = self.attention_dropout(attention).to(value.dtype) @ value
+        return self._finish(asking, self._join(attended)), attention
+
+    def _finish(self, inputs: Tensor, attended: Tensor) -> Tensor:
+        states = self.attention_norm(inputs + self.dropout(self.mix(attended)))
+        return self.output_norm(states + self.dropout(self.shrink(self.activation(self.expand(states)))))
+
+    def _split(self, states: Tensor) -> Tensor:
+        return states.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
+    def _join(self, states: Tensor) -> Tensor:
+        return states.transpose(1, 2).flatten(2)
+
+
+class Encoder(nn.Module):
+    def __init__(self, shape: EncoderShape) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers - 1))
+        self.last = Layer(shape)
+
+    def forward(
+        self, inputs: Tensor, mask: Tensor, rows: Tensor, adjust: Adjust | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Encode `inputs` [N, S, H], whose `mask` [N, S] may have gaps, for `rows` [N, Q].
+
+        Returns the rows' states [N, Q, H] and their attention in the last layer [N, E, Q, S].
+        """
+        packing = Packing(mask)
+        tokens, tight = packing.pack(inputs), packing.without_gaps()
+        for layer in self.layers:
+            tokens = layer(tokens, tight)
+        return self.last.forward_rows(tokens, packing, rows, adjust)
+
+
+def redistribute(log_attention: Tensor, mask: Tensor, refine: Adjust) -> Tensor:
+    """Let `refine` share out the weight on the last R positions, which `mask` [N, R] describes.
+
+    Their total stays as it is, and so does the weight of every other position.
+    """
+    rest, image = log_attention.tensor_split([log_attention.shape[-1] - mask.shape[1]], dim=-1)
+    total = image.logsumexp(-1, keepdim=True)
+    refined = (refine(image - total) + total).masked_fill(~mask[:, None, None], torch.finfo(image.dtype).min)
+    return torch.cat([rest, refined], dim=-1)

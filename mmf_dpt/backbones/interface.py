@@ -1,0 +1,143 @@
+"""The one interface between the methods and the models that they run on.
+
+Shape letters:
+    B images      R regions or patches   D feature size   G tag tokens
+    N texts       T tokens               A tokens asked for
+    H hidden size W words of a question  V vocabulary
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from mmf_dpt.backbones.tokenizer import Tokenizer
+
+NO_INDEX = -1
+
+
+@dataclass(frozen=True)
+class Images:
+    features: Tensor  # [B, R, D]
+    boxes: Tensor  # [B, R, 4]: x1, y1, x2, y2 in pixels
+    sizes: Tensor  # [B, 2]: width, height
+    mask: Tensor  # [B, R]: true for real regions
+    tag_ids: Tensor  # [B, G]: the tokens of all tags, one tag after the other
+    tag_index: Tensor  # [B, G]: which tag a token is from; NO_INDEX for padding
+
+
+@dataclass(frozen=True)
+class EncodedImages:
+    """The work on an image that no text changes."""
+
+    states: Tensor  # [B, R, H]
+    mask: Tensor  # [B, R]
+    source: Images
+
+
+@dataclass(frozen=True)
+class Texts:
+    ids: Tensor  # [N, T], padded on the right
+    mask: Tensor  # [N, T]: true for real tokens
+    word_index: Tensor  # [N, T]: which word of the question a token is from; NO_INDEX outside the question
+    image_index: Tensor  # [N]: which of the B images a text is read against
+    asked: Tensor  # [N, A]: the positions whose states are wanted
+
+
+@dataclass(frozen=True)
+class Reading:
+    summary: Tensor  # [N, H]: a transformer's [CLS]
+    states: Tensor  # [N, A, H]
+    question: Tensor  # [N, H]: has seen neither the image nor the rest of the prompt
+    image: Tensor  # [N, H]: the mean of the encoded regions
+    attention: Tensor  # [N, 1 + A, R]: the weight that the summary and each asked token put on each region
+
+
+@dataclass(frozen=True)
+class Site:
+    """An attention that can be refined: what it ranges over, and the reasoning step where a model has several."""
+
+    over: Literal["words", "regions", "joint"]
+    step: int = 0
+
+
+@dataclass(frozen=True)
+class RefineContext:
+    """What a gate may depend on, and what it takes to line a prior up with the attention."""
+
+    question: Tensor  # [N, H]
+    image: Tensor  # [N, H]
+    texts: Texts
+    images: EncodedImages
+    control: Tensor | None = None  # [N, H]: the step's state, in a model with several steps
+
+
+class Refine(Protocol):
+    def __call__(self, site: Site, log_attention: Tensor, mask: Tensor, context: RefineContext) -> Tensor:
+        """Replace log-distributions [N, ..., S] over the S places that `mask` [N, S] allows."""
+
+
+@dataclass(frozen=True)
+class PretrainedHeads:
+    """Fresh copies of the heads that came with the weights, or None for one that did not."""
+
+    mlm: nn.Module | None = None  # A token's state [..., H] -> logits [..., V]
+    itm: nn.Module | None = None  # The summary [..., H] -> the log-odds of a match [...]
+
+
+class Backbone(nn.Module, ABC):
+    """Encodes an image once, then reads any number of texts against it."""
+
+    options_class: ClassVar[type]
+    tokenizer: Tokenizer
+    hidden_size: int
+
+    @classmethod
+    @abstractmethod
+    def load(cls, options: Any, feature_size: int) -> "Backbone":
+        """Build the backbone that `options` describe, for features of this size."""
+
+    @classmethod
+    @abstractmethod
+    def load_tokenizer(cls, options: Any) -> Tokenizer:
+        """The tokenizer alone, for the data loader."""
+
+    @abstractmethod
+    def encode_images(self, images: Images) -> EncodedImages: ...
+
+    @abstractmethod
+    def read(self, texts: Texts, images: EncodedImages, refine: Refine | None = None) -> Reading: ...
+
+    @abstractmethod
+    def word_vectors(self, ids: Tensor) -> Tensor:
+        """Context-free vectors [..., H] of tokens [...]."""
+
+    def pretrained_heads(self) -> PretrainedHeads:
+        return PretrainedHeads()
+
+    def new_parameters(self) -> list[nn.Parameter]:
+        """The parameters that start at random, and so may want a higher learning rate."""
+        return list(self.parameters())
+
+    def map_word_prior(self, prior: Tensor, texts: Texts) -> Tensor:
+        """Share each word's weight [N, ..., W] equally among its tokens: [N, ..., T]."""
+        words = torch.arange(prior.shape[-1], device=prior.device)
+        belongs = (words[:, None] == texts.word_index[:, None, :]).to(prior.dtype)
+        return torch.einsum("n...w,nwt->n...t", prior, belongs / belongs.sum(-1, keepdim=True).clamp(min=1))
+
+    def map_box_prior(self, prior: Tensor, boxes: Tensor, images: EncodedImages) -> Tensor:
+        """Move weights [B, ..., P] on pixel `boxes` [B, P, 4] to the backbone's own regions: [B, ..., R].
+
+        A region backbone shares its boxes with the prior, though it may read only the first of them.
+        A backbone that reads patches overrides this.
+        """
+        count = images.mask.shape[1]
+        kept = nn.functional.pad(prior, (0, count - prior.shape[-1]))
+        return torch.einsum("b...r,br->b...r", kept, images.mask.to(prior.dtype))
+
+
+def masked_mean(states: Tensor, mask: Tensor) -> Tensor:
+    """The mean [N, H] of the `states` [N, S, H] that `mask` [N, S] marks; zero where it marks none."""
+    return (states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True).clamp(min=1)

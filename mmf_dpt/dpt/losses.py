@@ -1,0 +1,18 @@
+"""The two terms of equation 11.
+
+`targets` [B, C] holds each answer's credit: one-hot for GQA, all zero where the true answer is not in the list.
+Shape letters: B questions, C answers, K candidates.
+"""
+
+from torch import Tensor
+from torch.nn import functional as F
+
+
+def mlm_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """Equations 3 and 4, for answer scores [B, C]."""
+    return F.cross_entropy(logits.float(), targets)
+
+
+def itm_loss(logits: Tensor, candidates: Tensor, targets: Tensor) -> Tensor:
+    """Equations 8 to 10, for the matching scores [B, K] of the answers `candidates` [B, K]."""
+    return F.binary_cross_entropy_with_logits(logits.float(), targets.gather(1, candidates))

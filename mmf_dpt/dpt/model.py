@@ -1,0 +1,98 @@
+"""DPT on any backbone. Shape letters: B questions, C answers, K candidates, H hidden size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from mmf_dpt.backbones.batching import length_mask, pad_rows
+from mmf_dpt.backbones.interface import Backbone, EncodedImages, Images, Reading, Refine, Texts, masked_mean
+from mmf_dpt.dpt.prompts import Fillers, answer_tokens, fill_blanks
+from mmf_dpt.dpt.rerank import rerank, sample_candidates, top_candidates
+
+# Bounds the memory of answering, whatever K is. A CPU is fastest on what its caches hold.
+TEXTS_IN_A_PASS = {"cpu": 32, "cuda": 512}
+
+
+@dataclass(frozen=True)
+class DptOutput:
+    answers: Tensor  # [B]
+    scores: Tensor  # [B, C]
+    mlm_logits: Tensor  # [B, C]
+    candidates: Tensor | None = None  # [B, K]
+    itm_logits: Tensor | None = None  # [B, K]
+
+
+@torch.no_grad()
+def answer_vectors(backbone: Backbone, answers: Sequence[str]) -> Tensor:
+    """The mean word vector of each answer's tokens: [C, H]."""
+    tokens = answer_tokens(backbone.tokenizer, answers)
+    ids = pad_rows(tokens)
+    return masked_mean(backbone.word_vectors(ids), length_mask(torch.tensor(list(map(len, tokens))), ids.shape[1]))
+
+
+class Dpt(nn.Module):
+    """Fills the blank, then reranks the best `candidates` answers.
+
+    Without `itm_head` it is DPT(MLM); without `reads_blank` as well, the plain [CLS] baseline.
+    `training_candidates` is the size of the sample of candidates that ITM trains on.
+    """
+
+    answer_ids: Tensor
+    answer_lengths: Tensor
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        answers: Sequence[str],
+        mlm_head: nn.Module,
+        itm_head: nn.Module | None = None,
+        *,
+        reads_blank: bool = True,
+        candidates: int = 8,
+        training_candidates: int | None = None,
+    ) -> None:
+        super().__init__()
+        self.backbone, self.mlm_head, self.itm_head = backbone, mlm_head, itm_head
+        self.reads_blank, self.candidates, self.training_candidates = reads_blank, candidates, training_candidates
+        tokens = answer_tokens(backbone.tokenizer, answers)
+        self.register_buffer("answer_ids", pad_rows(tokens), persistent=False)
+        self.register_buffer("answer_lengths", torch.tensor(list(map(len, tokens))), persistent=False)
+
+    def forward(
+        self, prompts: Texts, images: Images, draw: Tensor | None = None, refine: Refine | None = None
+    ) -> DptOutput:
+        """`draw` [B], uniform in [0, 1), picks the training sample of candidates; by default it is drawn here."""
+        encoded = self.backbone.encode_images(images)
+        asking = prompts if self.reads_blank else replace(prompts, asked=prompts.asked[:, :0])
+        mlm_logits = _in_fp32(self.mlm_head, self.backbone.read(asking, encoded, refine))
+        if self.itm_head is None:
+            return DptOutput(mlm_logits.argmax(1), mlm_logits.detach().softmax(1), mlm_logits)
+
+        candidates = top_candidates(mlm_logits.detach(), self.candidates)
+        if self.training and self.training_candidates:
+            draw = torch.rand(len(candidates), device=candidates.device) if draw is None else draw
+            candidates = sample_candidates(candidates, self.training_candidates, draw)
+        itm_logits = self._match(self.itm_head, prompts, encoded, candidates, refine)
+        scores, answers = rerank(mlm_logits.detach(), candidates, itm_logits.detach())
+        return DptOutput(answers, scores, mlm_logits, candidates, itm_logits)
+
+    def _match(
+        self, head: nn.Module, prompts: Texts, images: EncodedImages, candidates: Tensor, refine: Refine | None
+    ) -> Tensor:
+        """Equations 5 to 7: the matching scores [B, K] of the filled-in declarations."""
+        pairs = torch.arange(candidates.numel(), device=candidates.device)
+        logits = []
+        for part in pairs.split(TEXTS_IN_A_PASS.get(pairs.device.type, len(pairs))):
+            answers = candidates.flatten()[part]
+            fillers = Fillers(self.answer_ids[answers], self.answer_lengths[answers])
+            texts = fill_blanks(prompts, part // candidates.shape[1], fillers)
+            logits.append(_in_fp32(head, self.backbone.read(texts, images, refine)))
+        return torch.cat(logits).view_as(candidates)
+
+
+def _in_fp32(head: nn.Module, reading: Reading) -> Tensor:
+    """The heads cost little, and bf16 would round close answers into ties."""
+    with torch.autocast(reading.summary.device.type, enabled=False):
+        return head(reading.summary.float(), reading.states.float())
