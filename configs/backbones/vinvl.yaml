@@ -1,0 +1,17 @@
+model_config:
+  dpt:
+    backbone:
+      type: vinvl
+      # A VinVL or Oscar checkpoint folder, or any BERT in a folder or on the hub.
+      weights: ${oc.env:VINVL_DIR,google-bert/bert-base-uncased}
+      # Use only the first so many layers; null is all.
+      layers: null
+      # text: as VinVL, a second segment. regions: each tag's word vectors are added to its region. none.
+      tags: text
+      # Tokens of prompt and tags together. A limit only: nothing is padded to it.
+      max_text_length: 165
+      dropout: 0.3
+      attention_dropout: 0.1
+      freeze_words: false
+      # Say so if the weights have never seen an image.
+      notice_if_text_only: true

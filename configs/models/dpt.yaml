@@ -1,0 +1,45 @@
+# DPT with the settings of the paper and its released code.
+includes:
+- ../trainer.yaml
+- ../backbones/vinvl.yaml
+
+model_config:
+  dpt:
+    # mlm_itm: the whole method. mlm: no reranking. baseline: no prompt, and a classifier on [CLS].
+    task: mlm_itm
+    # K, the number of answers that ITM reranks.
+    candidates: 8
+    # How many of the K are sampled for each training question; null is all.
+    training_candidates: null
+    mlm_head: dpt_mlm
+    itm_head: dpt_itm
+    head_dropout: 0.3
+    # The heads' learning rate, as a multiple of the optimizer's.
+    head_lr_factor: 1.0
+    losses: [dpt_mlm, dpt_itm]
+
+optimizer:
+  type: AdamW
+  params:
+    lr: 5.0e-5
+    eps: 1.0e-8
+    weight_decay: 0.05
+    fused: true
+
+scheduler:
+  type: dpt_fvcore
+  params:
+    shape: linear
+    warmup: 0.0
+
+training:
+  batch_size: 32
+  lr_scheduler: true
+  clip_gradients: true
+  log_interval: 20
+  early_stop:
+    criteria: ${datasets}/dpt_accuracy
+    minimize: false
+
+evaluation:
+  metrics: [dpt_accuracy, dpt_mlm_accuracy]

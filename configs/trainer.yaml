@@ -1,0 +1,17 @@
+# What the dpt trainer adds to MMF's options, and the defaults that it changes.
+training:
+  trainer: dpt
+  seed: 88
+  # Training ends at the first of the two limits. One that is set on the command line replaces the config's.
+  max_updates: null
+  max_epochs: null
+  # Forward passes of batch_size questions, over all processes, that make one update.
+  update_frequency: 1
+  # auto is bf16 where the hardware has it, and else fp32. Also: bf16, fp16, fp32.
+  precision: auto
+  max_grad_l2_norm: 1.0
+  pin_memory: true
+
+evaluation:
+  # How many questions to print with their declarations and answers.
+  examples: 0

@@ -1,0 +1,1 @@
+"""Finds or fetches MMF, makes it run on today's libraries, and launches it."""

@@ -1,0 +1,51 @@
+"""One run of MMF's launcher. A spawned process imports this module first, and so gets the fixes too."""
+
+import os
+from collections.abc import Sequence
+
+import mmf_dpt.plugins  # noqa: F401
+
+# isort: split
+import mmf_cli.run
+from mmf.utils.flags import flags
+from torch import distributed
+from transformers.utils import logging as transformers_logging
+
+from mmf_dpt import console
+from mmf_dpt.host.checks import check_config, stages
+from mmf_dpt.host.configuration import Configuration
+
+
+def run_job(arguments: Sequence[str], predict: bool) -> None:
+    parser = flags.get_parser()
+    parser.description = "Run MMF with the mmf-dpt plugin: config=FILE [key=value ...]"
+    args = parser.parse_args(arguments)
+    configuration = Configuration(args)
+    config = configuration.get_config()
+    if predict:
+        config.evaluation.predict = True
+        config.run_type = "_".join(stage for stage in stages(config.run_type) if stage != "train") or "test"
+    check_config(config)
+    _quieten_libraries()
+    mmf_cli.run.Configuration = lambda _: configuration
+    mmf_cli.run.distributed_main = run_process
+    mmf_cli.run.run(args.opts, predict)
+
+
+def run_process(index: int, configuration: Configuration, predict: bool) -> None:
+    """One of several processes. MMF's version gives GPU 0 to every process that torchrun or Slurm started."""
+    config = configuration.get_config()
+    if config.distributed.rank is None:  # MMF spawned this process.
+        config.distributed.rank, config.device_id = config.start_rank + index, index
+    else:
+        config.device_id = int(os.environ.get("LOCAL_RANK", config.get("device_id", index)))
+    if config.distributed.rank:
+        console.silence()
+    _quieten_libraries()
+    mmf_cli.run.main(configuration, init_distributed=True, predict=predict)
+    distributed.destroy_process_group()
+
+
+def _quieten_libraries() -> None:
+    """Python's warnings go to the run's log file; transformers prints past that."""
+    transformers_logging.set_verbosity_error()

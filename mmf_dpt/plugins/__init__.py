@@ -1,0 +1,7 @@
+"""Importing this loads MMF, and registers DPT's parts with it."""
+
+from mmf_dpt.host.load import load_mmf
+
+load_mmf()
+
+from mmf_dpt.plugins import builders, losses, metrics, model, processors, scheduler, trainer  # noqa: E402, F401

@@ -1,0 +1,68 @@
+"""What our models add to MMF's checkpoints: a format version and the answer list."""
+
+import pickle
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from omegaconf import DictConfig
+
+from mmf_dpt.backbones.weights import require_fit
+from mmf_dpt.errors import UserError, some
+
+FORMAT_VERSION = 1
+
+# Where torch keeps a module's `get_extra_state()` in its state dict.
+EXTRA_STATE = "_extra_state"
+
+
+def extra_state(answers: Sequence[str]) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, "answers": list(answers)}
+
+
+def stored_answers(state: Mapping[str, Any]) -> list[str]:
+    extra = state.get(EXTRA_STATE)
+    if extra is None:
+        raise UserError(
+            "This is not a checkpoint of mmf-dpt: it has no answer list. "
+            "Published weights go in model_config.dpt.backbone.weights."
+        )
+    if extra["format_version"] > FORMAT_VERSION:
+        raise UserError(f"The checkpoint has format {extra['format_version']}, which needs a newer mmf-dpt.")
+    return list(extra["answers"])
+
+
+def require_same_answers(ours: Sequence[str], state: Mapping[str, Any]) -> None:
+    theirs = stored_answers(state)
+    if theirs != list(ours):
+        differing = sorted(set(ours) ^ set(theirs))
+        how = f"Only one of them has {some(differing)}." if differing else "Their order differs."
+        raise UserError(f"The checkpoint's {len(theirs)} answers are not this run's {len(ours)}. {how}")
+
+
+def require_same_weights(ours: Mapping[str, Any], state: Mapping[str, Any]) -> None:
+    """MMF loads checkpoints loosely, so that a missing head would go unnoticed."""
+    require_fit({key: value for key, value in ours.items() if key != EXTRA_STATE}, state, "the checkpoint")
+    if unused := [key for key in state if key not in ours]:
+        raise UserError(f"The checkpoint has weights that this config's model lacks: {some(unused)}.")
+
+
+def checkpoint_to_load(config: DictConfig) -> Path | None:
+    """The file that MMF's `checkpoint` options will load as a whole model."""
+    options = config.checkpoint
+    names = ["best.ckpt", "current.ckpt"] if options.resume_best else ["current.ckpt", "best.ckpt"]
+    saved = [Path(config.env.save_dir, name) for name in names] if options.resume else []
+    if options.resume_file is None or (saved and saved[0].is_file()):
+        return next((path for path in saved if path.is_file()), None)
+    if not Path(options.resume_file).is_file():
+        raise UserError(f"checkpoint.resume_file names {options.resume_file}, which is not a file.")
+    return None if options.resume_pretrained and options.pretrained_state_mapping else Path(options.resume_file)
+
+
+def read_stored_answers(path: Path) -> list[str]:
+    try:
+        content = torch.load(path, "cpu", weights_only=True, mmap=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError) as error:
+        raise UserError(f"{path} is damaged, or is no checkpoint: {str(error).partition('.')[0]}") from error
+    return stored_answers({key.removeprefix("module."): value for key, value in content.get("model", content).items()})

@@ -1,0 +1,20 @@
+"""The terms of equation 11. MMF's trainer sums a model's losses."""
+
+from collections.abc import Mapping
+
+from mmf.common.registry import registry
+from torch import Tensor, nn
+
+from mmf_dpt.dpt.losses import itm_loss, mlm_loss
+
+
+@registry.register_loss("dpt_mlm")
+class MlmLoss(nn.Module):
+    def forward(self, batch: Mapping[str, Tensor], output: Mapping[str, Tensor]) -> Tensor:
+        return mlm_loss(output["mlm_logits"], batch["targets"])
+
+
+@registry.register_loss("dpt_itm")
+class ItmLoss(nn.Module):
+    def forward(self, batch: Mapping[str, Tensor], output: Mapping[str, Tensor]) -> Tensor:
+        return itm_loss(output["itm_logits"], output["candidates"], batch["targets"])

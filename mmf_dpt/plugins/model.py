@@ -1,0 +1,124 @@
+"""DPT as an MMF model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from mmf.common.registry import registry
+from mmf.models.base_model import BaseModel
+from mmf.modules.losses import Losses
+from omegaconf import MISSING, DictConfig
+from torch import Tensor, nn
+
+from mmf_dpt.backbones import parse_backbone
+from mmf_dpt.dpt.heads import ItmHead, MlmHead
+from mmf_dpt.dpt.model import Dpt, answer_vectors
+from mmf_dpt.errors import UserError, require_choice
+from mmf_dpt.host.checks import require_registered
+from mmf_dpt.options import parse_options, require_range
+from mmf_dpt.plugins import checkpoints
+from mmf_dpt.plugins.fields import model_inputs
+from mmf_dpt.shipped import default_config
+
+TASKS = ("mlm_itm", "mlm", "baseline")
+SECTION = "model_config.dpt"
+
+registry.register_transformer_head("dpt_mlm")(MlmHead)
+registry.register_transformer_head("dpt_itm")(ItmHead)
+
+
+@dataclass
+class ModelOptions:
+    task: str = MISSING
+    candidates: int = MISSING
+    training_candidates: int | None = MISSING
+    backbone: dict[str, Any] = MISSING
+    mlm_head: str = MISSING
+    itm_head: str = MISSING
+    head_dropout: float = MISSING
+    head_lr_factor: float = MISSING
+    losses: list[Any] = MISSING
+    model: str = "dpt"  # MMF's trainer adds this key.
+
+    def __post_init__(self) -> None:
+        require_choice("task", self.task, TASKS)
+        require_range("candidates", self.candidates, 1)
+        require_range("training_candidates", self.training_candidates, 1)
+        require_range("head_dropout", self.head_dropout, 0, 1)
+        require_range("head_lr_factor", self.head_lr_factor, 0)
+        require_registered("mlm_head", self.mlm_head, "transformer_head")
+        require_registered("itm_head", self.itm_head, "transformer_head")
+        for loss in self.losses:
+            require_registered("losses", loss, "loss")
+
+
+@registry.register_model("dpt")
+class DptModel(BaseModel):
+    def __init__(self, config: DictConfig) -> None:
+        super().__init__(config)
+        self.options = parse_options(ModelOptions, config, SECTION)
+
+    @classmethod
+    def config_path(cls) -> str:
+        return default_config("models/dpt")
+
+    @classmethod
+    def check_config(cls, config: DictConfig) -> None:
+        parse_backbone(parse_options(ModelOptions, config.model_config.dpt, SECTION).backbone, f"{SECTION}.backbone")
+
+    def build(self) -> None:
+        options, dataset = self.options, registry.get("config").datasets
+        self.answers = registry.get(f"{dataset}_answers", no_warning=True)
+        if self.answers is None:
+            raise UserError(f"The dpt model needs one dataset of mmf-dpt, such as dpt_gqa, and not '{dataset}'.")
+        backbone_class, backbone_options = parse_backbone(options.backbone, f"{SECTION}.backbone")
+        backbone = backbone_class.load(backbone_options, registry.get(f"{dataset}_feature_size"))
+        reads_blank, head_class = options.task != "baseline", registry.get_transformer_head_class
+        vectors = answer_vectors(backbone, self.answers)
+        mlm_head = head_class(options.mlm_head)(vectors, 1 + reads_blank, options.head_dropout)
+        reranks = options.task == "mlm_itm"
+        self.dpt = Dpt(
+            backbone,
+            self.answers,
+            mlm_head,
+            head_class(options.itm_head)(backbone.hidden_size, options.head_dropout) if reranks else None,
+            reads_blank=reads_blank,
+            candidates=options.candidates,
+            training_candidates=options.training_candidates,
+        )
+
+    def init_losses(self) -> None:
+        unused = [] if self.dpt.itm_head else ["dpt_itm", {"type": "dpt_itm"}]
+        self.losses = Losses([loss for loss in self.options.losses if loss not in unused])
+
+    def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        output = self.dpt(*model_inputs(batch), draw=batch.get("draw"))
+        fields = {"answer": output.answers, "scores": output.scores, "mlm_logits": output.mlm_logits}
+        if output.candidates is None:
+            return {**fields, "mlm_answer": output.answers}
+        reranking = {"candidates": output.candidates, "itm_logits": output.itm_logits}
+        return {**fields, "mlm_answer": output.mlm_logits.argmax(1), **reranking}
+
+    def get_optimizer_parameters(self, config: DictConfig) -> list[dict[str, Any]]:
+        """Biases and norms get no weight decay, and the heads get their own learning rate."""
+        groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
+        for name, parameter in self.dpt.named_parameters():
+            if parameter.requires_grad:
+                groups.setdefault((not name.startswith("backbone."), parameter.ndim < 2), []).append(parameter)
+        head_rate = {"lr": config.optimizer.params.lr * self.options.head_lr_factor}
+        return [
+            {"params": parameters, **(head_rate if in_head else {}), **({"weight_decay": 0.0} if is_vector else {})}
+            for (in_head, is_vector), parameters in groups.items()
+        ]
+
+    def get_extra_state(self) -> dict[str, Any]:
+        return checkpoints.extra_state(self.answers)
+
+    def set_extra_state(self, state: Mapping[str, Any]) -> None:
+        checkpoints.require_same_answers(self.answers, {checkpoints.EXTRA_STATE: state})
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Any:
+        """Strict whatever `strict` says, because MMF always passes False."""
+        checkpoints.require_same_answers(self.answers, state)
+        checkpoints.require_same_weights(self.state_dict(), state)
+        return nn.Module.load_state_dict(self, state)

@@ -1,0 +1,66 @@
+"""The text processors. Each takes one item, as MMF's datasets give it, or a whole column, as ours do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from mmf.common.registry import registry
+from mmf.datasets.processors.processors import BaseProcessor
+from omegaconf import MISSING
+
+from mmf_dpt.backbones import parse_backbone
+from mmf_dpt.declarations import Declarer
+from mmf_dpt.declarations.rules import RuleDeclarer
+from mmf_dpt.dpt.prompts import Prompt, PromptBuilder, batch_prompts
+from mmf_dpt.errors import require_choice
+from mmf_dpt.options import parse_options, reject_unknown_keys
+from mmf_dpt.plugins.fields import text_fields
+from mmf_dpt.plugins.model import TASKS
+
+
+@registry.register_processor("dpt_rule_declarer")
+class RuleDeclarerProcessor(BaseProcessor):
+    """{"text": question} -> the same with a "declaration"."""
+
+    def __init__(self, config: Mapping[str, Any], **_: object) -> None:
+        self.declarer: Declarer = RuleDeclarer()
+
+    @classmethod
+    def check_params(cls, params: Mapping[str, Any], path: str) -> None:
+        reject_unknown_keys(params, [], path)
+
+    def __call__(self, item: Mapping[str, Any]) -> dict[str, Any]:
+        return {**item, "declaration": self.declarer([item["text"]])[0]}
+
+
+@dataclass
+class PromptOptions:
+    backbone: dict[str, Any] = MISSING
+    task: str = MISSING
+
+    def __post_init__(self) -> None:
+        require_choice("task", self.task, TASKS)
+
+
+@registry.register_processor("dpt_prompt")
+class PromptProcessor(BaseProcessor):
+    """{"text", "declaration"} -> the model's text fields. An "answer_length" in tokens reserves room for answers."""
+
+    def __init__(self, config: Mapping[str, Any], **_: object) -> None:
+        options = parse_options(PromptOptions, config, "dpt_prompt")
+        backbone, backbone_options = parse_backbone(options.backbone, "dpt_prompt.backbone")
+        self.tokenizer = backbone.load_tokenizer(backbone_options)
+        self.has_declaration = options.task != "baseline"
+
+    @classmethod
+    def check_params(cls, params: Mapping[str, Any], path: str) -> None:
+        parse_options(PromptOptions, params, path)
+
+    def prompts(self, questions: Sequence[str], declarations: Sequence[str], answer_length: int) -> list[Prompt]:
+        builder = PromptBuilder(self.tokenizer, answer_length)
+        return builder.declared(questions, declarations) if self.has_declaration else builder.plain(questions)
+
+    def __call__(self, item: Mapping[str, Any]) -> dict[str, torch.Tensor]:
+        prompts = self.prompts([item["text"]], [item["declaration"]], item.get("answer_length", 1))
+        return {name: column[0] for name, column in text_fields(batch_prompts(prompts)).items()}

@@ -1,0 +1,1 @@
+"""The parts of training that need no MMF: batches, schedules and precision."""

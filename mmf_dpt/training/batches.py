@@ -1,0 +1,70 @@
+"""Which questions each update sees: a pure function of the seed and the update's number.
+
+Processes and accumulation steps only slice that global batch. So neither changes what is learned,
+and a resumed run needs no sampler state.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Keeps the random streams of one seed apart.
+_ORDER, _DRAWS, _DROPOUT = range(3)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One forward pass's slice of a global batch."""
+
+    indices: list[int]
+    draws: NDArray[np.float32]  # For each question, uniform in [0, 1): picks its sample of ITM candidates.
+    share: float  # Its weight in the global batch's mean loss.
+    dropout_seed: int
+
+
+@lru_cache(maxsize=2)
+def _epoch_order(seed: int, epoch: int, questions: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, _ORDER, epoch]).permutation(questions)
+
+
+@dataclass(frozen=True)
+class BatchPlan:
+    """An epoch sees each question once. Its last batch may be short."""
+
+    questions: int
+    batch_size: int  # Of one forward pass, over all processes.
+    accumulation: int
+    seed: int
+    rank: int = 0
+    processes: int = 1
+
+    @property
+    def updates_per_epoch(self) -> int:
+        return -(-self.questions // (self.batch_size * self.accumulation))
+
+    def global_batch(self, update: int) -> NDArray[np.int64]:
+        epoch, step = divmod(update, self.updates_per_epoch)
+        size = self.batch_size * self.accumulation
+        return _epoch_order(self.seed, epoch, self.questions)[step * size : (step + 1) * size]
+
+    def parts(self, update: int) -> Iterator[Part]:
+        """This process's `accumulation` slices of the update's batch."""
+        batch = self.global_batch(update)
+        draws = np.random.default_rng([self.seed, _DRAWS, update]).random(len(batch), np.float32)
+        slices = np.array_split(np.arange(len(batch)), self.accumulation * self.processes)
+        for number in range(self.rank, len(slices), self.processes):
+            # Every process must join the gradient exchange, so an empty slice runs one question at no weight.
+            places = slices[number] if len(slices[number]) else np.zeros(1, np.int64)
+            seed = int(np.random.SeedSequence([self.seed, _DROPOUT, update, number]).generate_state(1)[0])
+            yield Part(batch[places].tolist(), draws[places], len(slices[number]) / len(batch), seed)
+
+
+def scoring_batches(questions: int, batch_size: int, rank: int = 0, processes: int = 1) -> Iterator[list[int]]:
+    """Each process takes one stretch of the split, so their results join in input order, with no repeats."""
+    stretch = range(questions * rank // processes, questions * (rank + 1) // processes)
+    size = max(batch_size // processes, 1)
+    for start in range(0, len(stretch), size):
+        yield list(stretch[start : start + size])

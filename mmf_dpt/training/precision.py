@@ -1,0 +1,24 @@
+"""Mixed precision."""
+
+import torch
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def has_fast_bf16(device: torch.device) -> bool:
+    """Emulated bf16 is slower than fp32, so only hardware support counts."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = torch.cpu.get_capabilities()
+    return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+
+
+class Precision:
+    def __init__(self, name: str, device: torch.device) -> None:
+        self.name = name if name != "auto" else "bf16" if has_fast_bf16(device) else "fp32"
+        self.device = device
+        self.scaler = torch.amp.GradScaler(device.type, enabled=self.name == "fp16")
+
+    def autocast(self) -> torch.autocast:
+        mixed = self.name != "fp32"
+        return torch.autocast(self.device.type, PRECISIONS[self.name] if mixed else None, enabled=mixed)

@@ -1,0 +1,47 @@
+"""Learning-rate schedules from fvcore: stateless functions of the share of training that is done."""
+
+from dataclasses import dataclass, field
+
+from fvcore.common import param_scheduler as fvcore
+
+from mmf_dpt.errors import UserError, require_choice
+from mmf_dpt.options import require_range
+
+WARMUP_START = 0.01
+
+
+@dataclass
+class ScheduleOptions:
+    shape: str = "linear"
+    warmup: float = 0.0
+    end: float = 0.0
+    milestones: list[float] = field(default_factory=list)
+    gamma: float = 0.1
+
+    def __post_init__(self) -> None:
+        require_choice("shape", self.shape, ("linear", "cosine", "constant", "steps"))
+        require_range("warmup", self.warmup, 0, 1)
+        require_range("end", self.end, 0)
+        edges = [0, *self.milestones, 1]
+        if edges != sorted(set(edges)):
+            raise UserError(f"milestones must rise and lie between 0 and 1, unlike {self.milestones}.")
+
+
+def build_schedule(options: ScheduleOptions) -> fvcore.ParamScheduler:
+    """Maps progress in [0, 1) to a factor on the learning rate. The shape runs over what the warm-up leaves."""
+    edges = [0, *options.milestones, 1]
+    levels = [fvcore.ConstantParamScheduler(options.gamma**step) for step in range(len(edges) - 1)]
+    shape = {
+        "linear": fvcore.LinearParamScheduler(1, options.end),
+        "cosine": fvcore.CosineParamScheduler(1, options.end),
+        "constant": levels[0],
+        "steps": _in_turn(levels, edges),
+    }[options.shape]
+    if not options.warmup:
+        return shape
+    return _in_turn([fvcore.LinearParamScheduler(WARMUP_START, 1), shape], [0, options.warmup, 1])
+
+
+def _in_turn(schedules: list[fvcore.ParamScheduler], edges: list[float]) -> fvcore.ParamScheduler:
+    lengths = [end - start for start, end in zip(edges, edges[1:], strict=False)]
+    return fvcore.CompositeParamScheduler(schedules, lengths, ["rescaled"] * len(schedules))
