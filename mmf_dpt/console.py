@@ -1,9 +1,9 @@
 """What a person sees: notices and progress on standard error, results on standard output."""
 
 import sys
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
+from time import monotonic
 from typing import TypeVar
 
 from rich import box
@@ -42,7 +42,7 @@ class ProgressBar:
     def __init__(self, title: str, total: int | None, done: int = 0) -> None:
         self.title, self.total, self.done, self.detail = title, total, done, ""
         self._first = done
-        self._started = self._last_line = time.monotonic()
+        self._started = self._last_line = monotonic()
         self._bar = Progress(
             TextColumn(title, markup=False),
             BarColumn(),
@@ -69,7 +69,7 @@ class ProgressBar:
     def advance(self, steps: int = 1) -> None:
         self.done += steps
         self._bar.update(self._task, completed=self.done, description=self.detail)
-        now = time.monotonic()
+        now = monotonic()
         if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = now
             notice(f"{self.title}: {self._position(now)} {self.detail}".rstrip())

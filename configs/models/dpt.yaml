@@ -11,6 +11,7 @@ model_config:
     candidates: 8
     # How many of the K are sampled for each training question; null is all.
     training_candidates: null
+    # dpt_mlm is equation 2. dpt_mlm_tags adds how near each answer is to the tags and the question.
     mlm_head: dpt_mlm
     itm_head: dpt_itm
     head_dropout: 0.3

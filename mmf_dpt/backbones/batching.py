@@ -24,7 +24,7 @@ def length_mask(lengths: Tensor, width: int) -> Tensor:
 
 
 class ImageBatcher:
-    """Keeps each image's first `max_regions` regions: detectors list the surest first."""
+    """Keeps each image's first `max_regions` regions, since detectors list the surest first, and all its tags."""
 
     def __init__(self, tokenizer: Tokenizer, max_regions: int) -> None:
         self.tokenizer, self.max_regions = tokenizer, max_regions
@@ -36,7 +36,7 @@ class ImageBatcher:
         boxes = np.zeros((len(images), max(counts), 4), np.float32)
         for row, (image, count) in enumerate(zip(images, counts, strict=True)):
             features[row, :count], boxes[row, :count] = image.features[:count], image.boxes[:count]
-        tags = [self._tokenize(image.tags[: self.max_regions]) for image in images]
+        tags = [self._tokenize(image.tags) for image in images]
         return Images(
             features=torch.from_numpy(features),
             boxes=torch.from_numpy(boxes),

@@ -1,6 +1,5 @@
 """BERT's text embeddings and pre-training heads, and the keys that its checkpoints give them."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from transformers.activations import ACT2FN
 from mmf_dpt.backbones.encoder import Encoder, EncoderShape
 from mmf_dpt.backbones.interface import PretrainedHeads
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.backbones.weights import find_file, load_strictly, read_config
+from mmf_dpt.backbones.weights import find_file, load_strictly, read_config, renaming
 from mmf_dpt.errors import UserError
 
 EMBEDDING_KEYS = {
@@ -76,19 +75,12 @@ class Bert(nn.Module):
         shape = EncoderShape(layers, *sizes, config.hidden_act, config.layer_norm_eps, dropout, attention_dropout)
         self.encoder = Encoder(shape)
 
-    def load_published(self, tensors: Mapping[str, Tensor], source: str) -> None:
-        prefix = key_prefix(tensors)
-
-        def key_of(name: str) -> str:
-            *_, part, leaf = name.split(".")
-            if name.startswith("embeddings."):
-                return f"{prefix}embeddings.{EMBEDDING_KEYS[part]}.{leaf}"
-            number = re.search(r"\.(\d+)\.", name)
-            return (
-                f"{prefix}encoder.layer.{number[1] if number else len(self.encoder.layers)}.{LAYER_KEYS[part]}.{leaf}"
-            )
-
-        load_strictly(self, tensors, key_of, source)
+    def published_key(self, prefix: str, name: str) -> str:
+        *owner, part, leaf = name.split(".")
+        if owner == ["embeddings"]:
+            return f"{prefix}embeddings.{EMBEDDING_KEYS[part]}.{leaf}"
+        layer = len(self.encoder.layers) if owner[-1] == "last" else owner[-1]
+        return f"{prefix}encoder.layer.{layer}.{LAYER_KEYS[part]}.{leaf}"
 
 
 def key_prefix(tensors: Mapping[str, Tensor]) -> str:
@@ -121,13 +113,16 @@ def load_bert_heads(
     if any(key.startswith("cls.predictions.") for key in tensors):
         norm = nn.LayerNorm(size, config.layer_norm_eps)
         mlm = nn.Sequential(nn.Linear(size, size), ACT2FN[config.hidden_act], norm, nn.Linear(size, config.vocab_size))
-        parts = {"0": "cls.predictions.transform.dense", "2": "cls.predictions.transform.LayerNorm"}
         decoder = "cls.predictions.decoder.weight"  # Left out of files that store tied weights once.
-        tied = decoder if decoder in tensors else f"{prefix}embeddings.word_embeddings.weight"
-        keys = {"3.weight": tied, "3.bias": "cls.predictions.bias"}
-        load_strictly(mlm, tensors, lambda name: keys.get(name) or parts[name[0]] + name[1:], source)
+        owners = {
+            "0": "cls.predictions.transform.dense",
+            "2": "cls.predictions.transform.LayerNorm",
+            "3.weight": decoder if decoder in tensors else f"{prefix}embeddings.word_embeddings.weight",
+            "3.bias": "cls.predictions.bias",
+        }
+        load_strictly([(mlm, renaming(owners))], tensors, source)
     if match is not None and "cls.seq_relationship.weight" in tensors:
         itm = MatchHead(size, len(tensors["cls.seq_relationship.weight"]), match)
         owners = {"pooler": f"{prefix}pooler.dense", "classifier": "cls.seq_relationship"}
-        load_strictly(itm, tensors, lambda name: ".".join(owners.get(p, p) for p in name.split(".")), source)
+        load_strictly([(itm, renaming(owners))], tensors, source)
     return PretrainedHeads(mlm, itm)

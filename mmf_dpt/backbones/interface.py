@@ -117,10 +117,6 @@ class Backbone(nn.Module, ABC):
     def pretrained_heads(self) -> PretrainedHeads:
         return PretrainedHeads()
 
-    def new_parameters(self) -> list[nn.Parameter]:
-        """The parameters that start at random, and so may want a higher learning rate."""
-        return list(self.parameters())
-
     def map_word_prior(self, prior: Tensor, texts: Texts) -> Tensor:
         """Share each word's weight [N, ..., W] equally among its tokens: [N, ..., T]."""
         words = torch.arange(prior.shape[-1], device=prior.device)

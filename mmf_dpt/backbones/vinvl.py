@@ -9,7 +9,14 @@ from omegaconf import MISSING
 from torch import Tensor, nn
 from transformers import BertConfig
 
-from mmf_dpt.backbones.bert import Bert, key_prefix, load_bert_heads, load_bert_tokenizer, read_bert_config
+from mmf_dpt.backbones.bert import (
+    Bert,
+    TextEmbeddings,
+    key_prefix,
+    load_bert_heads,
+    load_bert_tokenizer,
+    read_bert_config,
+)
 from mmf_dpt.backbones.encoder import redistribute
 from mmf_dpt.backbones.interface import (
     NO_INDEX,
@@ -24,14 +31,16 @@ from mmf_dpt.backbones.interface import (
     Texts,
     masked_mean,
 )
+from mmf_dpt.backbones.links import BOX_SIZE, TYPICAL_BOX, TagLinks
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.backbones.weights import load_strictly, read_tensors
+from mmf_dpt.backbones.weights import load_strictly, read_tensors, renaming
 from mmf_dpt.console import notice
-from mmf_dpt.errors import UserError, require_choice
+from mmf_dpt.errors import UserError, require_choice, some
 from mmf_dpt.options import require_range
 
-BOX_SIZE = 6
 MATCH_CLASS = 0
+FEATURE_START_STD = 0.003
+BOX_START_STD = 0.05
 
 
 @dataclass
@@ -43,10 +52,12 @@ class VinvlOptions:
     dropout: float = MISSING
     attention_dropout: float = MISSING
     freeze_words: bool = MISSING
+    feature_scale: float = MISSING
     notice_if_text_only: bool = MISSING
 
     def __post_init__(self) -> None:
-        require_choice("tags", self.tags, ("text", "regions", "none"))
+        require_choice("tags", self.tags, ("text", "links", "none"))
+        require_range("feature_scale", self.feature_scale, 0)
         require_range("layers", self.layers, 1)
         require_range("max_text_length", self.max_text_length, 8)
         require_range("dropout", self.dropout, 0, 1)
@@ -62,15 +73,24 @@ def box_encoding(boxes: Tensor, sizes: Tensor) -> Tensor:
 class RegionEmbeddings(nn.Module):
     """Regions get no position and no segment."""
 
-    def __init__(self, feature_size: int, hidden_size: int, norm_eps: float | None) -> None:
+    def __init__(self, feature_size: int, hidden_size: int, norm_eps: float | None, feature_scale: float) -> None:
         super().__init__()
+        self.feature_scale = feature_scale
         self.projection = nn.Linear(feature_size + BOX_SIZE, hidden_size)
         self.norm = nn.Identity() if norm_eps is None else nn.LayerNorm(hidden_size, norm_eps)
 
-    def forward(self, images: Images, tags: Tensor | None) -> Tensor:
-        """[B, R, H], with `tags` [B, R, H] added where each region carries its own."""
-        states = self.projection(torch.cat([images.features.float(), box_encoding(images.boxes, images.sizes)], dim=-1))
-        return self.norm(states if tags is None else states + tags)
+    def forward(self, images: Images) -> Tensor:
+        parts = [images.features.float() * self.feature_scale, box_encoding(images.boxes, images.sizes)]
+        return self.norm(self.projection(torch.cat(parts, dim=-1)))
+
+    @torch.no_grad()
+    def start_like(self, text: TextEmbeddings) -> None:
+        """For a BERT that knows only text: regions start as second-segment tokens, with their few box values heard."""
+        features, box = self.projection.weight.tensor_split([-BOX_SIZE], dim=1)
+        features.normal_(std=FEATURE_START_STD)
+        box.normal_(std=BOX_START_STD)
+        self.projection.bias.copy_(text.segments.weight[1] - box @ torch.tensor(TYPICAL_BOX))
+        self.norm.load_state_dict(text.norm.state_dict())
 
 
 class Vinvl(Backbone):
@@ -85,7 +105,8 @@ class Vinvl(Backbone):
         self.bert.embeddings.words.requires_grad_(not options.freeze_words)
         has_norm = getattr(config, "use_img_layernorm", not self.has_seen_images)
         norm_eps = getattr(config, "img_layer_norm_eps", config.layer_norm_eps) if has_norm else None
-        self.regions = RegionEmbeddings(feature_size, config.hidden_size, norm_eps)
+        self.regions = RegionEmbeddings(feature_size, config.hidden_size, norm_eps, options.feature_scale)
+        self.links = TagLinks(config.hidden_size) if options.tags == "links" else None
         self.dropout = nn.Dropout(options.dropout)
 
     @classmethod
@@ -111,32 +132,23 @@ class Vinvl(Backbone):
 
     def _load_weights(self, tensors: Mapping[str, Tensor]) -> None:
         source, prefix = self.options.weights, key_prefix(tensors)
-        self.bert.load_published(tensors, source)
         owners = {"projection": f"{prefix}img_embedding", "norm": f"{prefix}LayerNorm"}
-        described = {"projection": self.has_seen_images, "norm": getattr(self.config, "use_img_layernorm", False)}
-        for part, owner in owners.items():
-            if f"{owner}.weight" in tensors and not described[part]:
-                raise UserError(f"'{source}' holds {owner}.weight, for which its config.json has no place.")
+        described = {
+            f"{owners['projection']}.weight": self.has_seen_images,
+            f"{owners['norm']}.weight": getattr(self.config, "use_img_layernorm", False),
+            f"{prefix}encoder.layer.{self.config.num_hidden_layers}.output.dense.weight": False,
+        }
+        if stray := [key for key, has_place in described.items() if key in tensors and not has_place]:
+            raise UserError(f"'{source}' holds {some(stray)}, for which its config.json has no place.")
+        parts = [(self.bert, partial(self.bert.published_key, prefix))]
         if self.has_seen_images:
-            load_strictly(
-                self.regions, tensors, lambda name: ".".join(owners.get(p, p) for p in name.split(".")), source
-            )
-        else:
-            self._start_regions()
-
-    @torch.no_grad()
-    def _start_regions(self) -> None:
-        """Start a text-only BERT's regions as tokens of the kind that it knows."""
+            parts.append((self.regions, renaming(owners)))
+        load_strictly(parts, tensors, source)
+        if not self.has_seen_images:
+            self.regions.start_like(self.bert.embeddings)
 
     def encode_images(self, images: Images) -> EncodedImages:
-        tags = self._tags_of_regions(images) if self.options.tags == "regions" else None
-        return EncodedImages(self.dropout(self.regions(images, tags)), images.mask, images)
-
-    def _tags_of_regions(self, images: Images) -> Tensor:
-        """The sum of the word vectors of each region's tag: [B, R, H]."""
-        regions = torch.arange(images.mask.shape[1], device=images.mask.device)
-        vectors = self.word_vectors(images.tag_ids)
-        return (regions[:, None] == images.tag_index[:, None, :]).to(vectors.dtype) @ vectors
+        return EncodedImages(self.dropout(self.regions(images)), images.mask, images)
 
     def read(self, texts: Texts, images: EncodedImages, refine: Refine | None = None) -> Reading:
         ids, mask, segments = texts.ids, texts.mask, torch.zeros_like(texts.ids)
@@ -148,6 +160,9 @@ class Vinvl(Backbone):
         regions, region_mask = images.states[texts.image_index], images.mask[texts.image_index]
         question = masked_mean(tokens[:, : texts.ids.shape[1]], texts.word_index != NO_INDEX)
         image = masked_mean(regions, region_mask)
+        if self.links is not None:
+            to_tokens, to_regions = self._link(self.links, texts, images.source)
+            tokens, regions = tokens + to_tokens, regions + to_regions
 
         adjust = None
         if refine is not None:
@@ -168,12 +183,15 @@ class Vinvl(Backbone):
         with_end = nn.functional.pad(ids, (0, 1), value=self.tokenizer.end_id)
         return with_end, torch.cat([kept, kept.any(1, keepdim=True)], dim=1)
 
+    def _link(self, links: TagLinks, texts: Texts, images: Images) -> tuple[Tensor, Tensor]:
+        own = texts.image_index
+        words, tags = self.word_vectors(texts.ids), self.word_vectors(images.tag_ids[own])
+        boxes = box_encoding(images.boxes, images.sizes)[own]
+        return links(texts, words, tags, images.tag_index[own], boxes, images.mask[own])
+
     def word_vectors(self, ids: Tensor) -> Tensor:
         return self.bert.embeddings.words(ids)
 
     def pretrained_heads(self) -> PretrainedHeads:
         source, match = self.options.weights, MATCH_CLASS if self.has_seen_images else None
         return load_bert_heads(self.config, read_tensors(source), source, match)
-
-    def new_parameters(self) -> list[nn.Parameter]:
-        return [] if self.has_seen_images else list(self.regions.parameters())

@@ -3,7 +3,7 @@
 import json
 import pickle
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from mmf_dpt.errors import UserError, some
+
+# From the name of one of our weights to its key in a published file.
+KeyOf = Callable[[str], str]
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
@@ -57,11 +60,22 @@ def read_tensors(source: str) -> dict[str, Tensor]:
     return {re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", key)): value for key, value in tensors.items()}
 
 
-def load_strictly(module: nn.Module, tensors: Mapping[str, Tensor], key_of: Callable[[str], str], source: str) -> None:
-    """Fill every weight of `module` from `tensors[key_of(its name)]`, or refuse with the names that do not fit."""
-    wanted = module.state_dict()
-    require_fit({key_of(name): value for name, value in wanted.items()}, tensors, source)
-    module.load_state_dict({name: tensors[key_of(name)] for name in wanted})
+def renaming(owners: Mapping[str, str]) -> KeyOf:
+    """Maps "owner.weight" to `owners["owner"]` + ".weight". A whole name in `owners` comes first."""
+
+    def key_of(name: str) -> str:
+        owner, leaf = name.rsplit(".", 1)
+        return owners.get(name) or f"{owners[owner]}.{leaf}"
+
+    return key_of
+
+
+def load_strictly(parts: Sequence[tuple[nn.Module, KeyOf]], tensors: Mapping[str, Tensor], source: str) -> None:
+    """Fill every weight of the modules from `tensors`, or refuse with the keys of all that do not fit."""
+    wanted = {key_of(name): value for module, key_of in parts for name, value in module.state_dict().items()}
+    require_fit(wanted, tensors, source)
+    for module, key_of in parts:
+        module.load_state_dict({name: tensors[key_of(name)] for name in module.state_dict()})
 
 
 def require_fit(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor], source: str) -> None:

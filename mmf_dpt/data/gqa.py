@@ -1,9 +1,9 @@
 """GQA, from the official archives as they unzip."""
 
-import codecs
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 
 import ijson
 
@@ -19,7 +19,7 @@ DOWNLOADS = "https://nlp.stanford.edu/data/gqa"
 
 
 class Gqa:
-    """The split `testdev` is the file `testdev_balanced_questions.json`; `testdev_all` is `testdev_all_questions.json`."""
+    """The split `val` is `val_balanced_questions.json`, and `val_all` is `val_all_questions.json`."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -59,8 +59,8 @@ def read_questions(path: Path) -> Iterator[Row]:
     """Stream a question file. `fullAnswer` gives the answer away, so it is never kept."""
     empty = True
     try:
-        with path.open("rb") as file:
-            text = codecs.EncodedFile(file, "utf-8", "utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            text = SimpleNamespace(read=lambda size: file.read(size).encode())  # ijson reads bytes.
             for question_id, record in track(ijson.kvitems(text, "", use_float=True), f"Reading {path.name}", None):
                 empty = False
                 yield _row(question_id, record, path)

@@ -12,7 +12,6 @@ from mmf_dpt.data.questions import held_out
 from mmf_dpt.data.source import Source
 from mmf_dpt.data.tables import MappedTable
 from mmf_dpt.errors import UserError
-from mmf_dpt.options import reject_unknown_keys
 
 ROLES = ("train", "val", "test")
 TEST_SPLITS = ("test", "testdev", "challenge", "submission")
@@ -34,7 +33,6 @@ class Splits:
     """The dataset's splits for each of MMF's three roles. With `held_out`, that share of train's images is val."""
 
     def __init__(self, splits: Mapping[str, Any], held_out: float) -> None:
-        reject_unknown_keys(splits, ROLES, "splits")
         self.held_out = held_out
         self.names = {role: _as_list(splits.get(role)) for role in ROLES}
         family = {role: {name.partition("_")[0] for name in names} for role, names in self.names.items()}

@@ -49,8 +49,11 @@ def shorten(phrase: Words) -> Words:
     head = phrase[: head_end(phrase)] or phrase
     start = 1 if head[:1] and head[0] in w.DETERMINERS else 0
     noun = start
-    while noun < len(head) - 1 and w.is_adjective(head[noun]) and not w.is_function_word(head[noun + 1]):
-        noun += 1
+    for at in range(start, len(head) - 1):
+        if w.is_function_word(head[at + 1]) or head[at] == "and" or head[at].endswith(("'s", "'")):
+            break
+        if w.is_adjective(head[at]):
+            noun = at + 1
     if head[noun : noun + 1] == ["and"] or head[:1] in (["a"], ["an"]):
         return head
     return head[:start] + head[noun:]

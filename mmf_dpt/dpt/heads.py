@@ -1,44 +1,94 @@
-"""The two MLPs of equations 2 and 7. Each reads the summary [N, H] and the asked tokens' states [N, A, H]."""
+"""The MLPs of equations 2 and 7. Shape letters: N texts, C answers, H hidden size."""
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
+from mmf_dpt.backbones.batching import length_mask, pad_rows
+from mmf_dpt.backbones.interface import NO_INDEX, Backbone, Images, Reading, Texts, masked_mean
+from mmf_dpt.backbones.links import closeness, cosines, largest
+from mmf_dpt.dpt.prompts import answer_tokens
 
-def _hidden_layer(inputs: int, size: int, dropout: float) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs * size, size), nn.GELU(), nn.LayerNorm(size), nn.Dropout(dropout))
 
+class Hidden(nn.Sequential):
+    """Reads the summary joined with the states asked for: `inputs` vectors in all."""
 
-def _join(summary: Tensor, states: Tensor) -> Tensor:
-    return torch.cat([summary, states.flatten(1)], dim=-1)
+    def __init__(self, inputs: int, size: int, dropout: float) -> None:
+        super().__init__(nn.Linear(inputs * size, size), nn.GELU(), nn.LayerNorm(size), nn.Dropout(dropout))
+
+    def forward(self, reading: Reading) -> Tensor:
+        return super().forward(torch.cat([reading.summary, reading.states.flatten(1)], dim=-1).float())
 
 
 class MlmHead(nn.Module):
     """Equation 2: answer scores [N, C] from [h_CLS; h_MASK], or from h_CLS alone with `inputs` = 1.
 
-    Each answer's output row starts as its word vector (`answer_vectors` [C, H]), so that a rare answer
-    begins near its common relatives.
+    Each answer's output row starts as the mean of its word vectors, so a rare answer begins near its relatives.
     """
 
-    def __init__(self, answer_vectors: Tensor, inputs: int, dropout: float) -> None:
+    def __init__(self, backbone: Backbone, answers: Sequence[str], inputs: int, dropout: float) -> None:
         super().__init__()
-        answers, size = answer_vectors.shape
-        self.hidden = _hidden_layer(inputs, size, dropout)
-        self.output = nn.Linear(size, answers)
+        self.hidden = Hidden(inputs, backbone.hidden_size, dropout)
+        self.output = nn.Linear(backbone.hidden_size, len(answers))
+        tokens = answer_tokens(backbone.tokenizer, answers)
+        ids, lengths = pad_rows(tokens), torch.tensor([len(row) for row in tokens])
         with torch.no_grad():
-            self.output.weight.copy_(answer_vectors)
+            self.output.weight.copy_(masked_mean(backbone.word_vectors(ids), length_mask(lengths, ids.shape[1])))
             self.output.bias.zero_()
 
-    def forward(self, summary: Tensor, states: Tensor) -> Tensor:
-        return self.output(self.hidden(_join(summary, states)))
+    def forward(self, reading: Reading, texts: Texts, images: Images) -> Tensor:
+        return self.output(self.hidden(reading))
+
+
+class TagMlmHead(MlmHead):
+    """Equation 2, plus a term that is not in the paper: how near each answer is to the tags and to the question.
+
+    A learned row for each answer needs many examples of that answer. This term is shared by all answers, so a small
+    training set can teach it. The same hidden state decides, for each question, how much each clue counts.
+    """
+
+    # The clues: the nearest tag's cosine and closeness, the tags' mean closeness, the nearest question token's.
+    START_WEIGHTS = (2.0, 2.0, 2.0, 0.0)
+    MEAN_SCALE = 5
+    # Slows the weights down: each sums H inputs that Adam moves in step.
+    GATE_SCALE = 0.3
+
+    answer_vectors: Tensor
+
+    def __init__(self, backbone: Backbone, answers: Sequence[str], inputs: int, dropout: float) -> None:
+        super().__init__(backbone, answers, inputs, dropout)
+        self.word_vectors = backbone.word_vectors
+        self.register_buffer("answer_vectors", self.output.weight.detach().clone())
+        self.gate = nn.Linear(backbone.hidden_size, len(self.START_WEIGHTS))
+        for parameter in self.gate.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, reading: Reading, texts: Texts, images: Images) -> Tensor:
+        hidden = self.hidden(reading)
+        weights = hidden.new_tensor(self.START_WEIGHTS) + self.GATE_SCALE * self.gate(hidden)
+        return self.output(hidden) + torch.einsum("nck,nk->nc", self._clues(texts, images), weights)
+
+    @torch.no_grad()
+    def _clues(self, texts: Texts, images: Images) -> Tensor:
+        """[N, C, 4]. A tag's vector is the sum of its tokens'."""
+        index = images.tag_index
+        belongs = torch.arange(index.shape[1], device=index.device)[:, None] == index[:, None]
+        tags = cosines(belongs.float() @ self.word_vectors(images.tag_ids), self.answer_vectors)
+        mean = masked_mean(closeness(tags), belongs.any(-1))
+        nearest = largest(tags, 1)
+        by_tags = torch.stack([nearest, closeness(nearest), self.MEAN_SCALE * mean], dim=-1)[texts.image_index]
+        words = closeness(cosines(self.word_vectors(texts.ids), self.answer_vectors))
+        return torch.cat([by_tags, largest(words * (texts.word_index != NO_INDEX)[..., None], 1)[..., None]], dim=-1)
 
 
 class ItmHead(nn.Module):
     """Equation 7: the matching score [N] from [h_CLS; h_answer]."""
 
-    def __init__(self, hidden_size: int, dropout: float) -> None:
+    def __init__(self, backbone: Backbone, dropout: float) -> None:
         super().__init__()
-        self.hidden = _hidden_layer(2, hidden_size, dropout)
-        self.output = nn.Linear(hidden_size, 1)
+        self.hidden = Hidden(2, backbone.hidden_size, dropout)
+        self.output = nn.Linear(backbone.hidden_size, 1)
 
-    def forward(self, summary: Tensor, states: Tensor) -> Tensor:
-        return self.output(self.hidden(_join(summary, states))).squeeze(-1)
+    def forward(self, reading: Reading, texts: Texts, images: Images) -> Tensor:
+        return self.output(self.hidden(reading)).squeeze(-1)

@@ -1,4 +1,4 @@
-"""DPT on any backbone. Shape letters: B questions, C answers, K candidates, H hidden size."""
+"""DPT on any backbone. Shape letters: B questions, C answers, K candidates."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor, nn
 
-from mmf_dpt.backbones.batching import length_mask, pad_rows
-from mmf_dpt.backbones.interface import Backbone, EncodedImages, Images, Reading, Refine, Texts, masked_mean
+from mmf_dpt.backbones.batching import pad_rows
+from mmf_dpt.backbones.interface import Backbone, EncodedImages, Images, Refine, Texts
 from mmf_dpt.dpt.prompts import Fillers, answer_tokens, fill_blanks
 from mmf_dpt.dpt.rerank import rerank, sample_candidates, top_candidates
 
@@ -22,14 +22,6 @@ class DptOutput:
     mlm_logits: Tensor  # [B, C]
     candidates: Tensor | None = None  # [B, K]
     itm_logits: Tensor | None = None  # [B, K]
-
-
-@torch.no_grad()
-def answer_vectors(backbone: Backbone, answers: Sequence[str]) -> Tensor:
-    """The mean word vector of each answer's tokens: [C, H]."""
-    tokens = answer_tokens(backbone.tokenizer, answers)
-    ids = pad_rows(tokens)
-    return masked_mean(backbone.word_vectors(ids), length_mask(torch.tensor(list(map(len, tokens))), ids.shape[1]))
 
 
 class Dpt(nn.Module):
@@ -66,7 +58,7 @@ class Dpt(nn.Module):
         """`draw` [B], uniform in [0, 1), picks the training sample of candidates; by default it is drawn here."""
         encoded = self.backbone.encode_images(images)
         asking = prompts if self.reads_blank else replace(prompts, asked=prompts.asked[:, :0])
-        mlm_logits = _in_fp32(self.mlm_head, self.backbone.read(asking, encoded, refine))
+        mlm_logits = self._score(self.mlm_head, asking, encoded, refine)
         if self.itm_head is None:
             return DptOutput(mlm_logits.argmax(1), mlm_logits.detach().softmax(1), mlm_logits)
 
@@ -88,11 +80,11 @@ class Dpt(nn.Module):
             answers = candidates.flatten()[part]
             fillers = Fillers(self.answer_ids[answers], self.answer_lengths[answers])
             texts = fill_blanks(prompts, part // candidates.shape[1], fillers)
-            logits.append(_in_fp32(head, self.backbone.read(texts, images, refine)))
+            logits.append(self._score(head, texts, images, refine))
         return torch.cat(logits).view_as(candidates)
 
-
-def _in_fp32(head: nn.Module, reading: Reading) -> Tensor:
-    """The heads cost little, and bf16 would round close answers into ties."""
-    with torch.autocast(reading.summary.device.type, enabled=False):
-        return head(reading.summary.float(), reading.states.float())
+    def _score(self, head: nn.Module, texts: Texts, images: EncodedImages, refine: Refine | None) -> Tensor:
+        reading = self.backbone.read(texts, images, refine)
+        # The heads cost little, and bf16 would round close answers into ties.
+        with torch.autocast(texts.ids.device.type, enabled=False):
+            return head(reading, texts, images.source)

@@ -15,7 +15,7 @@ from mmf_dpt.data.answers import answers_by_frequency, read_answers
 from mmf_dpt.data.easy_vqa import EasyVqa
 from mmf_dpt.data.gqa import Gqa
 from mmf_dpt.data.source import Source
-from mmf_dpt.data.splits import Selection, Splits
+from mmf_dpt.data.splits import ROLES, Selection, Splits
 from mmf_dpt.errors import UserError
 from mmf_dpt.host.checks import require_registered, roles_in_use
 from mmf_dpt.options import parse_options, reject_unknown_keys, require_range
@@ -70,7 +70,9 @@ class RegionQuestionsBuilder(BaseDatasetBuilder):
 
     @classmethod
     def _options(cls, section: DictConfig) -> DatasetOptions:
-        return parse_options(DatasetOptions, section, f"dataset_config.{cls.name}")
+        options = parse_options(DatasetOptions, section, f"dataset_config.{cls.name}")
+        reject_unknown_keys(options.splits, ROLES, f"dataset_config.{cls.name}.splits")
+        return options
 
     def build(self, *_: object) -> None:
         """MMF runs this on one process while the others wait at a barrier that times out. `load` uses locks instead."""

@@ -11,8 +11,8 @@ from omegaconf import MISSING, DictConfig
 from torch import Tensor, nn
 
 from mmf_dpt.backbones import parse_backbone
-from mmf_dpt.dpt.heads import ItmHead, MlmHead
-from mmf_dpt.dpt.model import Dpt, answer_vectors
+from mmf_dpt.dpt.heads import ItmHead, MlmHead, TagMlmHead
+from mmf_dpt.dpt.model import Dpt
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.host.checks import require_registered
 from mmf_dpt.options import parse_options, require_range
@@ -24,6 +24,7 @@ TASKS = ("mlm_itm", "mlm", "baseline")
 SECTION = "model_config.dpt"
 
 registry.register_transformer_head("dpt_mlm")(MlmHead)
+registry.register_transformer_head("dpt_mlm_tags")(TagMlmHead)
 registry.register_transformer_head("dpt_itm")(ItmHead)
 
 
@@ -74,14 +75,13 @@ class DptModel(BaseModel):
         backbone_class, backbone_options = parse_backbone(options.backbone, f"{SECTION}.backbone")
         backbone = backbone_class.load(backbone_options, registry.get(f"{dataset}_feature_size"))
         reads_blank, head_class = options.task != "baseline", registry.get_transformer_head_class
-        vectors = answer_vectors(backbone, self.answers)
-        mlm_head = head_class(options.mlm_head)(vectors, 1 + reads_blank, options.head_dropout)
+        mlm_head = head_class(options.mlm_head)(backbone, self.answers, 1 + reads_blank, options.head_dropout)
         reranks = options.task == "mlm_itm"
         self.dpt = Dpt(
             backbone,
             self.answers,
             mlm_head,
-            head_class(options.itm_head)(backbone.hidden_size, options.head_dropout) if reranks else None,
+            head_class(options.itm_head)(backbone, options.head_dropout) if reranks else None,
             reads_blank=reads_blank,
             candidates=options.candidates,
             training_candidates=options.training_candidates,

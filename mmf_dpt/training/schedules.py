@@ -1,6 +1,7 @@
 """Learning-rate schedules from fvcore: stateless functions of the share of training that is done."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from fvcore.common import param_scheduler as fvcore
 
@@ -43,5 +44,5 @@ def build_schedule(options: ScheduleOptions) -> fvcore.ParamScheduler:
 
 
 def _in_turn(schedules: list[fvcore.ParamScheduler], edges: list[float]) -> fvcore.ParamScheduler:
-    lengths = [end - start for start, end in zip(edges, edges[1:], strict=False)]
+    lengths = [end - start for start, end in pairwise(edges)]
     return fvcore.CompositeParamScheduler(schedules, lengths, ["rescaled"] * len(schedules))

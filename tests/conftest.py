@@ -1,0 +1,105 @@
+import os
+import shutil
+import sys
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from mmf_dpt.host.locate import find_host
+from tests.support import tiny
+from tests.support.runs import Saved, run_here
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+# MMF is fetched into the user's cache, once. All else that the tests cache goes into a folder of their own.
+os.environ["MMF_DPT_HOST"] = str(find_host())
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+for name in ("GQA_DIR", "VINVL_DIR"):
+    os.environ.pop(name, None)
+
+import mmf_dpt.plugins  # noqa: E402, F401
+
+CONFIG = """
+includes: [projects/dpt/gqa.yaml]
+model_config:
+  dpt:
+    candidates: 3
+    head_dropout: 0.0
+    backbone: {{weights: {weights}, dropout: 0.0, attention_dropout: 0.0}}
+dataset_config:
+  dpt_gqa: {{data_dir: {data}}}
+optimizer:
+  params: {{lr: 3.0e-3}}
+training: {{batch_size: 16, update_frequency: 1, max_epochs: 1, num_workers: 0, precision: fp32, device: cpu}}
+"""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    os.environ["MMF_DPT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["MMF_CACHE_DIR"] = str(tmp_path_factory.mktemp("mmf_cache"))
+
+
+@pytest.fixture(autouse=True)
+def no_downloads(monkeypatch):
+    """MMF's downloader never gets to send a request."""
+
+    def blocked(*_, **__):
+        raise ConnectionAbortedError("The tests block MMF's downloader.")
+
+    monkeypatch.setattr("mmf.utils.download.requests.Session", blocked)
+
+
+@pytest.fixture(scope="session")
+def bert(tmp_path_factory):
+    return tiny.write_bert(tmp_path_factory.mktemp("bert"))
+
+
+@pytest.fixture(scope="session")
+def gqa(tmp_path_factory):
+    return tiny.write_gqa(tmp_path_factory.mktemp("gqa"))
+
+
+@pytest.fixture
+def own_gqa(gqa, tmp_path):
+    """A copy that a test may change."""
+    return Path(shutil.copytree(gqa, tmp_path / "gqa"))
+
+
+@pytest.fixture(scope="session")
+def config(bert, gqa, tmp_path_factory):
+    """A user's file that includes the shipped gqa.yaml."""
+    path = tmp_path_factory.mktemp("config") / "tiny.yaml"
+    path.write_text(CONFIG.format(weights=bert, data=gqa))
+    return path
+
+
+@pytest.fixture
+def run(config, tmp_path):
+    numbers = count()
+
+    def start(*overrides, save=None, predict=False):
+        save = save or tmp_path / f"run{next(numbers)}"
+        run_here([f"config={config}", f"env.save_dir={save}", *overrides], predict)
+        return Saved(save)
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def trained(config, tmp_path_factory):
+    save = tmp_path_factory.mktemp("trained")
+    run_here([f"config={config}", f"env.save_dir={save}", "training.max_epochs=15"])
+    return Saved(save)
+
+
+@pytest.fixture
+def gqa_slice():
+    folder = Path(__file__).parents[2] / "shared" / "gqa"
+    if not folder.is_dir():
+        pytest.skip("The GQA slice is not in ../shared.")
+    return folder

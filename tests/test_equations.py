@@ -1,0 +1,112 @@
+"""The paper's equations against numbers worked out with `math`. Equations 1, 5 and 6 are in test_prompts.py."""
+
+from math import erf, exp, log, sqrt
+from types import SimpleNamespace
+
+import pytest
+import torch
+from pytest import approx
+from torch import tensor
+
+from mmf_dpt.dpt.heads import ItmHead, MlmHead, TagMlmHead
+from mmf_dpt.dpt.losses import itm_loss, mlm_loss
+from mmf_dpt.dpt.rerank import rerank, sample_candidates, top_candidates
+
+CLS, TOKEN = [1.0, -2.0], [0.5, 3.0]
+HIDDEN_WEIGHTS = [[0.1, 0.2, 0.3, 0.4], [0.5, 0.1, -0.2, 0.2]]
+LOGITS = tensor([[1.0, 4.0, 2.0, 3.0], [5.0, 1.0, 1.0, 3.0]]).log()  # So p1 is a tenth of these numbers.
+
+# A backbone whose words are the numbers of their vectors.
+BACKBONE = SimpleNamespace(
+    hidden_size=2,
+    word_vectors=lambda ids: tensor([[1.0, 0.0], [3.0, 4.0], [0.0, 1.0], [0.0, -3.0]])[ids],
+    tokenizer=SimpleNamespace(encode=lambda texts: [SimpleNamespace(ids=[*map(int, t.split())]) for t in texts]),
+)
+
+
+def sigmoid(x):
+    return 1 / (1 + exp(-x))
+
+
+def hidden_by_hand():
+    """Linear, GELU and LayerNorm on [h_CLS; h_token]."""
+    linear = [sum(w * x for w, x in zip(row, CLS + TOKEN, strict=True)) for row in HIDDEN_WEIGHTS]
+    first, second = (x * (1 + erf(x / sqrt(2))) / 2 for x in linear)
+    half = (first - second) / 2
+    return half / sqrt(half**2 + 1e-5), -half / sqrt(half**2 + 1e-5)
+
+
+def apply(head, texts=None, images=None):
+    head.hidden[0].load_state_dict({"weight": tensor(HIDDEN_WEIGHTS), "bias": torch.zeros(2)})
+    return head(SimpleNamespace(summary=tensor([CLS]), states=tensor([[TOKEN]])), texts, images)
+
+
+def test_equation_2():
+    a, b = hidden_by_hand()
+    head = MlmHead(BACKBONE, ["0", "1 2", "3"], inputs=2, dropout=0)
+    assert apply(head)[0].tolist() == approx([a, 1.5 * a + 2.5 * b, -3 * b], abs=1e-5)
+
+
+def test_the_tag_head_adds_its_clues_to_equation_2():
+    """The tags are "0" and "1 2", then padding; the question is word 3. Their cosines with the answers are known."""
+    images = SimpleNamespace(tag_ids=tensor([[0, 1, 2, 3]]), tag_index=tensor([[0, 1, 1, -1]]))
+    texts = SimpleNamespace(ids=tensor([[0, 3]]), word_index=tensor([[-1, 0]]), image_index=tensor([0]))
+    head = TagMlmHead(BACKBONE, ["0", "3"], inputs=2, dropout=0)
+    head.gate.bias.data[3] = 10
+    added = apply(head, texts, images) - apply(MlmHead(BACKBONE, ["0", "3"], inputs=2, dropout=0))
+    assert added[0].tolist() == approx([2 + 2 + 2 * 5 * (1 + 9 / 34) / 2, 0.3 * 10], abs=1e-5)
+
+
+def test_equations_3_and_4():
+    targets = tensor([[0.0, 0, 1, 0], [1, 0, 0, 0]])
+    assert mlm_loss(LOGITS, targets).item() == approx(-(log(0.2) + log(0.5)) / 2)
+
+
+def test_an_answer_outside_the_list_adds_no_mlm_loss():
+    assert mlm_loss(LOGITS, tensor([[0.0, 0, 1, 0], [0, 0, 0, 0]])).item() == approx(-log(0.2) / 2)
+
+
+def test_the_candidates_are_the_top_k():
+    assert top_candidates(LOGITS, 2).tolist() == [[1, 3], [0, 3]]
+    assert top_candidates(LOGITS, 8)[0].tolist() == [1, 3, 2, 0]
+
+
+def test_equation_7():
+    a, b = hidden_by_hand()
+    head = ItmHead(BACKBONE, dropout=0)
+    head.output.load_state_dict({"weight": tensor([[2.0, -1.0]]), "bias": tensor([0.25])})
+    assert apply(head).tolist() == approx([2 * a - b + 0.25], abs=1e-5)
+
+
+def test_equations_8_to_10():
+    """The first question's answer is its second candidate; the second question's is not among its candidates."""
+    scores, candidates = tensor([[0.5, 2.0], [-1.0, 0.3]]), tensor([[1, 3], [0, 3]])
+    first = (log(1 - sigmoid(0.5)) + log(sigmoid(2.0))) / 2
+    second = (log(1 - sigmoid(-1.0)) + log(1 - sigmoid(0.3))) / 2
+    targets = tensor([[0.0, 0, 0, 1], [0, 1, 0, 0]])
+    assert itm_loss(scores, candidates, targets).item() == approx(-(first + second) / 2)
+
+
+def test_equation_12():
+    scores, answers = rerank(LOGITS, tensor([[1, 3], [0, 3]]), tensor([[0.0, 1.0], [0.0, 0.5]]))
+    assert scores[0].tolist() == approx([0.1, 0.4 + 0.5, 0.2, 0.3 + sigmoid(1.0)])
+    assert scores[1].tolist() == approx([0.5 + 0.5, 0.1, 0.1, 0.3 + sigmoid(0.5)])
+    assert answers.tolist() == [3, 0]
+
+
+def test_a_tie_goes_to_the_higher_mlm_rank():
+    logits = tensor([[0.0, 0.0, 0.0, 0.0]])
+    assert rerank(logits, tensor([[2, 0]]), tensor([[0.7, 0.7]]))[1].tolist() == [2]
+
+
+def test_scores_are_summed_in_fp32():
+    scores, answers = rerank(tensor([[0.0, 0.002]]).bfloat16(), tensor([[0, 1]]), tensor([[9.0, 9.0]]).bfloat16())
+    assert (scores.dtype, answers.item()) == (torch.float32, 1)
+
+
+@pytest.mark.parametrize("count", range(1, 9))
+def test_sampled_candidates_estimate_equation_10_without_bias(count):
+    """Over evenly spread draws, each rank is taken equally often, and never twice for one question."""
+    sample = sample_candidates(torch.arange(8).expand(8, 8), count, (torch.arange(8) + 0.5) / 8)
+    assert sample.flatten().bincount().tolist() == [count] * 8
+    assert {len(set(row)) for row in sample.tolist()} == {count}
