@@ -1,7 +1,6 @@
 import json
 import pickle
 
-import h5py
 import numpy as np
 import pytest
 
@@ -10,6 +9,7 @@ from mmf_dpt.data.gqa import Gqa
 from mmf_dpt.data.questions import wrong_images
 from mmf_dpt.data.splits import Splits
 from mmf_dpt.errors import UserError
+from tests.support.tiny import convert_to_hdf5
 
 QUESTIONS = {
     "01827492": {
@@ -61,41 +61,23 @@ def test_a_changed_file_is_read_again(tmp_path):
     assert read_questions(tmp_path, TEXT.replace('"no"', '"yes"').encode())[0]["answer"] == "yes"
 
 
-def write_objects(root):
-    """The official layout: two files, each image padded to 100 regions."""
-    (root / "objects").mkdir()
-    rng = np.random.default_rng(0)
-    arrays = [
-        {"features": rng.random((2, 100, 6), np.float32), "bboxes": rng.random((2, 100, 4), np.float32)} for _ in "ab"
-    ]
-    for number, content in enumerate(arrays):
-        with h5py.File(root / f"objects/gqa_objects_{number}.h5", "w") as file:
-            file.update(content)
-    places = {"007": (1, 1, 3), "7": (0, 1, 100), "n5": (1, 0, 0)}
-    info = {
-        image: {"file": file, "idx": index, "objectsNum": count, "width": 640, "height": 480}
-        for image, (file, index, count) in places.items()
-    }
-    (root / "objects/gqa_objects_info.json").write_text(json.dumps(info))
-    return arrays
+def test_hdf5_regions_are_trimmed_and_have_no_tags(gqa, own_gqa):
+    convert_to_hdf5(own_gqa)
+    ids = ["n1", "n10", "n3"]
+    for ours, original in zip(Gqa(own_gqa).regions().read(ids), Gqa(gqa).regions().read(ids), strict=True):
+        np.testing.assert_array_equal(ours.features, original.features)
+        np.testing.assert_array_equal(ours.boxes, original.boxes)
+        assert (ours.width, ours.height, ours.tags) == (300, 200, [])
 
 
-def test_hdf5_regions_are_trimmed_and_have_no_tags(tmp_path):
-    arrays = write_objects(tmp_path)
-    few, full, none = Gqa(tmp_path).regions().read(["007", "7", "n5"])
-    np.testing.assert_array_equal(few.features, arrays[1]["features"][1, :3].astype(np.float16))
-    np.testing.assert_array_equal(full.boxes, arrays[0]["bboxes"][1])
-    assert (few.width, few.height, few.tags, len(none.features)) == (640, 480, [], 0)
-
-
-def test_a_missing_or_damaged_hdf5_file_is_named(tmp_path):
-    write_objects(tmp_path)
-    (tmp_path / "objects/gqa_objects_1.h5").write_bytes(b"half a download")
+def test_a_missing_or_damaged_hdf5_file_is_named(own_gqa):
+    convert_to_hdf5(own_gqa)
+    (own_gqa / "objects/gqa_objects_1.h5").write_bytes(b"half a download")
     with pytest.raises(UserError, match=r"Cannot read .*gqa_objects_1\.h5"):
-        Gqa(tmp_path).regions()
-    (tmp_path / "objects/gqa_objects_1.h5").unlink()
+        Gqa(own_gqa).regions()
+    (own_gqa / "objects/gqa_objects_1.h5").unlink()
     with pytest.raises(UserError, match=r"not beside it: gqa_objects_1\.h5"):
-        Gqa(tmp_path).regions()
+        Gqa(own_gqa).regions()
 
 
 def test_npz_regions_have_tags_and_are_mapped(gqa):

@@ -1,9 +1,9 @@
 """Finding MMF, and one test for each compatibility fix."""
 
-from hashlib import sha256
 import os
 import shutil
 import sys
+from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
 from zipfile import ZipFile

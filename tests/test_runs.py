@@ -11,6 +11,8 @@ from torch.testing import assert_close
 from mmf_dpt.errors import UserError
 from mmf_dpt.plugins.model import DptModel
 from mmf_dpt.plugins.trainer import DptTrainer
+from tests.support.runs import Saved
+from tests.support.tiny import convert_to_hdf5
 
 DATA, MODEL = "dataset_config.dpt_gqa", "model_config.dpt"
 
@@ -47,7 +49,31 @@ def test_it_learns_and_leaves_the_two_files(trained, gqa):
 
 
 def test_it_uses_the_image(run, trained):
-    assert run(*scoring(trained), f"{DATA}.shuffle_images=true").metrics["accuracy"] < 70
+    metrics = run(*scoring(trained), f"{DATA}.shuffle_images=true").metrics
+    assert metrics["split"] == "testdev_shuffled"
+    assert metrics["accuracy"] < 70
+
+
+def test_scoring_another_split_loses_no_result(run, trained, tmp_path):
+    saved = run(*scoring(trained))
+    run(*scoring(trained), f"{DATA}.splits.test=val", save=saved.folder)
+    assert (saved.metrics["split"], Saved(saved.folder / "splits/testdev").metrics) == ("val", trained.metrics)
+    run(*scoring(trained), f"env.report_dir={tmp_path / 'reports'}", predict=True)
+    assert Saved(tmp_path / "reports").predictions == trained.predictions
+
+
+def test_the_laptop_config_learns_from_tags_alone(run, config, tmp_path):
+    (tmp_path / "cpu.yaml").write_text(config.read_text().replace("gqa.yaml", "gqa_cpu.yaml"))
+    saved = run(f"config={tmp_path / 'cpu.yaml'}", f"{MODEL}.backbone.feature_scale=0", "training.max_epochs=10")
+    assert saved.metrics["accuracy"] > 85
+
+
+def test_official_hdf5_features_train_without_tags(run, config, own_gqa, tmp_path):
+    convert_to_hdf5(own_gqa)
+    (tmp_path / "cpu.yaml").write_text(config.read_text().replace("gqa.yaml", "gqa_cpu.yaml"))
+    for path in (config, tmp_path / "cpu.yaml"):
+        settings = [f"{DATA}.data_dir={own_gqa}", f"{MODEL}.backbone.feature_scale=1", "training.max_epochs=20"]
+        assert run(f"config={path}", *settings).metrics["accuracy"] > 70
 
 
 def test_scores_do_not_depend_on_batches_or_workers(run, trained):

@@ -152,3 +152,13 @@ def test_only_text_only_weights_get_the_notice(vinvl, bert, capsys):
     assert "VinVL's weights" not in capsys.readouterr().err
     load_backbone(bert, notice_if_text_only=True)
     assert "The paper's accuracy needs VinVL's weights" in capsys.readouterr().err
+
+
+def test_frozen_words_do_not_train(bert):
+    trains = [load_backbone(bert, freeze_words=frozen).word_vectors(torch.tensor(5)).requires_grad for frozen in (0, 1)]
+    assert trains == [True, False]
+
+
+def test_the_feature_scale_multiplies_the_features_and_not_the_boxes(bert):
+    halved = [replace(image, features=image.features / 2) for image in IMAGES]
+    assert_close(read(load_backbone(bert, feature_scale=0.5))[1].image, read(load_backbone(bert), halved)[1].image)

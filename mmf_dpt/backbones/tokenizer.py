@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import tokenizers
 
@@ -37,4 +37,4 @@ class Tokenizer:
         self._backend.encode_special_tokens = True  # Set here because pickling for a worker drops it.
         words = [text.split() for text in texts]
         encodings = self._backend.encode_batch(words, is_pretokenized=True, add_special_tokens=False)
-        return [Pieces(encoding.ids, encoding.word_ids) for encoding in encodings]
+        return [Pieces(encoding.ids, cast(list[int], encoding.word_ids)) for encoding in encodings]

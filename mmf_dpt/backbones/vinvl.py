@@ -33,7 +33,7 @@ from mmf_dpt.backbones.interface import (
 )
 from mmf_dpt.backbones.links import BOX_SIZE, TYPICAL_BOX, TagLinks
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.backbones.weights import load_strictly, read_tensors, renaming
+from mmf_dpt.backbones.weights import KeyOf, load_strictly, read_tensors, renaming
 from mmf_dpt.console import notice
 from mmf_dpt.errors import UserError, require_choice, some
 from mmf_dpt.options import require_range
@@ -140,7 +140,7 @@ class Vinvl(Backbone):
         }
         if stray := [key for key, has_place in described.items() if key in tensors and not has_place]:
             raise UserError(f"'{source}' holds {some(stray)}, for which its config.json has no place.")
-        parts = [(self.bert, partial(self.bert.published_key, prefix))]
+        parts: list[tuple[nn.Module, KeyOf]] = [(self.bert, partial(self.bert.published_key, prefix))]
         if self.has_seen_images:
             parts.append((self.regions, renaming(owners)))
         load_strictly(parts, tensors, source)

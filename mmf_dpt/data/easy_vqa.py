@@ -55,5 +55,5 @@ def pixel_regions(image_id: str, picture: Image.Image) -> Regions:
     _, background = max(picture.getcolors(picture.width * picture.height) or [])
     whole = (0, 0, *picture.size)
     boxes = [whole, Image.fromarray((pixels != background).any(axis=-1)).getbbox() or whole]
-    crops = np.stack([picture.crop(box).resize((CROP_SIDE, CROP_SIDE), Image.Resampling.BOX) for box in boxes])
+    crops = np.array([picture.crop(box).resize((CROP_SIDE, CROP_SIDE), Image.Resampling.BOX) for box in boxes])
     return Regions(image_id, crops.reshape(len(boxes), -1) / 127.5 - 1, np.array(boxes, np.float32), *picture.size)

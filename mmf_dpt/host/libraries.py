@@ -68,7 +68,7 @@ def restore_transformers_adamw() -> None:
 def restore_omegaconf_helpers() -> None:
     """omegaconf 2.1 dropped `pretty`, with which MMF writes a run's config.yaml."""
     for container in (DictConfig, ListConfig):
-        container.pretty = lambda self, resolve=False: OmegaConf.to_yaml(self, resolve=resolve)  # type: ignore[attr-defined]
+        container.pretty = lambda self, resolve=False: OmegaConf.to_yaml(self, resolve=resolve)  # type: ignore[union-attr]
 
 
 @contextmanager

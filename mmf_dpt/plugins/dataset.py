@@ -32,10 +32,10 @@ class RegionQuestions(BaseDataset):
     ) -> None:
         super().__init__(name, config, role)
         self.questions, self.store, self.answers = questions, store, answers
-        self.split = questions.name
         self.is_labelled = questions.column("answer").null_count == 0
         self._labels = {answer: label for label, answer in enumerate(answers)}
         self._swapped = wrong_images(questions.column("image_id")) if config.shuffle_images and role != "train" else {}
+        self.split = f"{questions.name}_shuffled" if self._swapped else questions.name
 
     def init_processors(self) -> None:
         """MMF makes the configured processors attributes; then all their work on this split is done, once."""
@@ -45,7 +45,7 @@ class RegionQuestions(BaseDataset):
         table = self.questions.table
 
         def rows() -> Iterator[Row]:
-            with ProgressBar(f"Declaring {self.split}", len(table)) as bar:
+            with ProgressBar(f"Declaring {self.questions.name}", len(table)) as bar:
                 for chunk in table.arrow["question"].chunks:
                     questions = chunk.to_pylist()
                     declarations = declarer(questions)

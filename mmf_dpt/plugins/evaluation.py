@@ -11,6 +11,7 @@ from mmf.modules.metrics import Metrics
 from torch import Tensor, distributed
 
 from mmf_dpt.console import ProgressBar
+from mmf_dpt.scoring.results import Result
 
 
 @dataclass
@@ -38,6 +39,13 @@ class Outputs:
         report = SampleList({name: torch.cat(parts) for name, parts in self.columns.items()})
         report.dataset_name, report.dataset_type = dataset.dataset_name, dataset.dataset_type
         return {name: float(metric(report, report)) for name, metric in metrics.metrics.items()}
+
+    def result(self, metrics: Metrics, dataset: Any) -> Result:
+        """MMF computes losses only where there are targets, so they tell whether the split is labelled."""
+        values = self.metrics(metrics, dataset) if self.loss_sums else {}
+        named = {metrics.metrics[key].name: value for key, value in values.items()}
+        scaled = {name: value * (100 if name.endswith("accuracy") else 1) for name, value in named.items()}
+        return Result(split_name(dataset), self.predictions, scaled)
 
 
 @torch.no_grad()

@@ -16,8 +16,8 @@ from mmf_dpt.training.schedules import ScheduleOptions, build_schedule
 class FvcoreScheduler(LambdaLR):
     def __init__(self, optimizer: Optimizer, **params: Any) -> None:
         schedule = build_schedule(parse_options(ScheduleOptions, params, "scheduler.params"))
-        # Our trainer has turned epochs into updates by now.
-        total = registry.get("config").training.max_updates
+        # Our trainer has turned epochs into updates by now; MMF's own does not.
+        total = registry.get("total_updates", registry.get("config").training.max_updates, no_warning=True)
         if total is None:
             raise UserError("Under MMF's own trainer, the dpt_fvcore schedule needs training.max_updates.")
         super().__init__(optimizer, lambda update: schedule(min(update, total - 1) / total) if total else 1.0)

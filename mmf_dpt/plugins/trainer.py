@@ -6,6 +6,7 @@ Building the model, optimizer and scheduler, checkpoints, early stopping, logs a
 import random
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,9 @@ from mmf_dpt.host.checks import roles_in_use
 from mmf_dpt.plugins.checkpoints import checkpoint_to_load
 from mmf_dpt.plugins.evaluation import Outputs, collect, split_name
 from mmf_dpt.plugins.trainer_config import check_trainer_config
-from mmf_dpt.scoring.results import Result
+from mmf_dpt.scoring.results import show_results
 from mmf_dpt.training.batches import BatchPlan, scoring_batches
+from mmf_dpt.training.memory import reuse_freed_memory
 from mmf_dpt.training.precision import Precision
 
 
@@ -50,6 +52,8 @@ class DptTrainer(BaseTrainer):
         self.local_rank = self.config.device_id
         self.device = torch.device("cuda", self.local_rank) if on_gpu else torch.device("cpu")
         self.precision = Precision(self.config.training.precision, self.device)
+        if not on_gpu:
+            reuse_freed_memory()
         registry.register("global_device", self.local_rank)
         registry.register("current_device", self.device)
 
@@ -68,13 +72,11 @@ class DptTrainer(BaseTrainer):
         self.datasets = {role: build_dataset(name, self.config.dataset_config[name], role) for role in self.roles}
         self.val_loader = self.datasets.get("val")  # MMF hands this to `evaluate`.
         self.snapshot_iterations = len(self.val_loader or ()) // self.config.training.batch_size
-        if "train" in self.roles:
-            self._plan_training(len(self.datasets["train"]))
-        else:
-            self.config.training.max_updates = 0
+        total = self._plan_training(len(self.datasets["train"])) if "train" in self.roles else 0
+        registry.register("total_updates", total)
 
-    def _plan_training(self, questions: int) -> None:
-        """Training ends at the first limit reached; one set on the command line replaces the config's."""
+    def _plan_training(self, questions: int) -> int:
+        """The number of updates. Training ends at the first limit reached; one on the command line wins."""
         training = self.config.training
         sizes = questions, training.batch_size, training.update_frequency
         self.plan = BatchPlan(*sizes, self.seed, get_rank(), get_world_size())
@@ -82,10 +84,11 @@ class DptTrainer(BaseTrainer):
         limits = {"max_updates": training.max_updates, "max_epochs": epochs and epochs * self.plan.updates_per_epoch}
         limits = {key: limit for key, limit in limits.items() if limit is not None}
         typed = registry.get("configuration").overrides
-        training.max_updates = min([limits[key] for key in limits if f"training.{key}" in typed] or limits.values())
+        return min([limits[key] for key in limits if f"training.{key}" in typed] or limits.values())
 
     def load_extras(self) -> None:
         super().load_extras()
+        self.max_updates = registry.get("total_updates")
         if self.lr_scheduler is not None and self.num_updates:  # MMF would start a resumed schedule over.
             self.lr_scheduler.last_epoch = self.num_updates - 1
             self.lr_scheduler.step()
@@ -110,9 +113,8 @@ class DptTrainer(BaseTrainer):
         batches = self._load(self.datasets["train"], indices)
         self.train_timer, self.snapshot_timer = Timer(), Timer()
         self.model.train()
-        notice(
-            f"Training for {len(updates):,} updates on {get_world_size()} x {self.device.type}, in {self.precision.name}"
-        )
+        hardware = f"{get_world_size()} x {self.device.type}, in {self.precision.name}"
+        notice(f"Training for {len(updates):,} updates on {hardware}")
         with ProgressBar("Training", self.max_updates, self.num_updates) as bar:
             for update in updates:
                 self.current_epoch = update // self.plan.updates_per_epoch + 1
@@ -185,7 +187,7 @@ class DptTrainer(BaseTrainer):
     def _answer(self, dataset: Any) -> Outputs:
         batches = scoring_batches(len(dataset), self.config.training.batch_size, get_rank(), get_world_size())
         self.model.eval()
-        forward = lambda batch: self._forward(self.model, batch)  # noqa: E731
+        forward = partial(self._forward, self.model)
         outputs = collect(dataset, self._load(dataset, batches), forward, self.metrics.required_params)
         self.model.train()
         return outputs
@@ -203,33 +205,19 @@ class DptTrainer(BaseTrainer):
         return None, meter
 
     def inference(self) -> None:
-        """Score the splits that `run_type` names. The last of them leaves its files."""
+        """Score the splits that `run_type` names. The last of them leaves its files at the top of the folder."""
         datasets = [self.datasets[role] for role in ("val", "test") if self.roles.get(role)]
         if datasets and "train" not in self.roles and not checkpoint_to_load(self.config):
-            notice(
-                "No checkpoint is loaded. To score a trained model, pass checkpoint.resume=true or checkpoint.resume_file=FILE."
-            )
-        results = [self._score(dataset) for dataset in datasets]
-        if results and is_master():
-            folder = Path(self.config.env.save_dir)
-            results[-1].write(folder, self.num_updates)
-            self._show(datasets[-1], results)
-            notice(f"The results are in {folder}")
-
-    def _score(self, dataset: Any) -> Result:
-        outputs = self._answer(dataset)
-        values = outputs.metrics(self.metrics, dataset) if outputs.loss_sums else {}
-        keys = {name: metric.name for name, metric in self.metrics.metrics.items()}
-        metrics = {keys[name]: value * (100 if name.endswith("accuracy") else 1) for name, value in values.items()}
-        self.writer.log_progress({"split": split_name(dataset), **metrics})
-        return Result(split_name(dataset), outputs.predictions, metrics)
-
-    def _show(self, dataset: Any, results: list[Result]) -> None:
+            notice("No checkpoint is loaded: to use one, pass checkpoint.resume=true or checkpoint.resume_file=FILE.")
+        results = [self._answer(dataset).result(self.metrics, dataset) for dataset in datasets]
+        if not (results and is_master()):
+            return
+        folder = Path((self.config.evaluation.predict and self.config.env.report_dir) or self.config.env.save_dir)
+        for result in results:
+            self.writer.log_progress({"split": result.split, **result.metrics})
+            result.write(folder)
         if count := self.config.evaluation.examples:
-            header = ["Question", "Declaration", "Answer", "Truth"]
-            show_table("Examples", header, dataset.examples(results[-1].predictions, count))
-        names = list(results[0].metrics)
-        rows = [
-            [r.split, f"{len(r.predictions):,}", *(f"{value:.2f}" for value in r.metrics.values())] for r in results
-        ]
-        show_table("Results", ["split", "questions", *names], rows)
+            rows = datasets[-1].examples(results[-1].predictions, count)
+            show_table("Examples", ["question", "declaration", "answer", "truth"], rows)
+        show_results(results)
+        notice(f"The results are in {folder}")

@@ -70,7 +70,7 @@ def _check_section(section: Any, defaults: Mapping[str, Any], path: str) -> None
 
 
 def _check_optimizer(section: DictConfig) -> None:
-    reject_unknown_keys(section, ["type", "params"], "optimizer")  # type: ignore[arg-type]
+    reject_unknown_keys(section, ["type", "params"], "optimizer")
     from_torch = {name: cls for name, cls in vars(torch.optim).items() if isinstance(cls, type) and name != "Optimizer"}
     classes = {**registry.mapping["optimizer_name_mapping"], **from_torch}
     require_choice("optimizer.type", section.get("type"), classes)

@@ -1,10 +1,12 @@
-"""The result of scoring a split, and its two files."""
+"""The result of scoring a split: its two files, and its line in the closing table."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from mmf_dpt.console import show_table
 
 
 @dataclass(frozen=True)
@@ -15,17 +17,24 @@ class Result:
     predictions: Sequence[Mapping[str, Any]]
     metrics: Mapping[str, float]
 
-    def write(self, folder: Path, updates: int) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        _write_json(folder / "predictions.json", self.predictions)
-        if self.metrics:
-            summary = {"split": self.split, "questions": len(self.predictions), **self.metrics, "updates": updates}
-            _write_json(folder / "metrics.json", summary, indent=2)
-        else:  # Another split's metrics would pass for these predictions'.
-            (folder / "metrics.json").unlink(missing_ok=True)
+    def write(self, folder: Path) -> None:
+        """Write to `folder`, and to `splits/<split>` in it, where scoring another split does not overwrite."""
+        for place in (folder / "splits" / self.split, folder):
+            place.mkdir(parents=True, exist_ok=True)
+            _write_json(place / "predictions.json", self.predictions)
+            if self.metrics:
+                summary = {"split": self.split, "questions": len(self.predictions), **self.metrics}
+                _write_json(place / "metrics.json", summary, indent=2)
+            else:  # An earlier split's metrics would pass for these predictions'.
+                (place / "metrics.json").unlink(missing_ok=True)
 
 
 def _write_json(path: Path, content: object, indent: int | None = None) -> None:
     partial = path.with_suffix(".partial")
     partial.write_text(json.dumps(content, indent=indent) + "\n")
     partial.replace(path)
+
+
+def show_results(results: Sequence[Result]) -> None:
+    rows = [[r.split, f"{len(r.predictions):,}", *(f"{value:.2f}" for value in r.metrics.values())] for r in results]
+    show_table("Results", ["split", "questions", *results[0].metrics], rows)

@@ -1,8 +1,10 @@
 """A BERT and a GQA that are small enough to train in a second, made on the spot."""
 
 import json
+import shutil
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import torch
 from transformers import BertConfig, BertForPreTraining, BertTokenizer
@@ -92,3 +94,20 @@ def _write_npz(path, seed, colour, thing):
     features[:, [colour, 3 + thing]] += 2
     labels = {"objects_id": np.full(count, thing), "attrs_id": np.full(count, colour)}
     np.savez(path, features=features, boxes=regions.boxes, img_w=300, img_h=200, **labels)
+
+
+def convert_to_hdf5(root):
+    """Replace features/ by the official objects/: two files, each image padded to 100 regions."""
+    (root / "objects").mkdir()
+    paths, info = sorted(root.glob("features/*.npz")), {}
+    for number, group in enumerate([paths[::2], paths[1::2]]):
+        features, boxes = (np.full((len(group), 100, size), -7, np.float32) for size in (FEATURE_SIZE, 4))
+        for index, path in enumerate(group):
+            image = np.load(path)
+            count = len(image["boxes"])
+            features[index, :count], boxes[index, :count] = image["features"], image["boxes"]
+            info[path.stem] = {"file": number, "idx": index, "objectsNum": count, "width": 300, "height": 200}
+        with h5py.File(root / f"objects/gqa_objects_{number}.h5", "w") as file:
+            file.update(features=features, bboxes=boxes)
+    (root / "objects/gqa_objects_info.json").write_text(json.dumps(info))
+    shutil.rmtree(root / "features")
