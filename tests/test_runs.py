@@ -54,10 +54,11 @@ def test_it_uses_the_image(run, trained):
     assert metrics["accuracy"] < 70
 
 
-def test_scoring_another_split_loses_no_result(run, trained, tmp_path):
+def test_scoring_another_split_loses_no_result(run, trained, tmp_path, capsys):
     saved = run(*scoring(trained))
     run(*scoring(trained), f"{DATA}.splits.test=val", save=saved.folder)
     assert (saved.metrics["split"], Saved(saved.folder / "splits/testdev").metrics) == ("val", trained.metrics)
+    assert capsys.readouterr().err.count("val is in splits.train too") == 1
     run(*scoring(trained), f"env.report_dir={tmp_path / 'reports'}", predict=True)
     assert Saved(tmp_path / "reports").predictions == trained.predictions
 
@@ -104,6 +105,13 @@ def test_equation_11(run, outputs, monkeypatch):
 def test_it_makes_exactly_the_updates_asked_for(run, overrides, updates):
     checkpoint = run("run_type=train", *overrides).checkpoint
     assert {state["step"].item() for state in checkpoint["optimizer"]["state"].values()} == {updates}
+
+
+@pytest.mark.parametrize(("optimizer", "fused"), [("AdamW", True), ("SGD", True), ("Adamax", None)])
+def test_the_optimizer_is_fused_where_it_can_be_and_spares_biases(run, optimizer, fused):
+    saved = run("run_type=train", "training.max_updates=1", f"optimizer.type={optimizer}")
+    groups = saved.checkpoint["optimizer"]["param_groups"]
+    assert {(group.get("fused"), group["weight_decay"]) for group in groups} == {(fused, 0.05), (fused, 0)}
 
 
 def test_the_schedule_is_in_step(run, monkeypatch):

@@ -19,13 +19,12 @@ model_config:
     head_lr_factor: 1.0
     losses: [dpt_mlm, dpt_itm]
 
+# Any of torch's or MMF's optimizers. The dpt trainer asks for the fused kernel where there is one.
 optimizer:
   type: AdamW
   params:
     lr: 5.0e-5
-    eps: 1.0e-8
     weight_decay: 0.05
-    fused: true
 
 scheduler:
   type: dpt_fvcore

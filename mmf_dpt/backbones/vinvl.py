@@ -157,7 +157,8 @@ class Vinvl(Backbone):
             ids, mask = torch.cat([ids, tag_ids], dim=1), torch.cat([mask, tag_mask], dim=1)
             segments = torch.cat([segments, torch.ones_like(tag_ids)], dim=1)
         tokens = self.bert.embeddings(ids, mask, segments)
-        regions, region_mask = images.states[texts.image_index], images.mask[texts.image_index]
+        regions = images.states.index_select(0, texts.image_index)  # Unlike [], its gradient is repeatable on a CPU.
+        region_mask = images.mask[texts.image_index]
         question = masked_mean(tokens[:, : texts.ids.shape[1]], texts.word_index != NO_INDEX)
         image = masked_mean(regions, region_mask)
         if self.links is not None:

@@ -35,14 +35,20 @@ class Splits:
     def __init__(self, splits: Mapping[str, Any], held_out: float) -> None:
         self.held_out = held_out
         self.names = {role: _as_list(splits.get(role)) for role in ROLES}
-        family = {role: {name.partition("_")[0] for name in names} for role, names in self.names.items()}
         for role, purpose in (("train", "train on"), ("val", "pick a checkpoint with")):
-            if tests := sorted(family[role] & {*TEST_SPLITS}):
+            if tests := sorted(self._families(role) & {*TEST_SPLITS}):
                 raise UserError(f"splits.{role} has '{tests[0]}', but a test split is nothing to {purpose}.")
-        if shared := sorted(family["train"] & family["val"]):
+        if shared := self.shared_with_train("val"):
             raise UserError(f"splits.train and splits.val both have '{shared[0]}'.")
         if held_out and self.names["val"]:
             raise UserError("held_out and splits.val are both set. Keep one.")
+
+    def _families(self, role: str) -> set[str]:
+        """`val`, `val_balanced` and `val_all` share questions."""
+        return {name.partition("_")[0] for name in self.names[role]}
+
+    def shared_with_train(self, role: str) -> list[str]:
+        return sorted(self._families("train") & self._families(role))
 
     def files_of(self, role: str) -> list[str]:
         return self.names["train" if role == "val" and self.held_out else role]

@@ -7,6 +7,7 @@ import mmf_dpt.plugins  # noqa: F401
 
 # isort: split
 import mmf_cli.run
+from huggingface_hub import logging as hub_logging
 from mmf.utils.flags import flags
 from torch import distributed
 from transformers.utils import logging as transformers_logging
@@ -47,5 +48,6 @@ def run_process(index: int, configuration: Configuration, predict: bool) -> None
 
 
 def _quieten_libraries() -> None:
-    """Python's warnings go to the run's log file; transformers prints past that."""
+    """Python's warnings go to the run's log file; these two print past that."""
     transformers_logging.set_verbosity_error()
+    hub_logging.set_verbosity_error()

@@ -94,6 +94,8 @@ class RegionQuestionsBuilder(BaseDatasetBuilder):
         registry.register(f"{self.name}_num_final_outputs", len(answers))
         registry.register(f"{self.name}_feature_size", store.feature_size)
         notice(_describe(role, questions, answers))
+        if role == "test" and (seen := options.plan.shared_with_train(role)):
+            notice(f"Note that {seen[0]} is in splits.train too, so its score says nothing about unseen questions.")
         return RegionQuestions(self.name, config, role, questions, store, answers)
 
     def update_registry_for_model(self, _: DictConfig) -> None:

@@ -31,7 +31,7 @@ from mmf_dpt.errors import UserError
 from mmf_dpt.host.checks import roles_in_use
 from mmf_dpt.plugins.checkpoints import checkpoint_to_load
 from mmf_dpt.plugins.evaluation import Outputs, collect, split_name
-from mmf_dpt.plugins.trainer_config import check_trainer_config
+from mmf_dpt.plugins.trainer_config import complete_trainer_config
 from mmf_dpt.scoring.results import show_results
 from mmf_dpt.training.batches import BatchPlan, scoring_batches
 from mmf_dpt.training.memory import reuse_freed_memory
@@ -45,7 +45,7 @@ class DptTrainer(BaseTrainer):
 
     @classmethod
     def check_config(cls, config: DictConfig) -> None:
-        check_trainer_config(config)
+        complete_trainer_config(config)
 
     def _set_device(self) -> None:
         on_gpu = "cuda" in self.config.training.device
@@ -198,10 +198,8 @@ class DptTrainer(BaseTrainer):
         metrics, losses = outputs.metrics(self.metrics, dataset), outputs.losses()
         named = {f"{role}/{dataset.dataset_name}/{name}": value for name, value in metrics.items()}
         meter.update({f"{role}/total_loss": sum(losses.values()), **losses, **named}, outputs.questions)
-        notice(
-            f"Update {self.num_updates:,}, {split_name(dataset)}: "
-            + ", ".join(f"{n} {v:.4f}" for n, v in metrics.items())
-        )
+        figures = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+        notice(f"Update {self.num_updates:,}, {split_name(dataset)}: {figures}")
         return None, meter
 
     def inference(self) -> None:

@@ -1,4 +1,4 @@
-"""The checks on the sections that our trainer reads. MMF ignores a mistyped key in a YAML file."""
+"""The config sections that our trainer reads. MMF ignores a mistyped key in a YAML file."""
 
 from collections.abc import Mapping
 from inspect import signature
@@ -31,7 +31,8 @@ LEAST_VALUES = {
 MAY_BE_NULL = ("training.max_updates", "training.max_epochs", "training.seed")
 
 
-def check_trainer_config(config: DictConfig) -> None:
+def complete_trainer_config(config: DictConfig) -> None:
+    """Fill in the trainer's defaults, which only our own models' configs bring, and refuse what it cannot run."""
     defaults: Any = OmegaConf.merge(Configuration.defaults(), load_yaml(default_config("trainer")))
     for section in SECTIONS:
         _check_section(config[section], defaults[section], section)
@@ -49,7 +50,7 @@ def check_trainer_config(config: DictConfig) -> None:
         raise UserError("The dpt trainer takes one dataset. For several, set training.trainer=base_trainer.")
     if "train" in roles_in_use(config.run_type) and config.training.max_updates is config.training.max_epochs is None:
         raise UserError("Set training.max_updates or training.max_epochs.")
-    _check_optimizer(config.optimizer)
+    _complete_optimizer(config.optimizer)
     if config.training.lr_scheduler:
         reject_unknown_keys(config.scheduler, ["type", "params"], "scheduler")
         require_registered("scheduler.type", config.scheduler, "scheduler")
@@ -69,7 +70,7 @@ def _check_section(section: Any, defaults: Mapping[str, Any], path: str) -> None
             raise UserError(f"{path}.{key} must be true or false, not {value!r}.")
 
 
-def _check_optimizer(section: DictConfig) -> None:
+def _complete_optimizer(section: DictConfig) -> None:
     reject_unknown_keys(section, ["type", "params"], "optimizer")
     from_torch = {name: cls for name, cls in vars(torch.optim).items() if isinstance(cls, type) and name != "Optimizer"}
     classes = {**registry.mapping["optimizer_name_mapping"], **from_torch}
@@ -77,6 +78,8 @@ def _check_optimizer(section: DictConfig) -> None:
     accepted, params = signature(classes[section.type]).parameters, section.get("params", {})
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
         reject_unknown_keys(params, accepted, "optimizer.params")
+    if "fused" in accepted and not params.get("foreach"):
+        section.params = params = {"fused": True, **params}
     try:
         classes[section.type]([torch.zeros(1, 1, requires_grad=True)], **params)
     except (TypeError, ValueError) as error:

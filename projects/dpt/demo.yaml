@@ -22,7 +22,7 @@ optimizer:
 scheduler:
   params: {warmup: 0.1}
 training:
-  max_updates: 500
+  max_updates: 700
   num_workers: 0
 evaluation:
   examples: 8
