@@ -8,6 +8,7 @@ import torch
 from mmf.common.registry import registry
 from torch.testing import assert_close
 
+from mmf_dpt.dpt.model import TEXTS_IN_A_PASS
 from mmf_dpt.errors import UserError
 from mmf_dpt.plugins.model import DptModel
 from mmf_dpt.plugins.trainer import DptTrainer
@@ -131,6 +132,14 @@ def test_accumulation_equals_one_large_batch(run):
     common = ["run_type=train", f"{MODEL}.training_candidates=1", "optimizer.params.eps=1e-3"]
     parts = run(*common, "training.batch_size=2", "training.update_frequency=8")
     assert_close(parts.weights, run(*common).weights, atol=1e-5, rtol=0)
+
+
+def test_reranking_in_several_passes_learns_the_same(run, monkeypatch):
+    weights = []
+    for texts in (5, 1000):
+        monkeypatch.setitem(TEXTS_IN_A_PASS, "cpu", texts)
+        weights.append(run("run_type=train", "training.max_updates=2", "optimizer.type=SGD").weights)
+    assert_close(*weights, atol=1e-6, rtol=0)
 
 
 def test_a_resumed_run_ends_on_the_same_weights(run):

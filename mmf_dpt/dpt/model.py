@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from mmf_dpt.backbones.batching import pad_rows
 from mmf_dpt.backbones.interface import Backbone, EncodedImages, Images, Refine, Texts
 from mmf_dpt.dpt.prompts import Fillers, answer_tokens, fill_blanks
 from mmf_dpt.dpt.rerank import rerank, sample_candidates, top_candidates
 
-# Bounds the memory of answering, whatever K is. A CPU is fastest on what its caches hold.
+# Bounds the memory of reranking, whatever K is. A CPU is fastest on what its caches hold.
 TEXTS_IN_A_PASS = {"cpu": 32, "cuda": 512}
 
 
@@ -75,12 +77,16 @@ class Dpt(nn.Module):
     ) -> Tensor:
         """Equations 5 to 7: the matching scores [B, K] of the filled-in declarations."""
         pairs = torch.arange(candidates.numel(), device=candidates.device)
+        parts = pairs.split(TEXTS_IN_A_PASS.get(pairs.device.type, len(pairs)))
+        # With several passes, each is redone for its gradient: kept together they outgrow a laptop's memory.
+        redo = len(parts) > 1 and torch.is_grad_enabled()
+        score = partial(checkpoint, self._score, use_reentrant=False) if redo else self._score
         logits = []
-        for part in pairs.split(TEXTS_IN_A_PASS.get(pairs.device.type, len(pairs))):
+        for part in parts:
             answers = candidates.flatten()[part]
             fillers = Fillers(self.answer_ids[answers], self.answer_lengths[answers])
             texts = fill_blanks(prompts, part // candidates.shape[1], fillers)
-            logits.append(self._score(head, texts, images, refine))
+            logits.append(score(head, texts, images, refine))
         return torch.cat(logits).view_as(candidates)
 
     def _score(self, head: nn.Module, texts: Texts, images: EncodedImages, refine: Refine | None) -> Tensor:
