@@ -28,7 +28,13 @@ def parse_options(schema: type[Options], section: Mapping[str, Any], path: str) 
         raise UserError(f"{path}.{error}") from error
 
 
-def reject_unknown_keys(section: Iterable[str], known: Iterable[str], path: str) -> None:
+def require_section(section: object, path: str) -> None:
+    if not isinstance(section, Mapping):
+        raise UserError(f"{path} must be a section of options, not {section!r}.")
+
+
+def reject_unknown_keys(section: Mapping[Any, Any], known: Iterable[str], path: str) -> None:
+    require_section(section, path)
     allowed = list(known)
     for key in section:
         if key not in allowed:

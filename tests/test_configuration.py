@@ -137,6 +137,13 @@ def test_an_unknown_key_in_a_file_is_named(tmp_path, section):
         check_config(build("config=mine.yaml"))
 
 
+@pytest.mark.parametrize("section", ["training: 8", "env:", "model_config: {dpt: }", "dataset_config: {dpt_gqa: x}"])
+def test_a_section_that_is_not_one_is_named(tmp_path, section):
+    (tmp_path / "mine.yaml").write_text(f"includes: [projects/dpt/gqa.yaml]\n{section}")
+    with pytest.raises(UserError, match=f"^{section.partition(':')[0]}.* must be a section of options"):
+        check_config(build("config=mine.yaml"))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [("a: [", "not a UTF-8 YAML config"), ("includes: [mine.yaml]", "includes itself"), ("", "Name a model")],

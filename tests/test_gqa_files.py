@@ -29,7 +29,9 @@ def read_questions(folder, content):
 
 
 @pytest.mark.parametrize(
-    "content", [TEXT.encode(), TEXT.replace("\n", "\r\n").encode("utf-8-sig")], ids=["clean", "notepad"]
+    "content",
+    [TEXT.encode(), TEXT.replace("\n", "\r\n").replace('"no"', '"no "').encode("utf-8-sig")],
+    ids=["clean", "notepad"],
 )
 def test_ids_stay_strings_and_the_full_answer_is_dropped(tmp_path, content):
     assert read_questions(tmp_path, content) == [

@@ -76,5 +76,5 @@ def _row(question_id: str, record: object, path: Path) -> Row:
         value = fields.get(name)
         if not (isinstance(value, str) and value.strip()) and not (name == "answer" and value is None):
             raise UserError(f"{path}: question {question_id} needs text as its '{name}', and has {value!r}.")
-    answer = fields.get("answer")
+    answer = fields.get("answer") and fields["answer"].strip()  # As in a given answer list.
     return {"id": question_id, "image_id": fields["imageId"], "question": fields["question"], "answer": answer}

@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from mmf_dpt.data.tables import MappedTable, Row, cached_table
 from mmf_dpt.errors import UserError
 
+# Raise this when a reader comes to give other rows for the same file.
+FORMAT_VERSION = 1
+
 # Ids are strings: GQA has both "01827492" and "1827492". `answer` is null in an unlabelled split.
 SCHEMA = pa.schema([(name, pa.string()) for name in ("id", "image_id", "question", "answer")])
 
@@ -24,7 +27,7 @@ def question_table(key: object, read: Callable[[], Iterable[Row]]) -> MappedTabl
             seen.add(row["id"])
             yield row
 
-    return cached_table("questions", key, SCHEMA, checked)
+    return cached_table("questions", [FORMAT_VERSION, key], SCHEMA, checked)
 
 
 def held_out(questions: MappedTable, share: float) -> NDArray[np.bool_]:

@@ -29,14 +29,18 @@ def check_config(config: DictConfig) -> None:
         if stage not in STAGES:
             raise UserError(f"run_type cannot be '{config.run_type}': '{stage}' is no stage. {suggest(stage, STAGES)}")
     try:
+        require_registered("training.trainer", config.training.trainer, "trainer")
+        builders = map(registry.get_builder_class, config.datasets.split(","))
+        for owner in (
+            registry.get_model_class(config.model),
+            *builders,
+            registry.get_trainer_class(config.training.trainer),
+        ):
+            if hasattr(owner, "check_config"):
+                owner.check_config(config)
         OmegaConf.to_container(config, resolve=True)
     except OmegaConfBaseException as error:
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
-    require_registered("training.trainer", config.training.trainer, "trainer")
-    classes = [registry.get_model_class(config.model), *map(registry.get_builder_class, config.datasets.split(","))]
-    for owner in [*classes, registry.get_trainer_class(config.training.trainer)]:
-        if hasattr(owner, "check_config"):
-            owner.check_config(config)
 
 
 def require_registered(key: str, entry: Any, kind: str) -> None:

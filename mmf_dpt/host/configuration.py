@@ -16,6 +16,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.host.overrides import apply_override, parse_value, split_overrides
+from mmf_dpt.options import require_section
 from mmf_dpt.shipped import SHIPPED_ROOT
 
 _stock_load_yaml = stock.load_yaml
@@ -80,6 +81,7 @@ class Configuration(stock.Configuration):
 
     def _build_user_config(self, opts: DictConfig) -> Any:
         config = OmegaConf.create(super()._build_user_config(opts))
+        require_section(config.get("env", {}), "env")  # MMF looks into it before the files are merged.
         datasets = config.pop("dataset", None) or config.get("datasets")
         datasets = opts.datasets or (",".join(datasets) if OmegaConf.is_list(datasets) else datasets)
         config.model = opts.model = opts.model or config.get("model")
@@ -115,6 +117,9 @@ class Configuration(stock.Configuration):
 
     def _update_specific(self, config: DictConfig) -> DictConfig:
         """MMF reads an optional `learning_rate`, and warns on every machine without a GPU."""
+        for name, default in self._default_config.items():
+            if OmegaConf.is_dict(default):
+                require_section(config[name], name)
         if not torch.cuda.is_available():
             config.training.device = "cpu"
         with open_dict(config):

@@ -59,8 +59,6 @@ def complete_trainer_config(config: DictConfig) -> None:
 
 
 def _check_section(section: Any, defaults: Mapping[str, Any], path: str) -> None:
-    if not isinstance(section, Mapping):
-        raise UserError(f"{path} must be a section of options, not {section!r}.")
     reject_unknown_keys(section, defaults, path)
     for key, value in section.items():
         default = defaults[key]
