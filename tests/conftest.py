@@ -5,6 +5,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import settings
 
 from mmf_dpt.host.locate import find_host
@@ -20,6 +21,10 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 for name in ("GQA_DIR", "VINVL_DIR"):
     os.environ.pop(name, None)
+
+# Tiny models gain nothing from threads, which stall each other on a busy machine.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 import mmf_dpt.plugins  # noqa: E402, F401
 

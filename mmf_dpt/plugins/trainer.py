@@ -52,7 +52,7 @@ class DptTrainer(BaseTrainer):
         self.local_rank = self.config.device_id
         self.device = torch.device("cuda", self.local_rank) if on_gpu else torch.device("cpu")
         self.precision = Precision(self.config.training.precision, self.device)
-        if not on_gpu:
+        if not (on_gpu or self.config.training.num_workers):  # A forked worker would pin a copy of all that is kept.
             reuse_freed_memory()
         registry.register("global_device", self.local_rank)
         registry.register("current_device", self.device)
