@@ -34,7 +34,7 @@ model_config:
   dpt:
     candidates: 3
     head_dropout: 0.0
-    backbone: {{weights: {weights}, dropout: 0.0, attention_dropout: 0.0}}
+    backbone: {{weights: {weights}, layers: null, dropout: 0.0, attention_dropout: 0.0}}
 dataset_config:
   dpt_gqa: {{data_dir: {data}}}
 optimizer:
