@@ -1,7 +1,7 @@
 """Links between words and the detector's tags. Shape letters as in `interface`.
 
 These are not in the paper. VinVL learned to match words with tags from millions of images; a text-only BERT that is
-tuned on a few hundred learns the images by heart instead. So here the match is computed, from word vectors.
+tuned on a few hundred learns little of that. So here the match is computed, from word vectors.
 """
 
 import torch
