@@ -20,3 +20,4 @@ dataset_config:
         params:
           backbone: ${model_config.dpt.backbone}
           task: ${model_config.dpt.task}
+          prompt: ${model_config.dpt.prompt}

@@ -25,3 +25,4 @@ dataset_config:
         params:
           backbone: ${model_config.dpt.backbone}
           task: ${model_config.dpt.task}
+          prompt: ${model_config.dpt.prompt}

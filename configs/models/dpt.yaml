@@ -7,7 +7,12 @@ model_config:
   dpt:
     # mlm_itm: the whole method. mlm: no reranking. baseline: no prompt, and a classifier on [CLS].
     task: mlm_itm
-    # K, the number of answers that ITM reranks.
+    # What follows "question Answer:". declaration. mask: [MASK] alone. dynamic: 16 learned tokens and [MASK].
+    # declaration_only is the declaration with nothing before it.
+    prompt: declaration
+    # Whether the MLM head reads [CLS] beside [MASK].
+    with_cls: true
+    # K, the number of answers that ITM reranks. 0 is no reranking.
     candidates: 8
     # How many of the K are sampled for each training question; null is all.
     training_candidates: null

@@ -61,10 +61,10 @@ class TextEmbeddings(nn.Module):
         self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
         self.dropout = nn.Dropout(dropout)
 
-    def forward(self, ids: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
-        """Embed tokens [N, T]. Positions count real tokens only, so `mask` may have gaps."""
+    def forward(self, words: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
+        """Place word vectors [N, T, H]. Positions count real tokens only, so `mask` may have gaps."""
         positions = (mask.cumsum(1) - 1).clamp(min=0)
-        return self.dropout(self.norm(self.words(ids) + self.positions(positions) + self.segments(segments)))
+        return self.dropout(self.norm(words + self.positions(positions) + self.segments(segments)))
 
 
 class Bert(nn.Module):

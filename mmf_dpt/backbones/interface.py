@@ -94,6 +94,10 @@ class Backbone(nn.Module, ABC):
     tokenizer: Tokenizer
     hidden_size: int
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.learned_tokens: nn.Embedding | None = None
+
     @classmethod
     @abstractmethod
     def load(cls, options: Any, feature_size: int) -> "Backbone":
@@ -110,9 +114,23 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def read(self, texts: Texts, images: EncodedImages, refine: Refine | None = None) -> Reading: ...
 
+    @property
     @abstractmethod
+    def words(self) -> nn.Embedding:
+        """The vocabulary's vectors. A backbone reads them through `word_vectors`."""
+
+    def add_tokens(self, count: int) -> None:
+        """Learn `count` new tokens, even if the words are frozen. Their ids follow the tokenizer's."""
+        self.learned_tokens = nn.Embedding(count, self.words.embedding_dim)
+        nn.init.normal_(self.learned_tokens.weight, std=self.words.weight.std().item())
+
     def word_vectors(self, ids: Tensor) -> Tensor:
         """Context-free vectors [..., H] of tokens [...]."""
+        if self.learned_tokens is None:
+            return self.words(ids)
+        first = self.tokenizer.size
+        words, learned = self.words(ids.clamp(max=first - 1)), self.learned_tokens((ids - first).clamp(min=0))
+        return torch.where(ids[..., None] < first, words, learned)
 
     def pretrained_heads(self) -> PretrainedHeads:
         return PretrainedHeads()

@@ -156,7 +156,7 @@ class Vinvl(Backbone):
             tag_ids, tag_mask = self._tag_segment(texts, images.source)
             ids, mask = torch.cat([ids, tag_ids], dim=1), torch.cat([mask, tag_mask], dim=1)
             segments = torch.cat([segments, torch.ones_like(tag_ids)], dim=1)
-        tokens = self.bert.embeddings(ids, mask, segments)
+        tokens = self.bert.embeddings(self.word_vectors(ids), mask, segments)
         regions = images.states.index_select(0, texts.image_index)  # Unlike [], its gradient is repeatable on a CPU.
         region_mask = images.mask[texts.image_index]
         question = masked_mean(tokens[:, : texts.ids.shape[1]], texts.word_index != NO_INDEX)
@@ -190,8 +190,9 @@ class Vinvl(Backbone):
         boxes = box_encoding(images.boxes, images.sizes)[own]
         return links(texts, words, tags, images.tag_index[own], boxes, images.mask[own])
 
-    def word_vectors(self, ids: Tensor) -> Tensor:
-        return self.bert.embeddings.words(ids)
+    @property
+    def words(self) -> nn.Embedding:
+        return self.bert.embeddings.words
 
     def pretrained_heads(self) -> PretrainedHeads:
         source, match = self.options.weights, MATCH_CLASS if self.has_seen_images else None

@@ -1,6 +1,7 @@
 """The MLPs of equations 2 and 7. Shape letters: N texts, C answers, H hidden size."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -10,24 +11,28 @@ from mmf_dpt.backbones.interface import NO_INDEX, Backbone, Images, Reading, Tex
 from mmf_dpt.backbones.links import closeness, cosines, largest
 from mmf_dpt.dpt.prompts import answer_tokens
 
+Inputs = Sequence[Literal["summary", "blank"]]
+
 
 class Hidden(nn.Sequential):
-    """Reads the summary joined with the states asked for: `inputs` vectors in all."""
+    """Reads the summary, the state of the blank, or the two joined."""
 
-    def __init__(self, inputs: int, size: int, dropout: float) -> None:
-        super().__init__(nn.Linear(inputs * size, size), nn.GELU(), nn.LayerNorm(size), nn.Dropout(dropout))
+    def __init__(self, inputs: Inputs, size: int, dropout: float) -> None:
+        super().__init__(nn.Linear(len(inputs) * size, size), nn.GELU(), nn.LayerNorm(size), nn.Dropout(dropout))
+        self.inputs = inputs
 
     def forward(self, reading: Reading) -> Tensor:
-        return super().forward(torch.cat([reading.summary, reading.states.flatten(1)], dim=-1).float())
+        vectors = {"summary": reading.summary, "blank": reading.states.flatten(1)}
+        return super().forward(torch.cat([vectors[name] for name in self.inputs], dim=-1).float())
 
 
 class MlmHead(nn.Module):
-    """Equation 2: answer scores [N, C] from [h_CLS; h_MASK], or from h_CLS alone with `inputs` = 1.
+    """Equation 2: answer scores [N, C] from [h_CLS; h_MASK], or from the one of them that `inputs` names.
 
     Each answer's output row starts as the mean of its word vectors, so a rare answer begins near its relatives.
     """
 
-    def __init__(self, backbone: Backbone, answers: Sequence[str], inputs: int, dropout: float) -> None:
+    def __init__(self, backbone: Backbone, answers: Sequence[str], inputs: Inputs, dropout: float) -> None:
         super().__init__()
         self.hidden = Hidden(inputs, backbone.hidden_size, dropout)
         self.output = nn.Linear(backbone.hidden_size, len(answers))
@@ -56,7 +61,7 @@ class TagMlmHead(MlmHead):
 
     answer_vectors: Tensor
 
-    def __init__(self, backbone: Backbone, answers: Sequence[str], inputs: int, dropout: float) -> None:
+    def __init__(self, backbone: Backbone, answers: Sequence[str], inputs: Inputs, dropout: float) -> None:
         super().__init__(backbone, answers, inputs, dropout)
         self.word_vectors = backbone.word_vectors
         self.register_buffer("answer_vectors", self.output.weight.detach().clone())
@@ -87,7 +92,7 @@ class ItmHead(nn.Module):
 
     def __init__(self, backbone: Backbone, dropout: float) -> None:
         super().__init__()
-        self.hidden = Hidden(2, backbone.hidden_size, dropout)
+        self.hidden = Hidden(("summary", "blank"), backbone.hidden_size, dropout)
         self.output = nn.Linear(backbone.hidden_size, 1)
 
     def forward(self, reading: Reading, texts: Texts, images: Images) -> Tensor:

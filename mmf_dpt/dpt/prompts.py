@@ -17,6 +17,11 @@ from mmf_dpt.declarations import MASK
 from mmf_dpt.errors import UserError
 
 
+# Table 2's prompts, and the declaration without its question.
+FORMS = ("declaration", "declaration_only", "mask", "dynamic")
+DYNAMIC_TOKENS = 16
+
+
 class Prompt(TypedDict):
     ids: list[int]
     word_index: list[int]
@@ -30,9 +35,11 @@ def answer_tokens(tokenizer: Tokenizer, answers: Sequence[str]) -> list[list[int
 class PromptBuilder:
     """Builds prompts that still fit the backbone with `answer_length` tokens in place of the mask."""
 
-    def __init__(self, tokenizer: Tokenizer, answer_length: int) -> None:
-        self.tokenizer = tokenizer
-        self._cue = tokenizer.encode(["Answer:"])[0].ids
+    def __init__(self, tokenizer: Tokenizer, answer_length: int, form: str = "declaration") -> None:
+        self.tokenizer, self.form = tokenizer, form
+        self._cue = [] if form == "declaration_only" else tokenizer.encode(["Answer:"])[0].ids
+        if form == "dynamic":
+            self._cue += range(tokenizer.size, tokenizer.size + DYNAMIC_TOKENS)
         self._room = tokenizer.max_length - 2 - len(self._cue) - answer_length
         if self._room < 1:
             raise UserError(
@@ -46,6 +53,8 @@ class PromptBuilder:
         return [self._frame(question, room, [], None) for question in self.tokenizer.encode(questions)]
 
     def declared(self, questions: Sequence[str], declarations: Sequence[str]) -> list[Prompt]:
+        if self.form == "declaration_only":
+            questions = [""] * len(questions)
         halves = [declaration.split(MASK) for declaration in declarations]
         for declaration, parts in zip(declarations, halves, strict=True):
             if len(parts) != 2:

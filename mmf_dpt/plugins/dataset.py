@@ -53,7 +53,7 @@ class RegionQuestions(BaseDataset):
                     yield from ({"declaration": d, **prompt} for d, prompt in zip(declarations, prompts, strict=True))
                     bar.advance(len(questions))
 
-        key = [PROMPT_FORMAT, table.key, declarer.key, tokenizer.key, self.prompt.has_declaration, answer_length]
+        key = [PROMPT_FORMAT, table.key, declarer.key, tokenizer.key, self.prompt.form, answer_length]
         self._prompts = cached_table("prompts", key, PROMPT_SCHEMA, rows)
         self._batch_images = ImageBatcher(tokenizer, self.config.max_regions)
 

@@ -11,8 +11,9 @@ from omegaconf import MISSING, DictConfig
 from torch import Tensor, nn
 
 from mmf_dpt.backbones import parse_backbone
-from mmf_dpt.dpt.heads import ItmHead, MlmHead, TagMlmHead
+from mmf_dpt.dpt.heads import Inputs, ItmHead, MlmHead, TagMlmHead
 from mmf_dpt.dpt.model import Dpt
+from mmf_dpt.dpt.prompts import DYNAMIC_TOKENS, FORMS
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.host.checks import require_registered
 from mmf_dpt.options import parse_options, require_range
@@ -31,6 +32,8 @@ registry.register_transformer_head("dpt_itm")(ItmHead)
 @dataclass
 class ModelOptions:
     task: str = MISSING
+    prompt: str = MISSING
+    with_cls: bool = MISSING
     candidates: int = MISSING
     training_candidates: int | None = MISSING
     backbone: dict[str, Any] = MISSING
@@ -43,7 +46,8 @@ class ModelOptions:
 
     def __post_init__(self) -> None:
         require_choice("task", self.task, TASKS)
-        require_range("candidates", self.candidates, 1)
+        require_choice("prompt", self.prompt, FORMS)
+        require_range("candidates", self.candidates, 0)
         require_range("training_candidates", self.training_candidates, 1)
         require_range("head_dropout", self.head_dropout, 0, 1)
         require_range("head_lr_factor", self.head_lr_factor, 0)
@@ -75,8 +79,11 @@ class DptModel(BaseModel):
         backbone_class, backbone_options = parse_backbone(options.backbone, f"{SECTION}.backbone")
         backbone = backbone_class.load(backbone_options, registry.get(f"{dataset}_feature_size"))
         reads_blank, head_class = options.task != "baseline", registry.get_transformer_head_class
-        mlm_head = head_class(options.mlm_head)(backbone, self.answers, 1 + reads_blank, options.head_dropout)
-        reranks = options.task == "mlm_itm"
+        if reads_blank and options.prompt == "dynamic":
+            backbone.add_tokens(DYNAMIC_TOKENS)
+        inputs: Inputs = ["summary"] if not reads_blank else ["summary", "blank"] if options.with_cls else ["blank"]
+        mlm_head = head_class(options.mlm_head)(backbone, self.answers, inputs, options.head_dropout)
+        reranks = options.task == "mlm_itm" and options.candidates > 0
         self.dpt = Dpt(
             backbone,
             self.answers,

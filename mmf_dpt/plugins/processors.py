@@ -10,9 +10,9 @@ from mmf.datasets.processors.processors import BaseProcessor
 from omegaconf import MISSING
 
 from mmf_dpt.backbones import parse_backbone
-from mmf_dpt.declarations import Declarer
+from mmf_dpt.declarations import MASK, Declarer
 from mmf_dpt.declarations.rules import RuleDeclarer
-from mmf_dpt.dpt.prompts import Prompt, PromptBuilder, batch_prompts
+from mmf_dpt.dpt.prompts import FORMS, Prompt, PromptBuilder, batch_prompts
 from mmf_dpt.errors import require_choice
 from mmf_dpt.options import parse_options, reject_unknown_keys
 from mmf_dpt.plugins.fields import text_fields
@@ -38,9 +38,11 @@ class RuleDeclarerProcessor(BaseProcessor):
 class PromptOptions:
     backbone: dict[str, Any] = MISSING
     task: str = MISSING
+    prompt: str = "declaration"
 
     def __post_init__(self) -> None:
         require_choice("task", self.task, TASKS)
+        require_choice("prompt", self.prompt, FORMS)
 
 
 @registry.register_processor("dpt_prompt")
@@ -51,15 +53,18 @@ class PromptProcessor(BaseProcessor):
         options = parse_options(PromptOptions, config, "dpt_prompt")
         backbone, backbone_options = parse_backbone(options.backbone, "dpt_prompt.backbone")
         self.tokenizer = backbone.load_tokenizer(backbone_options)
-        self.has_declaration = options.task != "baseline"
+        self.form = None if options.task == "baseline" else options.prompt
+        self.has_declaration = self.form in ("declaration", "declaration_only")
 
     @classmethod
     def check_params(cls, params: Mapping[str, Any], path: str) -> None:
         parse_options(PromptOptions, params, path)
 
     def prompts(self, questions: Sequence[str], declarations: Sequence[str], answer_length: int) -> list[Prompt]:
-        builder = PromptBuilder(self.tokenizer, answer_length)
-        return builder.declared(questions, declarations) if self.has_declaration else builder.plain(questions)
+        if self.form is None:
+            return PromptBuilder(self.tokenizer, 0).plain(questions)
+        builder = PromptBuilder(self.tokenizer, answer_length, self.form)
+        return builder.declared(questions, declarations if self.has_declaration else [MASK] * len(questions))
 
     def __call__(self, item: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         prompts = self.prompts([item["text"]], [item["declaration"]], item.get("answer_length", 1))
