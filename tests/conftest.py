@@ -9,7 +9,7 @@ import torch
 from hypothesis import settings
 
 from mmf_dpt.host.locate import find_host
-from tests.support import tiny
+from tests.support import oscar, published, tiny, uniter
 from tests.support.runs import Saved, run_here
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 os.environ["MMF_DPT_HOST"] = str(find_host())
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-for name in ("GQA_DIR", "VINVL_DIR"):
+for name in ("GQA_DIR", "VQA_DIR", "VINVL_DIR", "UNITER_WEIGHTS", "VILT_WEIGHTS", "DECLARER_DIR"):
     os.environ.pop(name, None)
 
 # Tiny models gain nothing from threads, which stall each other on a busy machine.
@@ -65,6 +65,24 @@ def bert(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def weights(bert, tmp_path_factory):
+    """Random weights for each type of backbone, each with both pre-trained heads, and for T5."""
+    folder = tmp_path_factory.mktemp("weights")
+    return {
+        "vinvl": oscar.Reference(has_norm=True, match_classes=3).save(folder / "vinvl"),
+        "uniter": uniter.Reference().save(folder / "uniter"),
+        "vilt": published.write_vilt(folder / "vilt"),
+        "lxmert": published.write_lxmert(folder / "lxmert"),
+        "t5": published.write_t5(folder / "t5"),
+    }
+
+
+@pytest.fixture(scope="session")
+def vqa(gqa, tmp_path_factory):
+    return tiny.write_vqa(tmp_path_factory.mktemp("vqa"), gqa)
+
+
+@pytest.fixture(scope="session")
 def gqa(tmp_path_factory):
     return tiny.write_gqa(tmp_path_factory.mktemp("gqa"))
 
@@ -103,8 +121,26 @@ def trained(config, tmp_path_factory):
 
 
 @pytest.fixture
-def gqa_slice():
-    folder = Path(__file__).parents[2] / "shared" / "gqa"
+def shared():
+    folder = Path(__file__).parents[2] / "shared"
     if not folder.is_dir():
-        pytest.skip("The GQA slice is not in ../shared.")
+        pytest.skip("The real data is not in ../shared.")
     return folder
+
+
+@pytest.fixture
+def outputs(monkeypatch):
+    """Each forward pass's batch and output."""
+    from mmf.common.registry import registry
+
+    from mmf_dpt.plugins.model import DptModel
+
+    seen, forward = [], DptModel.forward
+
+    def recording(model, batch):
+        seen.append((batch, output := forward(model, batch)))
+        assert not torch.is_anomaly_enabled() or registry.get("config").training.trainer != "dpt"
+        return output
+
+    monkeypatch.setattr(DptModel, "forward", recording)
+    return seen

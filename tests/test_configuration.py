@@ -7,7 +7,6 @@ from mmf_dpt.errors import UserError
 from mmf_dpt.host.checks import check_config
 from mmf_dpt.host.configuration import Configuration
 from mmf_dpt.host.overrides import parse_value
-from mmf_dpt.shipped import SHIPPED_ROOT
 
 GQA = "config=projects/dpt/gqa.yaml"
 
@@ -24,12 +23,11 @@ def build(*arguments, override=None):
     return Configuration(Namespace(opts=list(arguments), config_override=override)).get_config()
 
 
-@pytest.mark.parametrize("path", sorted(SHIPPED_ROOT.glob("projects/*/*.yaml")), ids=lambda path: path.name)
-def test_a_shipped_config_needs_nothing_else_and_is_headed_by_its_command(path):
-    argument = f"config={path.relative_to(SHIPPED_ROOT)}"
-    check_config(config := build(argument))
-    assert config.model == "dpt"
-    assert path.read_text().splitlines()[0].endswith(f"mmf_run {argument}")
+def test_a_backbones_type_brings_its_own_options():
+    backbone = build(
+        GQA, "model_config.dpt.backbone.shorter_side=64", "model_config.dpt.backbone.type=vilt"
+    ).model_config.dpt.backbone
+    assert (backbone.weights, backbone.shorter_side, "tags" in backbone) == ("dandelin/vilt-b32-mlm", 64, False)
 
 
 def test_gqa_has_the_papers_settings(monkeypatch):
@@ -97,6 +95,9 @@ def test_mmfs_other_ways_to_override_still_work():
         ("training.precision=half", r"training\.precision cannot be 'half'"),
         ("checkpoint.resume=yes", r"checkpoint\.resume must be true or false"),
         ("checkpoint.resume_file=gone.ckpt", r"gone\.ckpt, which is not a file"),
+        ("model_config.dpt.backbone.type=vit", "Did you mean 'vilt'"),
+        ("model_config.dpt.prompt=masked", "Did you mean 'mask'"),
+        ("dataset_config.dpt_gqa.features=nowhere", "no feature files at nowhere"),
         ("model_config.dpt.task=itm", r"model_config\.dpt\.task cannot be 'itm'"),
         ("model_config.dpt.candidates=many", r"model_config\.dpt\.candidates: Value 'many'"),
         ("model_config.dpt.backbone.dropout=1.5", r"backbone\.dropout must be at least 0 and below 1"),

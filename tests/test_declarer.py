@@ -75,6 +75,6 @@ def test_any_text_gives_one_line_with_one_mask(questions):
     assert [(text.count(MASK), len(text.splitlines())) for text in declarations] == [(1, 1)] * len(questions)
 
 
-def test_a_bare_mask_marks_the_yes_no_questions_of_real_gqa(gqa_slice):
-    rows = Gqa(gqa_slice).questions(["train"]).arrow.to_pylist()
+def test_a_bare_mask_marks_the_yes_no_questions_of_real_gqa(shared):
+    rows = Gqa(shared / "gqa").questions(["train"]).arrow.to_pylist()
     assert [row for row in rows if (declare(row["question"]) == MASK) != (row["answer"] in ("yes", "no"))] == []

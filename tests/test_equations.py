@@ -17,9 +17,11 @@ HIDDEN_WEIGHTS = [[0.1, 0.2, 0.3, 0.4], [0.5, 0.1, -0.2, 0.2]]
 LOGITS = tensor([[1.0, 4.0, 2.0, 3.0], [5.0, 1.0, 1.0, 3.0]]).log()  # So p1 is a tenth of these numbers.
 
 # A backbone whose words are the numbers of their vectors.
+WORDS = tensor([[1.0, 0.0], [3.0, 4.0], [0.0, 1.0], [0.0, -3.0]])
 BACKBONE = SimpleNamespace(
     hidden_size=2,
-    word_vectors=lambda ids: tensor([[1.0, 0.0], [3.0, 4.0], [0.0, 1.0], [0.0, -3.0]])[ids],
+    words=SimpleNamespace(weight=WORDS),
+    word_vectors=lambda ids: WORDS[ids],
     tokenizer=SimpleNamespace(encode=lambda texts: [SimpleNamespace(ids=[*map(int, t.split())]) for t in texts]),
 )
 
@@ -43,7 +45,7 @@ def apply(head, texts=None, images=None):
 
 def test_equation_2():
     a, b = hidden_by_hand()
-    head = MlmHead(BACKBONE, ["0", "1 2", "3"], inputs=2, dropout=0)
+    head = MlmHead(BACKBONE, ["0", "1 2", "3"], inputs=["summary", "blank"], dropout=0)
     assert apply(head)[0].tolist() == approx([a, 1.5 * a + 2.5 * b, -3 * b], abs=1e-5)
 
 
@@ -51,9 +53,9 @@ def test_the_tag_head_adds_its_clues_to_equation_2():
     """The tags are "0" and "1 2", then padding; the question is word 3. Their cosines with the answers are known."""
     images = SimpleNamespace(tag_ids=tensor([[0, 1, 2, 3]]), tag_index=tensor([[0, 1, 1, -1]]))
     texts = SimpleNamespace(ids=tensor([[0, 3]]), word_index=tensor([[-1, 0]]), image_index=tensor([0]))
-    head = TagMlmHead(BACKBONE, ["0", "3"], inputs=2, dropout=0)
+    head = TagMlmHead(BACKBONE, ["0", "3"], inputs=["summary", "blank"], dropout=0)
     head.gate.bias.data[3] = 10
-    added = apply(head, texts, images) - apply(MlmHead(BACKBONE, ["0", "3"], inputs=2, dropout=0))
+    added = apply(head, texts, images) - apply(MlmHead(BACKBONE, ["0", "3"], inputs=["summary", "blank"], dropout=0))
     assert added[0].tolist() == approx([2 + 2 + 2 * 5 * (1 + 9 / 34) / 2, 0.3 * 10], abs=1e-5)
 
 

@@ -2,6 +2,7 @@ import json
 import pickle
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 from mmf_dpt.data.answers import answers_by_frequency, read_answers
@@ -35,8 +36,8 @@ def read_questions(folder, content):
 )
 def test_ids_stay_strings_and_the_full_answer_is_dropped(tmp_path, content):
     assert read_questions(tmp_path, content) == [
-        {"id": "01827492", "image_id": "007", "question": "Is the caf\u00e9 open?", "answer": "no"},
-        {"id": "1827492", "image_id": "7", "question": "Who is it?", "answer": None},
+        {"id": "01827492", "image_id": "007", "question": "Is the caf\u00e9 open?", "answer": "no", "answers": None},
+        {"id": "1827492", "image_id": "7", "question": "Who is it?", "answer": None, "answers": None},
     ]
 
 
@@ -85,7 +86,7 @@ def test_a_missing_or_damaged_hdf5_file_is_named(own_gqa):
 def test_npz_regions_have_tags_and_are_mapped(gqa):
     store = Gqa(gqa).regions()
     [image] = pickle.loads(pickle.dumps(store)).read(["n2"])
-    assert image.tags == ["light blue cube"] * 4
+    assert (image.tags, image.attributes) == (["cube"] * 4, ["light blue"] * 4)
     np.testing.assert_array_equal(image.features, np.load(gqa / "features/n2.npz")["features"])
     assert isinstance(image.features, np.memmap)
     assert len(pickle.dumps(store)) < 500, "a worker gets the path, not the features"
@@ -102,7 +103,7 @@ def test_the_store_is_built_once_and_outside_the_data(own_gqa, monkeypatch):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"boxes": None}, r"n3\.npz lacks the fields boxes"),
+        ({"boxes": None}, r"n3\.npz: it lacks the fields boxes"),
         ({"features": np.zeros((5, 7))}, "n3 has features of size 7; the images before it have 10"),
         ({"features": np.full((5, 10), np.nan)}, "n3 has features or boxes that are NaN"),
         ({"features": np.full((5, 10), 1e6)}, "too large for float16"),
@@ -119,6 +120,31 @@ def test_a_bad_npz_is_named(own_gqa, changes, message):
         Gqa(own_gqa).regions()
 
 
+def test_a_split_in_chunks_is_read_in_their_order(tmp_path):
+    (tmp_path / "train_all_questions").mkdir()
+    for number in (10, 2, 0):
+        (tmp_path / f"train_all_questions/train_all_questions_{number}.json").write_text(
+            json.dumps({number: QUESTIONS["1827492"]})
+        )
+    assert Gqa(tmp_path).questions(["train_all"]).arrow["id"].to_pylist() == ["0", "2", "10"]
+
+
+def test_shots_are_seeded_nested_and_never_yes_or_no(gqa):
+    train = Splits({"train": ["train"]}, held_out=0).select(Gqa(gqa), "train")
+    few, many, other = (train.shots(*sample).column("id").to_pylist() for sample in [(5, 1), (60, 1), (5, 2)])
+    assert (few == many[:5], few == other, len(set(many))) == (True, False, 60)
+    assert not {"yes", "no"} & {*train.shots(60, 1).column("answer").to_pylist()}
+    with pytest.raises(UserError, match="only 60 questions that are not yes/no"):
+        train.shots(61, 1)
+
+
+def test_the_published_answer_lists_are_read_whole(shared):
+    sizes = [
+        len(read_answers(shared / "formats" / name)) for name in ("gqa_answers_1842.json", "vqa_answers_3129.json")
+    ]
+    assert sizes == [1842, 3129]
+
+
 def test_held_out_divides_by_image(gqa):
     splits = Splits({"train": ["train", "val"]}, held_out=0.25)
     train, val = ({*splits.select(Gqa(gqa), role).column("image_id").to_pylist()} for role in ("train", "val"))
@@ -132,7 +158,8 @@ def test_shuffling_leaves_no_image_in_place(gqa):
 
 
 def test_answers_are_ordered_by_count_and_then_alphabet():
-    assert answers_by_frequency(["red", "no", "blue", "no"]) == ["no", "blue", "red"]
+    assert answers_by_frequency(seen := pa.array(["red", "no", "blue", "no"])) == ["no", "blue", "red"]
+    assert answers_by_frequency(seen, least=2) == ["no"]
 
 
 @pytest.mark.parametrize(

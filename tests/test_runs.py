@@ -10,7 +10,6 @@ from torch.testing import assert_close
 
 from mmf_dpt.dpt.model import TEXTS_IN_A_PASS
 from mmf_dpt.errors import UserError
-from mmf_dpt.plugins.model import DptModel
 from mmf_dpt.plugins.trainer import DptTrainer
 from tests.support.runs import Saved
 from tests.support.tiny import convert_to_hdf5
@@ -25,20 +24,6 @@ def scoring(saved):
 def truths(gqa):
     questions = json.loads((gqa / "questions/testdev_balanced_questions.json").read_text())
     return {question_id: record["answer"] for question_id, record in questions.items()}
-
-
-@pytest.fixture
-def outputs(monkeypatch):
-    """Each forward pass's batch and output."""
-    seen, forward = [], DptModel.forward
-
-    def recording(model, batch):
-        seen.append((batch, output := forward(model, batch)))
-        assert not torch.is_anomaly_enabled() or registry.get("config").training.trainer != "dpt"
-        return output
-
-    monkeypatch.setattr(DptModel, "forward", recording)
-    return seen
 
 
 def test_it_learns_and_leaves_the_two_files(trained, gqa):
@@ -88,8 +73,9 @@ def test_equation_11(run, outputs, monkeypatch):
     monkeypatch.setattr(DptTrainer, "_extract_loss", lambda *args: totals.append(extract(*args)) or totals[-1])
     run("training.max_updates=1", "run_type=train")
     [(batch, output)] = outputs
-    p1 = output["mlm_logits"].softmax(1)[range(16), batch["label"]]
-    p2, y = output["itm_logits"].sigmoid(), output["candidates"] == batch["label"][:, None]
+    label = batch["targets"].argmax(1)
+    p1 = output["mlm_logits"].softmax(1)[range(16), label]
+    p2, y = output["itm_logits"].sigmoid(), output["candidates"] == label[:, None]
     assert_close(totals[0], -p1.log().mean() - torch.where(y, p2, 1 - p2).log().mean())
 
 
@@ -180,8 +166,8 @@ def test_held_out_images_pick_the_checkpoint(run, outputs):
     assert saved.metrics["accuracy"] == pytest.approx(100 * best["best_metric_value"])
     seen = {role: set() for role in ("train", "val")}
     for batch, _ in outputs:
-        seen[batch.dataset_type].update(batch["question_ids"])
-    assert (len(seen["train"]), seen["train"] & seen["val"]) == (81, set())
+        seen[batch.dataset_type].update(tuple(features.tolist()) for features in batch["region_features"][:, 0])
+    assert (len(seen["train"]), len(seen["val"]), seen["train"] & seen["val"]) == (27, 9, set())
 
 
 def test_an_earlier_runs_best_checkpoint_is_not_restored(run, trained, tmp_path):
@@ -260,7 +246,7 @@ def test_dpt_trains_under_mmfs_own_trainer(run, monkeypatch):
 
 def test_the_processors_work_on_single_items(trained):
     params = trained.checkpoint["config"]["dataset_config"]["dpt_gqa"]["processors"]["prompt"]["params"]
-    item = registry.get_processor_class("dpt_rule_declarer")({})({"text": "What color is it?"})
+    item = registry.get_processor_class("dpt_declarer")({})({"text": "What color is it?"})
     assert item == {"text": "What color is it?", "declaration": "it is [MASK]."}
     fields = registry.get_processor_class("dpt_prompt")(params)(item)
     assert (len(fields["input_ids"]), fields["input_ids"][fields["blank"]].item()) == (13, 4)

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -71,3 +72,11 @@ def test_a_log_file_gets_lines_with_the_time_left(monkeypatch, capsys):
         bar.advance()
         bar.advance()
     assert capsys.readouterr().err == "Training: 2/8, 0:02:00 left\n"
+
+
+def test_batches_of_like_lengths_still_see_each_question_once():
+    lengths = np.arange(50) % 2
+    plan = BatchPlan(50, 4, 1, seed=0, lengths=lengths)
+    batches = [plan.global_batch(update) for update in range(plan.updates_per_epoch)]
+    assert sorted(np.concatenate(batches)) == list(range(50))
+    assert sum(len(set(lengths[batch])) > 1 for batch in batches[:-1]) <= 1

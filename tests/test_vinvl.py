@@ -7,10 +7,11 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 from transformers import BertForPreTraining
 
-from mmf_dpt.backbones.vinvl import box_encoding
+from mmf_dpt.backbones.interface import box_shares
 from mmf_dpt.dpt.prompts import PromptBuilder, batch_prompts
 from mmf_dpt.errors import UserError
 from tests.support.oscar import Reference
+from tests.support.published import head_outputs, renamed
 from tests.support.tiny import VOCABULARY, batch_images, load_backbone, random_regions, write_bert
 
 QUESTIONS = ["What color is the big fire truck on the table?", "Is it red?", "What is it?"]
@@ -37,6 +38,7 @@ def tag_segment(image):
 def test_it_matches_the_reference(tmp_path, has_norm, match_classes):
     reference = Reference(has_norm, match_classes)
     backbone = load_backbone(reference.save(tmp_path))
+    assert backbone.detector == ("vinvl" if has_norm else "bottom_up")
     prompts, reading = read(backbone)
     heads = backbone.pretrained_heads()
     for row, (prompt, image) in enumerate(zip(prompts, IMAGES, strict=True)):
@@ -64,7 +66,7 @@ def test_without_an_image_it_is_transformers_bert(bert, layers):
 
 
 def test_box_encoding():
-    encoded = box_encoding(torch.tensor([[[20.0, 10, 120, 40]]]), torch.tensor([[200.0, 100]]))
+    encoded = box_shares(torch.tensor([[[20.0, 10, 120, 40]]]), torch.tensor([[200.0, 100]]))
     assert encoded.flatten().tolist() == pytest.approx([0.1, 0.1, 0.6, 0.4, 0.5, 0.3])
 
 
@@ -85,12 +87,12 @@ def test_tags_give_way_to_the_prompt(bert):
 def test_a_bare_bert_with_tensorflow_names_loads(bert, tmp_path):
     folder = write_bert(tmp_path)
     tensors = load_file(bert / "model.safetensors")
-    renamed = {
+    bare = {
         key.removeprefix("bert.").replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): value
         for key, value in tensors.items()
         if key.startswith("bert.")
     }
-    save_file(renamed, folder / "model.safetensors")
+    save_file(bare, folder / "model.safetensors")
     backbone = load_backbone(folder)
     assert_close(read(backbone)[1].summary, read(load_backbone(bert))[1].summary)
     assert backbone.pretrained_heads().mlm is None
@@ -99,6 +101,23 @@ def test_a_bare_bert_with_tensorflow_names_loads(bert, tmp_path):
 @pytest.fixture
 def vinvl(tmp_path):
     return Reference(has_norm=True, match_classes=3).save(tmp_path)
+
+
+def test_mmfs_layout_gives_the_same(tmp_path):
+    reference = Reference(has_norm=True, match_classes=3, num_attention_heads=1)  # A bare file's heads are 64 wide.
+    head = "vinvl.contrast_head.contrast_head"
+    renames = {
+        "bert.img_embedding": "vinvl.bert.img_embedding.0",
+        "bert.LayerNorm": "vinvl.bert.img_embedding.1",
+        "bert.pooler": f"{head}.pooler",
+        "cls.seq_relationship": f"{head}.classifier.0",
+        "cls.": "vinvl.mlm_head.cls.",
+        "bert.": "vinvl.bert.",
+    }
+    torch.save({"model": renamed(reference.state_dict(), renames), "config": {}}, tmp_path / "best.ckpt")
+    original = load_backbone(folder := reference.save(tmp_path / "original"))
+    ours = load_backbone(tmp_path / "best.ckpt", tokenizer=str(folder))
+    assert_close(head_outputs(ours, read(ours)[1]), head_outputs(original, read(original)[1]))
 
 
 def test_missing_and_misshapen_weights_are_named_together(vinvl):
@@ -143,7 +162,7 @@ def test_a_cut_off_download_is_named(vinvl):
 
 
 def test_a_mistyped_folder_is_named():
-    with pytest.raises(UserError, match="'/no/such/folder' is neither a folder nor"):
+    with pytest.raises(UserError, match="'/no/such/folder' is neither a file, a folder nor"):
         load_backbone("/no/such/folder")
 
 
@@ -151,7 +170,8 @@ def test_only_text_only_weights_get_the_notice(vinvl, bert, capsys):
     load_backbone(vinvl, notice_if_text_only=True)
     assert "VinVL's weights" not in capsys.readouterr().err
     load_backbone(bert, notice_if_text_only=True)
-    assert "The paper's accuracy needs VinVL's weights" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert all(part in said for part in ("needs VinVL's weights", "gqa_vilt.yaml", "gqa_lxmert.yaml"))
 
 
 def test_frozen_words_do_not_train(bert):

@@ -1,7 +1,7 @@
 # DPT with the settings of the paper and its released code.
 includes:
 - ../trainer.yaml
-- ../backbones/vinvl.yaml
+- ../sweep.yaml
 
 model_config:
   dpt:
@@ -10,6 +10,8 @@ model_config:
     # What follows "question Answer:". declaration. mask: [MASK] alone. dynamic: 16 learned tokens and [MASK].
     # declaration_only is the declaration with nothing before it.
     prompt: declaration
+    # rules, or the folder or hub name of a T5 that projects/dpt/declarer.yaml trained.
+    declarer: ${oc.env:DECLARER_DIR,rules}
     # Whether the MLM head reads [CLS] beside [MASK].
     with_cls: true
     # K, the number of answers that ITM reranks. 0 is no reranking.
@@ -17,12 +19,17 @@ model_config:
     # How many of the K are sampled for each training question; null is all.
     training_candidates: null
     # dpt_mlm is equation 2. dpt_mlm_tags adds how near each answer is to the tags and the question.
+    # dpt_mlm_pretrained and dpt_itm_pretrained are equations 13 and 14, for few shots or none.
     mlm_head: dpt_mlm
     itm_head: dpt_itm
+    # When answering, take this share of each answer's score for a blank image off its score. 0 is off.
+    calibration: 0.0
     head_dropout: 0.3
     # The heads' learning rate, as a multiple of the optimizer's.
     head_lr_factor: 1.0
     losses: [dpt_mlm, dpt_itm]
+    # vinvl, uniter, vilt or lxmert. Each type's options are in configs/backbones/.
+    backbone: {type: vinvl}
 
 # Any of torch's or MMF's optimizers. The dpt trainer asks for the fused kernel where there is one.
 optimizer:

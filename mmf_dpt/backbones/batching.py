@@ -10,6 +10,9 @@ from mmf_dpt.backbones.interface import NO_INDEX, Images
 from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.data.regions import Regions
 
+# "attribute object" for each region, or each object's name once.
+TAG_FORMS = ("described", "distinct")
+
 
 def pad_rows(rows: Sequence[Sequence[int]], fill: int = 0) -> Tensor:
     """Lists of integers as one tensor [rows, longest]."""
@@ -26,17 +29,17 @@ def length_mask(lengths: Tensor, width: int) -> Tensor:
 class ImageBatcher:
     """Keeps each image's first `max_regions` regions, since detectors list the surest first, and all its tags."""
 
-    def __init__(self, tokenizer: Tokenizer, max_regions: int) -> None:
-        self.tokenizer, self.max_regions = tokenizer, max_regions
+    def __init__(self, tokenizer: Tokenizer, max_regions: int | None, tags: str = "described") -> None:
+        self.tokenizer, self.max_regions, self.tags = tokenizer, max_regions, tags
         self._tag_ids: dict[str, list[int]] = {}
 
     def __call__(self, images: Sequence[Regions]) -> Images:
-        counts = [min(len(image.features), self.max_regions) for image in images]
-        features = np.zeros((len(images), max(counts), images[0].features.shape[1]), np.float16)
+        counts = [len(image.features[: self.max_regions]) for image in images]
+        features = np.zeros((len(images), max(counts), images[0].features.shape[1]), images[0].features.dtype)
         boxes = np.zeros((len(images), max(counts), 4), np.float32)
         for row, (image, count) in enumerate(zip(images, counts, strict=True)):
             features[row, :count], boxes[row, :count] = image.features[:count], image.boxes[:count]
-        tags = [self._tokenize(image.tags) for image in images]
+        tags = [self._tokenize(self._tags(image)) for image in images]
         return Images(
             features=torch.from_numpy(features),
             boxes=torch.from_numpy(boxes),
@@ -45,6 +48,12 @@ class ImageBatcher:
             tag_ids=pad_rows([[token for tag in row for token in tag] for row in tags]),
             tag_index=pad_rows([[index for index, tag in enumerate(row) for _ in tag] for row in tags], NO_INDEX),
         )
+
+    def _tags(self, image: Regions) -> Sequence[str]:
+        if self.tags == "distinct":  # A repeat is emptied, not dropped, so that tag r stays with region r.
+            return [tag if image.tags.index(tag) == place else "" for place, tag in enumerate(image.tags)]
+        described = zip(image.attributes, image.tags, strict=False)
+        return [f"{attribute} {tag}" for attribute, tag in described] or image.tags
 
     def _tokenize(self, tags: Sequence[str]) -> list[list[int]]:
         if new := [tag for tag in tags if tag not in self._tag_ids]:

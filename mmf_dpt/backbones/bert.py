@@ -1,17 +1,22 @@
-"""BERT's text embeddings and pre-training heads, and the keys that its checkpoints give them."""
+"""BERT's sizes, tokenizer and text embeddings, and the keys that its checkpoints give them."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from dataclasses import replace
+from typing import Any
 
 from torch import Tensor, nn
 from transformers import AutoTokenizer, BertConfig, BertTokenizer
-from transformers.activations import ACT2FN
 
 from mmf_dpt.backbones.encoder import Encoder, EncoderShape
-from mmf_dpt.backbones.interface import PretrainedHeads
+from mmf_dpt.backbones.options import SingleStreamOptions, TransformerOptions
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.backbones.weights import find_file, load_strictly, read_config, renaming
+from mmf_dpt.backbones.weights import Keys, Published, nested
+from mmf_dpt.data.hub import find_file, require_file
 from mmf_dpt.errors import UserError
+
+CASED, UNCASED = "google-bert/bert-base-cased", "google-bert/bert-base-uncased"
+
+# A bare file does not tell how many attention heads it has. Those of every published model are this wide.
+HEAD_SIZE = 64
 
 EMBEDDING_KEYS = {
     "words": "word_embeddings",
@@ -31,24 +36,55 @@ LAYER_KEYS = {
 }
 
 
-def read_bert_config(source: str) -> BertConfig:
-    values = read_config(source)
-    # Oscar's configs are older than `model_type`.
-    kind, positions = values.get("model_type", "bert"), values.get("position_embedding_type", "absolute")
-    if (kind, positions) != ("bert", "absolute"):
-        raise UserError(f"'{source}' is a {kind} model with {positions} positions; this backbone needs a plain BERT.")
-    return BertConfig(**values)
+def require_model_type(published: Published, *kinds: str) -> None:
+    """Oscar's and UNITER's configs are older than `model_type`."""
+    kind = published.config.get("model_type", kinds[0])
+    if (positions := published.config.get("position_embedding_type", "absolute")) != "absolute":
+        kind = f"{positions} {kind}"
+    if kind not in kinds:
+        raise UserError(f"{published} is a {kind} model; this backbone needs a {' or '.join(kinds)} model.")
 
 
-def load_bert_tokenizer(source: str, max_length: int) -> Tokenizer:
-    config = read_bert_config(source)
-    find_file(source, "tokenizer.json", "vocab.txt")  # Without either, transformers makes up an empty vocabulary.
-    loader = AutoTokenizer if "model_type" in read_config(source) else BertTokenizer
-    folder = Path(source).expanduser()
-    pretrained = loader.from_pretrained(str(folder) if folder.is_dir() else source)
-    tokenizer = Tokenizer(pretrained, min(max_length, config.max_position_embeddings))
-    if tokenizer.size > config.vocab_size:
-        raise UserError(f"'{source}' has {tokenizer.size} tokens, but embeddings for only {config.vocab_size}.")
+def read_sizes(published: Published, embeddings: str, layers: str, expand: str = LAYER_KEYS["expand"]) -> BertConfig:
+    """What config.json says; or, of a bare file, what the tensors under these two prefixes show."""
+    if not published.is_bare:
+        config = BertConfig(**{key: value for key, value in published.config.items() if key != "model_type"})
+        if published.count_layers(layers) > config.num_hidden_layers:
+            raise UserError(f"{published} holds {layers}.{config.num_hidden_layers}, which its config.json lacks.")
+        return config
+    words, hidden = published.shape(f"{embeddings}word_embeddings.weight")
+    sizes: dict[str, Any] = {
+        "vocab_size": words,
+        "hidden_size": hidden,
+        "num_attention_heads": max(hidden // HEAD_SIZE, 1),
+        "num_hidden_layers": published.count_layers(layers),
+        "intermediate_size": published.shape(f"{layers}.0.{expand}.weight")[0],
+        "max_position_embeddings": published.shape(f"{embeddings}position_embeddings.weight")[0],
+        "type_vocab_size": published.shape(f"{embeddings}token_type_embeddings.weight")[0],
+    }
+    return BertConfig(**sizes)
+
+
+def load_bert_tokenizer(options: TransformerOptions, config: Any, usual: str) -> Tokenizer:
+    """The one that `options` name; else the weights' own; else, for a bare file, the `usual` one."""
+    weights = Published(options.weights)
+    source = Published(options.tokenizer or (usual if weights.is_bare else options.weights)).source
+    # Without either, transformers makes up an empty vocabulary.
+    require_file(source, "tokenizer.json", "vocab.txt", advice="The backbone's `tokenizer` may name another place.")
+    if find_file(source, "tokenizer_config.json") and find_file(source, "tokenizer.json"):
+        pretrained = AutoTokenizer.from_pretrained(source)
+    else:
+        is_cased = any(word.istitle() and word.isascii() for word in BertTokenizer.from_pretrained(source).get_vocab())
+        pretrained = BertTokenizer.from_pretrained(source, do_lower_case=not is_cased)
+    tokenizer = Tokenizer(pretrained, min(options.max_text_length, config.max_position_embeddings))
+    is_own = (
+        source == weights.source
+    )  # A model may have spare rows, but another tokenizer's ids would mean other words.
+    if tokenizer.size > config.vocab_size or (tokenizer.size < config.vocab_size and not is_own):
+        raise UserError(
+            f"The tokenizer of '{source}' has {tokenizer.size:,} tokens, but {weights} has {config.vocab_size:,}. "
+            "Name the right one in the backbone's `tokenizer`."
+        )
     return tokenizer
 
 
@@ -68,61 +104,29 @@ class TextEmbeddings(nn.Module):
 
 
 class Bert(nn.Module):
-    def __init__(self, config: BertConfig, layers: int, dropout: float, attention_dropout: float) -> None:
+    """Text embeddings and an encoder. `changes` set the encoder's shape apart from BERT's."""
+
+    def __init__(self, config: BertConfig, options: SingleStreamOptions, **changes: Any) -> None:
         super().__init__()
-        self.embeddings = TextEmbeddings(config, dropout)
-        sizes = config.hidden_size, config.num_attention_heads, config.intermediate_size
-        shape = EncoderShape(layers, *sizes, config.hidden_act, config.layer_norm_eps, dropout, attention_dropout)
-        self.encoder = Encoder(shape)
+        layers = options.layers or config.num_hidden_layers
+        if layers > config.num_hidden_layers:
+            raise UserError(f"{layers} layers were asked for, but '{options.weights}' has {config.num_hidden_layers}.")
+        self.embeddings = TextEmbeddings(config, options.dropout)
+        self.embeddings.words.requires_grad_(not options.freeze_words)
+        sizes = layers, config.hidden_size, config.num_attention_heads, config.intermediate_size
+        shape = EncoderShape(
+            *sizes, config.hidden_act, config.layer_norm_eps, options.dropout, options.attention_dropout
+        )
+        self.encoder = Encoder(replace(shape, **changes))
 
-    def published_key(self, prefix: str, name: str) -> str:
-        *owner, part, leaf = name.split(".")
-        if owner == ["embeddings"]:
-            return f"{prefix}embeddings.{EMBEDDING_KEYS[part]}.{leaf}"
-        layer = len(self.encoder.layers) if owner[-1] == "last" else owner[-1]
-        return f"{prefix}encoder.layer.{layer}.{LAYER_KEYS[part]}.{leaf}"
-
-
-def key_prefix(tensors: Mapping[str, Tensor]) -> str:
-    """A BERT that was saved with its heads lies under "bert."; a bare one has no prefix."""
-    return "bert." if any(key.startswith("bert.") for key in tensors) else ""
-
-
-class MatchHead(nn.Module):
-    """A pooler and a classifier, of whose classes one means that text and image match."""
-
-    def __init__(self, hidden_size: int, classes: int, match: int) -> None:
-        super().__init__()
-        self.pooler = nn.Linear(hidden_size, hidden_size)
-        self.classifier = nn.Linear(hidden_size, classes)
-        self.match = match
-        self.others = [index for index in range(classes) if index != match]
-
-    def forward(self, summary: Tensor) -> Tensor:
-        """Log-odds [...], so that their sigmoid is the softmax probability of a match."""
-        logits = self.classifier(self.pooler(summary).tanh())
-        return logits[..., self.match] - logits[..., self.others].logsumexp(-1)
+    def keys(self, embeddings: str, layers: str, layer_keys: Keys = LAYER_KEYS) -> dict[str, str]:
+        """For a file with its embeddings and its layers under these two prefixes."""
+        found = nested("embeddings.", embeddings, EMBEDDING_KEYS)
+        for number, name in enumerate(self.encoder.layer_names()):
+            found |= nested(f"encoder.{name}.", f"{layers}.{number}.", layer_keys)
+        return found
 
 
-def load_bert_heads(
-    config: BertConfig, tensors: Mapping[str, Tensor], source: str, match: int | None
-) -> PretrainedHeads:
-    """`match` is the class of `seq_relationship` for a matching image; None where it never saw an image."""
-    prefix, size = key_prefix(tensors), config.hidden_size
-    mlm = itm = None
-    if any(key.startswith("cls.predictions.") for key in tensors):
-        norm = nn.LayerNorm(size, config.layer_norm_eps)
-        mlm = nn.Sequential(nn.Linear(size, size), ACT2FN[config.hidden_act], norm, nn.Linear(size, config.vocab_size))
-        decoder = "cls.predictions.decoder.weight"  # Left out of files that store tied weights once.
-        owners = {
-            "0": "cls.predictions.transform.dense",
-            "2": "cls.predictions.transform.LayerNorm",
-            "3.weight": decoder if decoder in tensors else f"{prefix}embeddings.word_embeddings.weight",
-            "3.bias": "cls.predictions.bias",
-        }
-        load_strictly([(mlm, renaming(owners))], tensors, source)
-    if match is not None and "cls.seq_relationship.weight" in tensors:
-        itm = MatchHead(size, len(tensors["cls.seq_relationship.weight"]), match)
-        owners = {"pooler": f"{prefix}pooler.dense", "classifier": "cls.seq_relationship"}
-        load_strictly([(itm, renaming(owners))], tensors, source)
-    return PretrainedHeads(mlm, itm)
+def bert_prefix(published: Published) -> str:
+    """A BERT that was saved with its heads lies under "bert.", or in MMF under "vinvl.bert."; a bare one under none."""
+    return published.find(r"((?:vinvl\.)?bert\.).*") or ""

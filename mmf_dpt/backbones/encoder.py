@@ -28,6 +28,7 @@ class EncoderShape:
     norm_eps: float
     dropout: float
     attention_dropout: float
+    norm_first: bool = False
 
 
 class Packing:
@@ -51,12 +52,12 @@ class Packing:
 
 
 class Layer(nn.Module):
-    """BERT's block: attention and a feed-forward network, each followed by a LayerNorm."""
+    """BERT's block: attention and a feed-forward network, each with a LayerNorm after it or, as in ViT, before."""
 
     def __init__(self, shape: EncoderShape) -> None:
         super().__init__()
         size = shape.hidden_size
-        self.heads = shape.heads
+        self.heads, self.norm_first = shape.heads, shape.norm_first
         self.query, self.key, self.value, self.mix = (nn.Linear(size, size) for _ in range(4))
         self.attention_norm = nn.LayerNorm(size, shape.norm_eps)
         self.expand = nn.Linear(size, shape.inner_size)
@@ -68,7 +69,8 @@ class Layer(nn.Module):
 
     def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
         """Every token attends to its sequence: [M, H] -> [M, H]."""
-        query, key, value = (self._split(packing.unpack(part(tokens))) for part in (self.query, self.key, self.value))
+        inputs = self._before_attention(tokens)
+        query, key, value = (self._split(packing.unpack(part(inputs))) for part in (self.query, self.key, self.value))
         dropout = self.attention_dropout.p if self.training else 0.0
         attended = F.scaled_dot_product_attention(query, key, value, packing.mask[:, None, None], dropout)
         return self._finish(tokens, packing.pack(self._join(attended)))
@@ -78,17 +80,25 @@ class Layer(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Only `rows` [N, Q] attend. Returns their states [N, Q, H] and their attention [N, E, Q, S]."""
         asking = packing.unpack(tokens).take_along_dim(rows[..., None], dim=1)
-        query = self._split(self.query(asking))
-        key, value = (self._split(packing.unpack(part(tokens))) for part in (self.key, self.value))
-        scores = (query @ key.mT).float() * query.shape[-1] ** -0.5
-        log_attention = scores.masked_fill(~packing.mask[:, None, None], torch.finfo(scores.dtype).min).log_softmax(-1)
+        query, inputs = self._split(self.query(self._before_attention(asking))), self._before_attention(tokens)
+        key, value = (self._split(packing.unpack(part(inputs))) for part in (self.key, self.value))
+        log_attention = log_attention_of(query, key, packing.mask)
         attention = (adjust(log_attention) if adjust else log_attention).exp()
         attended = self.attention_dropout(attention).to(value.dtype) @ value
         return self._finish(asking, self._join(attended)), attention
 
+    def _before_attention(self, tokens: Tensor) -> Tensor:
+        return self.attention_norm(tokens) if self.norm_first else tokens
+
     def _finish(self, inputs: Tensor, attended: Tensor) -> Tensor:
-        states = self.attention_norm(inputs + self.dropout(self.mix(attended)))
-        return self.output_norm(states + self.dropout(self.shrink(self.activation(self.expand(states)))))
+        states = inputs + self.dropout(self.mix(attended))
+        if self.norm_first:
+            return states + self._feed_forward(self.output_norm(states))
+        states = self.attention_norm(states)
+        return self.output_norm(states + self._feed_forward(states))
+
+    def _feed_forward(self, states: Tensor) -> Tensor:
+        return self.dropout(self.shrink(self.activation(self.expand(states))))
 
     def _split(self, states: Tensor) -> Tensor:
         return states.unflatten(-1, (self.heads, -1)).transpose(1, 2)
@@ -102,6 +112,10 @@ class Encoder(nn.Module):
         super().__init__()
         self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers - 1))
         self.last = Layer(shape)
+        self.norm = nn.LayerNorm(shape.hidden_size, shape.norm_eps) if shape.norm_first else nn.Identity()
+
+    def layer_names(self) -> list[str]:
+        return [*(f"layers.{number}" for number in range(len(self.layers))), "last"]
 
     def forward(
         self, inputs: Tensor, mask: Tensor, rows: Tensor, adjust: Adjust | None = None
@@ -114,7 +128,14 @@ class Encoder(nn.Module):
         tokens, tight = packing.pack(inputs), packing.without_gaps()
         for layer in self.layers:
             tokens = layer(tokens, tight)
-        return self.last.forward_rows(tokens, packing, rows, adjust)
+        states, attention = self.last.forward_rows(tokens, packing, rows, adjust)
+        return self.norm(states), attention
+
+
+def log_attention_of(query: Tensor, key: Tensor, mask: Tensor) -> Tensor:
+    """[N, E, Q, S] in fp32, of each head's queries and of the keys that `mask` [N, S] marks."""
+    scores = (query @ key.mT).float() * query.shape[-1] ** -0.5
+    return scores.masked_fill(~mask[:, None, None], torch.finfo(scores.dtype).min).log_softmax(-1)
 
 
 def redistribute(log_attention: Tensor, mask: Tensor, refine: Adjust) -> Tensor:

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from mmf_dpt.backbones.tokenizer import Tokenizer
+from mmf_dpt.data.photos import PatchGrid
 
 NO_INDEX = -1
 
@@ -26,6 +27,12 @@ class Images:
     mask: Tensor  # [B, R]: true for real regions
     tag_ids: Tensor  # [B, G]: the tokens of all tags, one tag after the other
     tag_index: Tensor  # [B, G]: which tag a token is from; NO_INDEX for padding
+
+    def blank(self) -> "Images":
+        """Images without content: no tags, and one region of zeros that covers all."""
+        boxes = torch.cat([torch.zeros_like(self.sizes), self.sizes], dim=1)[:, None].expand_as(self.boxes)
+        regions = torch.zeros_like(self.features[:, :1]), boxes[:, :1], self.sizes, torch.ones_like(self.mask[:, :1])
+        return Images(*regions, self.tag_ids[:, :0], self.tag_index[:, :0])
 
 
 @dataclass(frozen=True)
@@ -79,11 +86,22 @@ class Refine(Protocol):
         """Replace log-distributions [N, ..., S] over the S places that `mask` [N, S] allows."""
 
 
+class WordHead(nn.Module):
+    """An MLM head: a token's state [..., H] -> logits [..., V]."""
+
+    def __init__(self, transform: nn.Module, decoder: nn.Linear) -> None:
+        super().__init__()
+        self.transform, self.decoder = transform, decoder
+
+    def forward(self, states: Tensor) -> Tensor:
+        return self.decoder(self.transform(states))
+
+
 @dataclass(frozen=True)
 class PretrainedHeads:
     """Fresh copies of the heads that came with the weights, or None for one that did not."""
 
-    mlm: nn.Module | None = None  # A token's state [..., H] -> logits [..., V]
+    mlm: WordHead | None = None
     itm: nn.Module | None = None  # The summary [..., H] -> the log-odds of a match [...]
 
 
@@ -91,8 +109,10 @@ class Backbone(nn.Module, ABC):
     """Encodes an image once, then reads any number of texts against it."""
 
     options_class: ClassVar[type]
+    reads: ClassVar[Literal["regions", "photos"]] = "regions"
     tokenizer: Tokenizer
     hidden_size: int
+    detector: str | None = None  # Whose features the weights were pre-trained on.
 
     def __init__(self) -> None:
         super().__init__()
@@ -107,6 +127,11 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def load_tokenizer(cls, options: Any) -> Tokenizer:
         """The tokenizer alone, for the data loader."""
+
+    @classmethod
+    def patch_grid(cls, options: Any) -> PatchGrid:
+        """How the data loader cuts photos, for a backbone that reads them."""
+        raise NotImplementedError
 
     @abstractmethod
     def encode_images(self, images: Images) -> EncodedImages: ...
@@ -150,6 +175,12 @@ class Backbone(nn.Module, ABC):
         count = images.mask.shape[1]
         kept = nn.functional.pad(prior, (0, count - prior.shape[-1]))
         return torch.einsum("b...r,br->b...r", kept, images.mask.to(prior.dtype))
+
+
+def box_shares(boxes: Tensor, sizes: Tensor) -> Tensor:
+    """x1, y1, x2, y2, width and height [B, R, 6] of pixel `boxes`, as shares of the images' `sizes` [B, 2]."""
+    corners = boxes / sizes.repeat(1, 2)[:, None]
+    return torch.cat([corners, corners[..., 2:] - corners[..., :2]], dim=-1)
 
 
 def masked_mean(states: Tensor, mask: Tensor) -> Tensor:

@@ -1,81 +1,85 @@
-"""Published weights: find them in a folder or on the hub, and load them strictly."""
+"""Published weights: find them in a file, in a folder or on the hub, and load them strictly."""
 
-import json
-import pickle
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError, HFValidationError, LocalEntryNotFoundError
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from mmf_dpt.console import notice
+from mmf_dpt.data.hub import WEIGHT_FILES, read_config, require_file
+from mmf_dpt.data.pickles import load_torch
 from mmf_dpt.errors import UserError, some
 
-# From the name of one of our weights to its key in a published file.
-KeyOf = Callable[[str], str]
-
-WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+# From the name of one of our modules, or of a single weight, to its key in a published file.
+Keys = Mapping[str, str]
 
 
-def find_file(source: str, *names: str) -> Path:
-    """The first of `names` that the folder or hub model `source` holds."""
-    folder = Path(source).expanduser()
-    if folder.is_file():
-        raise UserError(f"'{source}' is a file. Name the folder that holds the weights and their config.json.")
-    for name in names:
-        if folder.is_dir():
-            if (folder / name).is_file():
-                return folder / name
-            continue
+class Published:
+    """A hub model, a folder like one, or a bare file of tensors, which comes with no config and no tokenizer."""
+
+    def __init__(self, source: str) -> None:
+        path = Path(source).expanduser()
+        if path.is_file() and path.name in WEIGHT_FILES and path.with_name("config.json").is_file():
+            path = path.parent
+        self.source = str(path) if path.exists() else source
+        self.is_bare = path.is_file()
+
+    def __str__(self) -> str:
+        return f"'{self.source}'"
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return {} if self.is_bare else read_config(self.source, "For weights that come without, name their file.")
+
+    @cached_property
+    def tensors(self) -> dict[str, Tensor]:
+        """Without what trainers wrap around them, and with TensorFlow's `gamma` and `beta` under today's names."""
+        path = Path(self.source) if self.is_bare else require_file(self.source, *WEIGHT_FILES)
         try:
-            return Path(hf_hub_download(source, name))
-        except (EntryNotFoundError, LocalEntryNotFoundError):
-            continue
-        except (OSError, HFValidationError) as error:
-            raise UserError(f"'{source}' is neither a folder nor a model that the hub will give.") from error
-    unless = "" if folder.is_dir() else ", or it is no folder and the hub cannot be reached"
-    raise UserError(f"'{source}' has no {' or '.join(names)}{unless}.")
+            content: Any = load_file(path) if path.suffix == ".safetensors" else load_torch(path)
+        except (SafetensorError, OSError) as error:
+            raise UserError(f"{path} is damaged: {error}") from error
+        content = content.get("state_dict", content.get("model", content))
+        return {_plain_key(key): value for key, value in content.items() if isinstance(value, Tensor)}
+
+    def find(self, pattern: str) -> str | None:
+        """What the group in `pattern` matches, in the first key that the whole of it matches."""
+        return next((found[1] for key in self.tensors if (found := re.fullmatch(pattern, key))), None)
+
+    def shape(self, key: str) -> tuple[int, ...]:
+        if key not in self.tensors:
+            raise UserError(f"The weights in {self.source} do not fit the model.\n  Missing: {key}.")
+        return tuple(self.tensors[key].shape)
+
+    def count_layers(self, prefix: str) -> int:
+        numbers = (re.match(rf"{re.escape(prefix)}\.(\d+)\.", key) for key in self.tensors)
+        return max((int(number[1]) + 1 for number in numbers if number), default=0)
+
+    def load_into(self, module: nn.Module, keys: Keys) -> None:
+        """Fill every weight of `module`, or refuse with the keys of all that do not fit."""
+        state = module.state_dict()
+        theirs = {name: keys.get(name) or _under(keys, name) for name in state}
+        require_fit({theirs[name]: value for name, value in state.items()}, self.tensors, self.source)
+        module.load_state_dict({name: self.tensors[key] for name, key in theirs.items()})
 
 
-def read_config(source: str) -> dict[str, Any]:
-    path = find_file(source, "config.json")
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (ValueError, TypeError) as error:
-        raise UserError(f"{path} is not a JSON object: {error}") from error
+def _plain_key(key: str) -> str:
+    return re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", key.removeprefix("module.")))
 
 
-def read_tensors(source: str) -> dict[str, Tensor]:
-    """All tensors, with TensorFlow's `gamma` and `beta` under today's names. No pickled code is run."""
-    path = find_file(source, *WEIGHT_FILES)
-    try:
-        tensors = load_file(path) if path.suffix == ".safetensors" else torch.load(path, "cpu", weights_only=True)
-    except (SafetensorError, pickle.UnpicklingError, RuntimeError, EOFError, OSError) as error:
-        raise UserError(f"{path} is damaged, or holds more than tensors: {str(error).partition('.')[0]}") from error
-    return {re.sub(r"\.beta$", ".bias", re.sub(r"\.gamma$", ".weight", key)): value for key, value in tensors.items()}
+def _under(keys: Keys, name: str) -> str:
+    owner, leaf = name.rsplit(".", 1)
+    return f"{keys[owner]}.{leaf}"
 
 
-def renaming(owners: Mapping[str, str]) -> KeyOf:
-    """Maps "owner.weight" to `owners["owner"]` + ".weight". A whole name in `owners` comes first."""
-
-    def key_of(name: str) -> str:
-        owner, leaf = name.rsplit(".", 1)
-        return owners.get(name) or f"{owners[owner]}.{leaf}"
-
-    return key_of
-
-
-def load_strictly(parts: Sequence[tuple[nn.Module, KeyOf]], tensors: Mapping[str, Tensor], source: str) -> None:
-    """Fill every weight of the modules from `tensors`, or refuse with the keys of all that do not fit."""
-    wanted = {key_of(name): value for module, key_of in parts for name, value in module.state_dict().items()}
-    require_fit(wanted, tensors, source)
-    for module, key_of in parts:
-        module.load_state_dict({name: tensors[key_of(name)] for name in module.state_dict()})
+def nested(ours: str, theirs: str, keys: Keys) -> dict[str, str]:
+    """The `keys` of a module that lies under the prefix `ours` here, and under `theirs` in the file."""
+    return {ours + name: theirs + key for name, key in keys.items()}
 
 
 def require_fit(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor], source: str) -> None:
@@ -88,3 +92,16 @@ def require_fit(wanted: Mapping[str, Tensor], found: Mapping[str, Tensor], sourc
     faults = [f"{kind}: {some(keys)}." for kind, keys in (("Missing", missing), ("Misshapen", misshapen)) if keys]
     if faults:
         raise UserError("\n  ".join([f"The weights in {source} do not fit the model.", *faults]))
+
+
+def require_feature_size(published: Published, trained_on: int, given: int) -> None:
+    if trained_on != given:
+        raise UserError(f"{published} was trained on features of size {trained_on}, but the dataset's are {given}.")
+
+
+def notice_text_only(published: Published, model: str, variable: str) -> None:
+    notice(
+        f"Starting from {published.source}, which has never seen an image. The paper's accuracy needs {model}'s "
+        f"weights: name them in {variable}. Their download is reported dead; projects/dpt/gqa_vilt.yaml and "
+        "projects/dpt/gqa_lxmert.yaml use weights from the hub."
+    )

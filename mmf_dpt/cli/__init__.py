@@ -4,7 +4,9 @@ import typer
 
 from mmf_dpt.cli.declare import declare
 from mmf_dpt.cli.run import run
+from mmf_dpt.cli.score import score
 from mmf_dpt.cli.setup import setup
+from mmf_dpt.cli.sweep import sweep
 from mmf_dpt.host.launch import plain_errors
 
 app = typer.Typer(
@@ -15,8 +17,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(setup)
-app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(run)
+for verb in (run, sweep):
+    app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(verb)
 app.command()(declare)
+app.add_typer(score, name="score")
 
 
 def main() -> None:

@@ -2,15 +2,19 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
 from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from mmf_dpt.errors import UserError, some
 
+YES_NO = ("yes", "no")
 
-def answers_by_frequency(seen: Iterable[str]) -> list[str]:
-    """Every distinct answer, the commonest first and then by alphabet."""
-    counts = Counter(seen)
+
+def answers_by_frequency(seen: pa.Array | pa.ChunkedArray, least: int = 1) -> list[str]:
+    """The answers seen at least `least` times, the commonest first and then by alphabet."""
+    counts = {row["values"]: row["counts"] for row in pc.value_counts(seen).to_pylist() if row["counts"] >= least}
     return sorted(counts, key=lambda answer: (-counts[answer], answer))
 
 
@@ -25,8 +29,9 @@ def read_answers(path: Path) -> list[str]:
         if set(map(repr, content.values())) != set(map(repr, range(len(content)))):
             raise UserError(f"{path} must map its answers to the numbers 0 to {len(content) - 1}.")
         content = sorted(content, key=content.__getitem__)
-    if not (isinstance(content, list) and content and all(isinstance(a, str) and a.strip() for a in content)):
-        raise UserError(f"{path} must hold a list of answers, each of them text that is not empty.")
+    if not (isinstance(content, list) and content and all(isinstance(answer, str) for answer in content)):
+        raise UserError(f"{path} must hold a list of answers, each of them text.")
+    # An empty one stays: the usual list of 3,129 VQA answers starts with it.
     answers = [answer.strip() for answer in content]
     if repeated := [answer for answer, count in Counter(answers).items() if count > 1]:
         raise UserError(f"{path} lists these answers more than once: {some(repeated)}.")

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
+from pathlib import Path
 
 import easy_vqa
 import numpy as np
 from PIL import Image
 
 from mmf_dpt.console import track
+from mmf_dpt.data.photos import Photos
 from mmf_dpt.data.questions import question_table
 from mmf_dpt.data.regions import Regions, RegionStore, region_store
 from mmf_dpt.data.tables import MappedTable, Row
@@ -24,7 +26,7 @@ class EasyVqa:
     def __str__(self) -> str:
         return "easy-VQA"
 
-    def require(self, splits: Sequence[str]) -> None:
+    def require(self, splits: Sequence[str], images: str | None) -> None:
         for split in splits:
             require_choice("A split of easy-VQA", split, SPLITS)
 
@@ -38,12 +40,15 @@ class EasyVqa:
 
     def regions(self) -> RegionStore:
         def read() -> Iterator[Regions]:
-            paths = {f"{split}-{n}": path for split, (_, images) in SPLITS.items() for n, path in images().items()}
-            for image_id, path in track(sorted(paths.items()), "Cropping the pictures", len(paths)):
-                with Image.open(path) as picture:
+            photos = self.photos()
+            for image_id in track(sorted(photos.paths), "Cropping the pictures", len(photos.paths)):
+                with photos.open(image_id) as picture:
                     yield pixel_regions(image_id, picture.convert("RGB"))
 
         return region_store(["easy-vqa", version("easy-vqa"), CROP_SIDE], read)
+
+    def photos(self) -> Photos:
+        return Photos({f"{split}-{n}": Path(p) for split, (_, paths) in SPLITS.items() for n, p in paths().items()})
 
 
 def pixel_regions(image_id: str, picture: Image.Image) -> Regions:
@@ -56,4 +61,5 @@ def pixel_regions(image_id: str, picture: Image.Image) -> Regions:
     whole = (0, 0, *picture.size)
     boxes = [whole, Image.fromarray((pixels != background).any(axis=-1)).getbbox() or whole]
     crops = np.array([picture.crop(box).resize((CROP_SIDE, CROP_SIDE), Image.Resampling.BOX) for box in boxes])
-    return Regions(image_id, crops.reshape(len(boxes), -1) / 127.5 - 1, np.array(boxes, np.float32), *picture.size)
+    features = crops.reshape(len(boxes), -1) / 127.5 - 1
+    return Regions(image_id, features, np.array(boxes, np.float32), *picture.size, detector="pixels")

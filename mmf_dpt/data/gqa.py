@@ -1,80 +1,76 @@
 """GQA, from the official archives as they unzip."""
 
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from pathlib import Path
-from types import SimpleNamespace
-
-import ijson
+from typing import Any, ClassVar
 
 from mmf_dpt.cache import file_stamps
-from mmf_dpt.console import track
+from mmf_dpt.data.json_files import field, members
 from mmf_dpt.data.questions import question_table
-from mmf_dpt.data.region_files import GQA_INFO, gqa_objects_store, npz_files, npz_store
-from mmf_dpt.data.regions import RegionStore
+from mmf_dpt.data.source import Archives
 from mmf_dpt.data.tables import MappedTable, Row
 from mmf_dpt.errors import UserError
 
 DOWNLOADS = "https://nlp.stanford.edu/data/gqa"
 
 
-class Gqa:
+class Gqa(Archives):
     """The split `val` is `val_balanced_questions.json`, and `val_all` is `val_all_questions.json`."""
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-
-    def __str__(self) -> str:
-        return str(self.root)
-
-    def require(self, splits: Sequence[str]) -> None:
-        lines = []
-        if absent := [path.name for path in map(self._question_file, splits) if not path.is_file()]:
-            lines += [f"  {', '.join(absent)}", f"    go at its top or in questions/: {DOWNLOADS}/questions1.2.zip"]
-        if not (self._has_npz() or (self.root / "objects" / GQA_INFO).is_file()):
-            lines += [
-                f"  objects/{GQA_INFO} and objects/gqa_objects_*.h5 (or features/<imageId>.npz)",
-                f"    unzip there from {DOWNLOADS}/objectFeatures.zip",
-            ]
-        if lines:
-            ending = "Nothing is downloaded for you. If GQA is in another folder, name it in GQA_DIR."
-            raise UserError("\n".join([f"GQA's files are missing from {self.root}:", *lines, ending]))
+    NAME, VARIABLE = "GQA", "GQA_DIR"
+    FEATURE_FOLDERS, PHOTO_FOLDERS = ("features", "objects"), ("images",)
+    HINTS: ClassVar = {
+        "regions": [
+            "objects/gqa_objects_info.json and objects/gqa_objects_*.h5 (or other features in features/)",
+            f"unzip there from {DOWNLOADS}/objectFeatures.zip",
+        ],
+        "photos": ["images/<imageId>.jpg", f"unzip there from {DOWNLOADS}/images.zip"],
+    }
 
     def questions(self, splits: Sequence[str]) -> MappedTable:
-        files = [self._question_file(split) for split in splits]
-        return question_table(["gqa", file_stamps(files)], lambda: chain.from_iterable(map(read_questions, files)))
+        files = self.question_files(splits)
+        return question_table(["gqa", file_stamps(files)], lambda: (_row(*read) for read in read_records(files)))
 
-    def regions(self) -> RegionStore:
-        return npz_store(self.root / "features") if self._has_npz() else gqa_objects_store(self.root / "objects")
+    def question_files(self, splits: Sequence[str]) -> list[Path]:
+        return [file for split in splits for file in chunks(self._questions_of(split))]
 
-    def _has_npz(self) -> bool:
-        return bool(npz_files(self.root / "features"))
+    def choices_files(self, splits: Sequence[str]) -> list[Path]:
+        """Those of `eval.zip` that are here: each question's valid and plausible answers."""
+        paths = (self._locate(f"{split.partition('_')[0]}_choices.json", "questions", "eval") for split in splits)
+        return list(filter(Path.is_file, paths))
 
-    def _question_file(self, split: str) -> Path:
-        name = f"{split}_questions.json" if "_" in split else f"{split}_balanced_questions.json"
-        return self.root / name if (self.root / name).is_file() else self.root / "questions" / name
+    def _missing_questions(self, splits: Sequence[str]) -> list[str]:
+        if absent := [path.name for path in map(self._questions_of, splits) if not path.exists()]:
+            return [f"  {', '.join(absent)}", f"    go at its top or in questions/: {DOWNLOADS}/questions1.2.zip"]
+        return []
 
-
-def read_questions(path: Path) -> Iterator[Row]:
-    """Stream a question file. `fullAnswer` gives the answer away, so it is never kept."""
-    empty = True
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = SimpleNamespace(read=lambda size: file.read(size).encode())  # ijson reads bytes.
-            for question_id, record in track(ijson.kvitems(text, "", use_float=True), f"Reading {path.name}", None):
-                empty = False
-                yield _row(question_id, record, path)
-    except (ijson.JSONError, UnicodeDecodeError) as error:
-        raise UserError(f"{path} is not whole UTF-8 JSON: {str(error).splitlines()[0]}") from error
-    if empty:
-        raise UserError(f"{path} holds no questions. It must be a JSON object that maps ids to questions.")
+    def _questions_of(self, split: str) -> Path:
+        stem = f"{split}_questions" if "_" in split else f"{split}_balanced_questions"
+        folder = self._locate(stem, "questions")
+        return folder if folder.is_dir() else self._locate(f"{stem}.json", "questions")
 
 
-def _row(question_id: str, record: object, path: Path) -> Row:
-    fields = record if isinstance(record, dict) else {}
-    for name in ("imageId", "question", "answer"):
-        value = fields.get(name)
-        if not (isinstance(value, str) and value.strip()) and not (name == "answer" and value is None):
-            raise UserError(f"{path}: question {question_id} needs text as its '{name}', and has {value!r}.")
-    answer = fields.get("answer") and fields["answer"].strip()  # As in a given answer list.
-    return {"id": question_id, "image_id": fields["imageId"], "question": fields["question"], "answer": answer}
+def chunks(path: Path) -> list[Path]:
+    """The files of a split. `train_all_questions` is a folder of numbered ones."""
+    if not path.is_dir():
+        return [path]
+    if not (files := sorted(path.glob("[!.]*.json"), key=lambda file: (len(file.name), file.name))):
+        raise UserError(f"{path} holds no .json files.")
+    return files
+
+
+def read_records(files: Sequence[Path]) -> Iterator[tuple[str, Any, str]]:
+    """Each question's id, its record, and a name for it in messages."""
+    for path in files:
+        question_id = None
+        for question_id, record in members(path):
+            yield question_id, record, f"{path}: question {question_id}"
+        if question_id is None:
+            raise UserError(f"{path} holds no questions. It must be a JSON object that maps ids to questions.")
+
+
+def _row(question_id: str, record: Any, where: str) -> Row:
+    """`fullAnswer` gives the answer away, so it is never kept."""
+    image, question = field(record, "imageId", str, where), field(record, "question", str, where)
+    answer = None if record.get("answer") is None else field(record, "answer", str, where).strip()
+    return {"id": question_id, "image_id": image, "question": question, "answer": answer}

@@ -15,7 +15,10 @@ from mmf_dpt.errors import UserError
 FORMAT_VERSION = 1
 
 # Ids are strings: GQA has both "01827492" and "1827492". `answer` is null in an unlabelled split.
-SCHEMA = pa.schema([(name, pa.string()) for name in ("id", "image_id", "question", "answer")])
+# Where several people answered, `answers` has what each said, and `answer` is the commonest.
+SCHEMA = pa.schema(
+    [*((name, pa.string()) for name in ("id", "image_id", "question", "answer")), ("answers", pa.list_(pa.string()))]
+)
 
 
 def question_table(key: object, read: Callable[[], Iterable[Row]]) -> MappedTable:

@@ -3,14 +3,16 @@
 A store is a folder of
     features.bin  float16 [all regions, feature size]
     boxes.bin     float32 [all regions, 4], as x1, y1, x2, y2 in pixels
-    images.arrow  each image's id, first region, count, size and tags
-    store.json    the format version and the feature size
+    images.arrow  each image's id, first region, count, size, tags and attributes
+    store.json    the format version, the feature size and the detector
 """
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -20,31 +22,39 @@ from mmf_dpt.cache import cached_folder
 from mmf_dpt.data.tables import MappedTable, Row, write_table
 from mmf_dpt.errors import UserError, some
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+# The detectors of the published features. Their widths are all 2,048, but one's features mean nothing to a model that
+# was trained on another's.
+BOTTOM_UP, GQA_OBJECTS, MMF, VINVL = "bottom_up", "gqa_objects", "mmf", "vinvl"
 
 SCHEMA = pa.schema(
     [("id", pa.string())]
     + [(name, pa.int64()) for name in ("start", "count", "width", "height")]
-    + [("tags", pa.list_(pa.string()))]
+    + [(name, pa.list_(pa.string())) for name in ("tags", "attributes")]
 )
 
 
 @dataclass(frozen=True)
 class Regions:
-    """One image: `features` [R, D], pixel `boxes` [R, 4], and any number of detector tags."""
+    """One image: `features` [R, D], pixel `boxes` [R, 4], any number of `tags`, and none or as many `attributes`."""
 
     image_id: str
-    features: NDArray[np.floating]
+    features: NDArray[np.floating | np.uint8]
     boxes: NDArray[np.floating]
     width: int
     height: int
     tags: Sequence[str] = ()
+    attributes: Sequence[str] = ()
+    detector: str | None = None
 
 
 class RegionStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.feature_size: int = json.loads((folder / "store.json").read_bytes())["feature_size"]
+        description = json.loads((folder / "store.json").read_bytes())
+        self.feature_size: int = description["feature_size"]
+        self.detector: str | None = description["detector"]
         self._images = MappedTable(folder / "images.arrow")
         self._row = {image: row for row, image in enumerate(self._images.arrow["id"].to_pylist())}
         self._features = np.memmap(folder / "features.bin", np.float16, "r").reshape(-1, self.feature_size)
@@ -57,8 +67,8 @@ class RegionStore:
         found = []
         for image in self._images.rows([self._row[image_id] for image_id in image_ids]):
             span = slice(image["start"], image["start"] + image["count"])
-            size = image["width"], image["height"]
-            found.append(Regions(image["id"], self._features[span], self._boxes[span], *size, image["tags"]))
+            about = {name: image[name] for name in ("width", "height", "tags", "attributes")}
+            found.append(Regions(image["id"], self._features[span], self._boxes[span], **about, detector=self.detector))
         return found
 
     def require(self, image_ids: Iterable[str], source: object) -> None:
@@ -72,34 +82,45 @@ def region_store(key: object, read: Callable[[], Iterable[Regions]]) -> RegionSt
 
 
 def _write(folder: Path, images: Iterable[Regions]) -> None:
-    feature_size = None
+    description: dict[str, Any] = {}
 
     def rows() -> Iterator[Row]:
-        nonlocal feature_size
-        start = 0
+        start, checksums = 0, {}
         with (folder / "features.bin").open("wb") as features, (folder / "boxes.bin").open("wb") as boxes:
             for image in images:
-                _check(image, feature_size)
-                count, feature_size = image.features.shape
-                features.write(image.features.astype(np.float16).tobytes())
-                boxes.write(image.boxes.astype(np.float32).tobytes())
-                size = {"width": image.width, "height": image.height}
-                yield {"id": image.image_id, "start": start, "count": count, "tags": list(image.tags), **size}
-                start += count
+                _check(image, description)
+                description.update(feature_size=image.features.shape[1], detector=image.detector)
+                content, is_new = image.features.astype(np.float16).tobytes(), image.image_id not in checksums
+                if checksums.setdefault(image.image_id, checksum := zlib.crc32(content)) != checksum:
+                    raise UserError(f"Image {image.image_id} has two sets of features. Name the files of only one.")
+                if is_new:  # The files of published splits overlap.
+                    features.write(content)
+                    boxes.write(image.boxes.astype(np.float32).tobytes())
+                    about = {"width": image.width, "height": image.height, "count": len(image.features)}
+                    names = {"tags": list(image.tags), "attributes": list(image.attributes)}
+                    yield {"id": image.image_id, "start": start, **about, **names}
+                    start += len(image.features)
         if not start:
             raise UserError("The feature files hold no regions.")
 
     write_table(folder / "images.arrow", SCHEMA, rows())
-    (folder / "store.json").write_text(json.dumps({"format_version": FORMAT_VERSION, "feature_size": feature_size}))
+    (folder / "store.json").write_text(json.dumps({"format_version": FORMAT_VERSION, **description}))
 
 
-def _check(image: Regions, feature_size: int | None) -> None:
+def _check(image: Regions, before: Mapping[str, Any]) -> None:
     name, features, boxes = f"Image {image.image_id}", image.features, image.boxes
     if features.ndim != 2 or boxes.shape != (len(features), 4):
         raise UserError(f"{name} has features {features.shape} and boxes {boxes.shape}, not (n, size) and (n, 4).")
-    if feature_size not in (None, features.shape[1]):
-        raise UserError(f"{name} has features of size {features.shape[1]}; the images before it have {feature_size}.")
+    if (size := before.get("feature_size", features.shape[1])) != features.shape[1]:
+        raise UserError(f"{name} has features of size {features.shape[1]}; the images before it have {size}.")
+    if (detector := before.get("detector", image.detector)) != image.detector:
+        raise UserError(
+            f"{name} is in the format of the {image.detector} detector; the images before it are in {detector}'s. "
+            "If one detector made them all, name it in the dataset's `detector`."
+        )
     if not ((np.abs(features) <= np.finfo(np.float16).max).all() and np.isfinite(boxes).all()):
         raise UserError(f"{name} has features or boxes that are NaN or too large for float16.")
     if min(image.width, image.height) <= 0:
         raise UserError(f"{name} has the size {image.width} x {image.height}.")
+    if image.attributes and len(image.attributes) != len(image.tags):
+        raise UserError(f"{name} has {len(image.attributes)} attributes for {len(image.tags)} objects.")

@@ -1,13 +1,15 @@
 """Which questions a run trains on, selects checkpoints on, and is scored on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from mmf_dpt.data.answers import YES_NO
 from mmf_dpt.data.questions import held_out
 from mmf_dpt.data.source import Source
 from mmf_dpt.data.tables import MappedTable
@@ -27,6 +29,17 @@ class Selection:
 
     def column(self, name: str) -> pa.ChunkedArray:
         return self.table.arrow[name].take(self.rows)
+
+    def without_yes_no(self) -> "Selection":
+        is_yes_no = pc.is_in(self.column("answer"), pa.array(YES_NO)).to_numpy()
+        return replace(self, rows=self.rows[~is_yes_no])
+
+    def shots(self, count: int, seed: int) -> "Selection":
+        """A few-shot sample, without yes/no questions. A larger sample of the same seed contains it."""
+        rows = self.without_yes_no().rows
+        if count > len(rows):
+            raise UserError(f"shots={count}, but {self.name} has only {len(rows):,} questions that are not yes/no.")
+        return replace(self, rows=np.random.default_rng(seed).permutation(rows)[:count])
 
 
 class Splits:

@@ -9,9 +9,26 @@ MASK = "[MASK]"
 class Declarer(Protocol):
     """Sees questions and nothing else, so that no declaration can give an answer away."""
 
+    fallbacks: int  # How many questions it has had to leave to the rules.
+
     @property
     def key(self) -> str:
         """Changes whenever the output could: cached declarations are filed under it."""
 
     def __call__(self, questions: Sequence[str]) -> list[str]:
         """One declaration for each question, with exactly one MASK."""
+
+
+def describe_fallbacks(count: int, questions: int) -> str:
+    return f"For {count:,} of {questions:,} questions T5 did not write exactly one mask, so the rules declared them."
+
+
+def load_declarer(source: str) -> Declarer:
+    """ "rules", or the folder or hub name of a trained T5. Only the latter takes the time to import torch."""
+    if source == "rules":
+        from mmf_dpt.declarations.rules import RuleDeclarer
+
+        return RuleDeclarer()
+    from mmf_dpt.declarations.t5 import T5Declarer
+
+    return T5Declarer(source)

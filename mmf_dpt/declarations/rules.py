@@ -14,6 +14,8 @@ HEDGES = [hedge.split() for hedge in ("do you think", "do you suppose", "would y
 
 
 class RuleDeclarer:
+    fallbacks = 0
+
     @property
     def key(self) -> str:
         """The grammar's own source, so that no edit can meet a stale cache."""

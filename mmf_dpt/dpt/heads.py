@@ -6,10 +6,9 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from mmf_dpt.backbones.batching import length_mask, pad_rows
 from mmf_dpt.backbones.interface import NO_INDEX, Backbone, Images, Reading, Texts, masked_mean
 from mmf_dpt.backbones.links import closeness, cosines, largest
-from mmf_dpt.dpt.prompts import answer_tokens
+from mmf_dpt.dpt.prompts import answer_means
 
 Inputs = Sequence[Literal["summary", "blank"]]
 
@@ -36,10 +35,8 @@ class MlmHead(nn.Module):
         super().__init__()
         self.hidden = Hidden(inputs, backbone.hidden_size, dropout)
         self.output = nn.Linear(backbone.hidden_size, len(answers))
-        tokens = answer_tokens(backbone.tokenizer, answers)
-        ids, lengths = pad_rows(tokens), torch.tensor([len(row) for row in tokens])
         with torch.no_grad():
-            self.output.weight.copy_(masked_mean(backbone.word_vectors(ids), length_mask(lengths, ids.shape[1])))
+            self.output.weight.copy_(answer_means(backbone.words.weight, backbone.tokenizer, answers))
             self.output.bias.zero_()
 
     def forward(self, reading: Reading, texts: Texts, images: Images) -> Tensor:

@@ -1,6 +1,6 @@
 """The two terms of equation 11.
 
-`targets` [B, C] holds each answer's credit: one-hot for GQA, all zero where the true answer is not in the list.
+`targets` [B, C] holds each answer's credit: one-hot for GQA, soft for VQA, and all zero where no true answer is listed.
 Shape letters: B questions, C answers, K candidates.
 """
 

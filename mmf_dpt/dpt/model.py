@@ -8,9 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from mmf_dpt.backbones.batching import pad_rows
 from mmf_dpt.backbones.interface import Backbone, EncodedImages, Images, Refine, Texts
-from mmf_dpt.dpt.prompts import Fillers, answer_tokens, fill_blanks
+from mmf_dpt.dpt.prompts import Fillers, batch_answers, fill_blanks
 from mmf_dpt.dpt.rerank import rerank, sample_candidates, top_candidates
 
 # Bounds the memory of reranking, whatever K is. A CPU is fastest on what its caches hold.
@@ -31,6 +30,7 @@ class Dpt(nn.Module):
 
     Without `itm_head` it is DPT(MLM); without `reads_blank` as well, the plain [CLS] baseline.
     `training_candidates` is the size of the sample of candidates that ITM trains on.
+    When answering, `calibration` times the answers' scores for a blank image are taken off their scores.
     """
 
     answer_ids: Tensor
@@ -46,13 +46,15 @@ class Dpt(nn.Module):
         reads_blank: bool = True,
         candidates: int = 8,
         training_candidates: int | None = None,
+        calibration: float = 0.0,
     ) -> None:
         super().__init__()
         self.backbone, self.mlm_head, self.itm_head = backbone, mlm_head, itm_head
         self.reads_blank, self.candidates, self.training_candidates = reads_blank, candidates, training_candidates
-        tokens = answer_tokens(backbone.tokenizer, answers)
-        self.register_buffer("answer_ids", pad_rows(tokens), persistent=False)
-        self.register_buffer("answer_lengths", torch.tensor(list(map(len, tokens))), persistent=False)
+        self.calibration = calibration
+        tokens = batch_answers(backbone.tokenizer, answers)
+        self.register_buffer("answer_ids", tokens.ids, persistent=False)
+        self.register_buffer("answer_lengths", tokens.lengths, persistent=False)
 
     def forward(
         self, prompts: Texts, images: Images, draw: Tensor | None = None, refine: Refine | None = None
@@ -61,6 +63,9 @@ class Dpt(nn.Module):
         encoded = self.backbone.encode_images(images)
         asking = prompts if self.reads_blank else replace(prompts, asked=prompts.asked[:, :0])
         mlm_logits = self._score(self.mlm_head, asking, encoded, refine)
+        if self.calibration and not self.training:
+            blank = self.backbone.encode_images(images.blank())
+            mlm_logits = mlm_logits - self.calibration * self._score(self.mlm_head, asking, blank, None)
         if self.itm_head is None:
             return DptOutput(mlm_logits.argmax(1), mlm_logits.detach().softmax(1), mlm_logits)
 

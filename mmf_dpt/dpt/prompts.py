@@ -11,11 +11,10 @@ import torch
 from torch import Tensor
 
 from mmf_dpt.backbones.batching import length_mask, pad_rows
-from mmf_dpt.backbones.interface import NO_INDEX, Texts
+from mmf_dpt.backbones.interface import NO_INDEX, Texts, masked_mean
 from mmf_dpt.backbones.tokenizer import Pieces, Tokenizer
 from mmf_dpt.declarations import MASK
 from mmf_dpt.errors import UserError
-
 
 # Table 2's prompts, and the declaration without its question.
 FORMS = ("declaration", "declaration_only", "mask", "dynamic")
@@ -28,8 +27,25 @@ class Prompt(TypedDict):
     blank: int  # The position of [MASK]; 0 in the baseline's prompt, which has none.
 
 
+@dataclass(frozen=True)
+class Fillers:
+    ids: Tensor  # [N, P]
+    lengths: Tensor  # [N]
+
+
 def answer_tokens(tokenizer: Tokenizer, answers: Sequence[str]) -> list[list[int]]:
     return [pieces.ids or [tokenizer.unknown_id] for pieces in tokenizer.encode(answers)]
+
+
+def batch_answers(tokenizer: Tokenizer, answers: Sequence[str]) -> Fillers:
+    tokens = answer_tokens(tokenizer, answers)
+    return Fillers(pad_rows(tokens), torch.tensor([len(row) for row in tokens]))
+
+
+def answer_means(table: Tensor, tokenizer: Tokenizer, answers: Sequence[str]) -> Tensor:
+    """For each answer, the mean [C, ...] of its tokens' rows in `table` [V, ...]."""
+    tokens = batch_answers(tokenizer, answers)
+    return masked_mean(table[tokens.ids], length_mask(tokens.lengths, tokens.ids.shape[1]))
 
 
 class PromptBuilder:
@@ -94,12 +110,6 @@ def batch_prompts(prompts: Sequence[Prompt]) -> Texts:
         image_index=torch.arange(len(prompts)),
         asked=torch.tensor([[prompt["blank"]] for prompt in prompts]),
     )
-
-
-@dataclass(frozen=True)
-class Fillers:
-    ids: Tensor  # [N, P]
-    lengths: Tensor  # [N]
 
 
 def fill_blanks(prompts: Texts, rows: Tensor, answers: Fillers) -> Texts:

@@ -23,6 +23,11 @@ def roles_in_use(run_type: object) -> dict[str, bool]:
     return {role: role in named for role in ("train", "val", "test") if role in used}
 
 
+def owners(config: DictConfig) -> list[Any]:
+    """The classes of the model and of the dataset builders."""
+    return [registry.get_model_class(config.model), *map(registry.get_builder_class, config.datasets.split(","))]
+
+
 def check_config(config: DictConfig) -> None:
     """Check what MMF takes on trust; then let each class in use that has a `check_config` check its own section."""
     for stage in stages(config.run_type):
@@ -30,12 +35,7 @@ def check_config(config: DictConfig) -> None:
             raise UserError(f"run_type cannot be '{config.run_type}': '{stage}' is no stage. {suggest(stage, STAGES)}")
     try:
         require_registered("training.trainer", config.training.trainer, "trainer")
-        builders = map(registry.get_builder_class, config.datasets.split(","))
-        for owner in (
-            registry.get_model_class(config.model),
-            *builders,
-            registry.get_trainer_class(config.training.trainer),
-        ):
+        for owner in (*owners(config), registry.get_trainer_class(config.training.trainer)):
             if hasattr(owner, "check_config"):
                 owner.check_config(config)
         OmegaConf.to_container(config, resolve=True)

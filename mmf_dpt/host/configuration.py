@@ -15,6 +15,7 @@ from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from mmf_dpt.errors import UserError, require_choice
+from mmf_dpt.host.checks import owners
 from mmf_dpt.host.overrides import apply_override, parse_value, split_overrides
 from mmf_dpt.options import require_section
 from mmf_dpt.shipped import SHIPPED_ROOT
@@ -110,9 +111,17 @@ class Configuration(stock.Configuration):
         return OmegaConf.create(values)
 
     def _merge_with_dotlist(self, config: DictConfig, _: object) -> DictConfig:
-        for key, text in self.overrides.items():
-            if key not in ("model", "datasets"):
+        """A model or a dataset with `add_defaults` fills in more options, such as those of a backbone's type."""
+        overrides = {key: text for key, text in self.overrides.items() if key not in ("model", "datasets")}
+        for key, text in overrides.items():
+            if key.endswith(".backbone.type"):
                 apply_override(config, key, text)
+        if config.get("model"):
+            for owner in owners(config):
+                if hasattr(owner, "add_defaults"):
+                    owner.add_defaults(config)
+        for key, text in overrides.items():
+            apply_override(config, key, text)
         return config
 
     def _update_specific(self, config: DictConfig) -> DictConfig:

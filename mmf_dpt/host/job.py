@@ -17,20 +17,25 @@ from mmf_dpt.host.checks import check_config, stages
 from mmf_dpt.host.configuration import Configuration
 
 
-def run_job(arguments: Sequence[str], predict: bool) -> None:
+def configure(arguments: Sequence[str], predict: bool = False) -> Configuration:
+    """Read and check the config that a command line describes."""
     parser = flags.get_parser()
     parser.description = "Run MMF with the mmf-dpt plugin: config=FILE [key=value ...]"
-    args = parser.parse_args(arguments)
-    configuration = Configuration(args)
+    configuration = Configuration(parser.parse_args(arguments))
     config = configuration.get_config()
     if predict:
         config.evaluation.predict = True
         config.run_type = "_".join(stage for stage in stages(config.run_type) if stage != "train") or "test"
     check_config(config)
+    return configuration
+
+
+def run_job(arguments: Sequence[str], predict: bool) -> None:
+    configuration = configure(arguments, predict)
     _quieten_libraries()
     mmf_cli.run.Configuration = lambda _: configuration
     mmf_cli.run.distributed_main = run_process
-    mmf_cli.run.run(args.opts, predict)
+    mmf_cli.run.run(configuration.args.opts, predict)
 
 
 def run_process(index: int, configuration: Configuration, predict: bool) -> None:

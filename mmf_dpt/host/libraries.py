@@ -25,7 +25,6 @@ MOVED_MODULES = {
 # Packages that MMF imports for features that DPT does not use, with the modules that it names.
 OPTIONAL_PACKAGES = {
     "demjson": ["demjson"],
-    "lmdb": ["lmdb"],
     "torchtext": ["torchtext", "torchtext.vocab"],
     "torchvision": ["torchvision", "torchvision.transforms", "torchvision.datasets", "torchvision.datasets.folder"],
 }

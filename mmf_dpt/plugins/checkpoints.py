@@ -1,14 +1,13 @@
 """What our models add to MMF's checkpoints: a format version and the answer list."""
 
-import pickle
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
 from omegaconf import DictConfig
 
 from mmf_dpt.backbones.weights import require_fit
+from mmf_dpt.data.pickles import load_torch
 from mmf_dpt.errors import UserError, some
 
 FORMAT_VERSION = 1
@@ -61,8 +60,5 @@ def checkpoint_to_load(config: DictConfig) -> Path | None:
 
 
 def read_stored_answers(path: Path) -> list[str]:
-    try:
-        content = torch.load(path, "cpu", weights_only=True, mmap=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError) as error:
-        raise UserError(f"{path} is damaged, or is no checkpoint: {str(error).partition('.')[0]}") from error
+    content = load_torch(path)
     return stored_answers({key.removeprefix("module."): value for key, value in content.get("model", content).items()})

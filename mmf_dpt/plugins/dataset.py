@@ -1,6 +1,7 @@
-"""Questions on regions as an MMF dataset. It builds whole batches, each padded only to its own longest."""
+"""Questions on images as an MMF dataset. It builds whole batches, each padded only to its own longest."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -8,17 +9,22 @@ import torch
 from mmf.common.sample import Sample
 from mmf.datasets.base_dataset import BaseDataset
 from omegaconf import DictConfig
+from torch import Tensor
 
 from mmf_dpt.backbones.batching import ImageBatcher
-from mmf_dpt.console import ProgressBar
+from mmf_dpt.console import track
+from mmf_dpt.data.photos import PatchStore
 from mmf_dpt.data.questions import wrong_images
-from mmf_dpt.data.regions import RegionStore
+from mmf_dpt.data.source import ImageStore
 from mmf_dpt.data.splits import Selection
-from mmf_dpt.data.tables import Row, cached_table
+from mmf_dpt.data.tables import ROWS_IN_A_CHUNK, Row, cached_table
+from mmf_dpt.declarations import MASK
+from mmf_dpt.declarations.column import declaration_table
 from mmf_dpt.dpt.prompts import answer_tokens, batch_prompts
 from mmf_dpt.plugins.fields import image_fields, text_fields
-
-UNLISTED = -1
+from mmf_dpt.plugins.metrics import register_dataset
+from mmf_dpt.scoring.scores import Benchmark, Scores
+from mmf_dpt.scoring.vqa_answers import SoftTargets
 
 PROMPT_FORMAT = 1
 PROMPT_SCHEMA = pa.schema(
@@ -26,71 +32,106 @@ PROMPT_SCHEMA = pa.schema(
 )
 
 
-class RegionQuestions(BaseDataset):
-    def __init__(
-        self, name: str, config: DictConfig, role: str, questions: Selection, store: RegionStore, answers: list[str]
-    ) -> None:
+class BatchedDataset(BaseDataset):
+    """torch's DataLoader calls `__getitems__` for a batch, and MMF's collator takes the result as it is."""
+
+    def __init__(self, name: str, config: DictConfig, role: str) -> None:
         super().__init__(name, config, role)
-        self.questions, self.store, self.answers = questions, store, answers
-        self.is_labelled = questions.column("answer").null_count == 0
-        self._labels = {answer: label for label, answer in enumerate(answers)}
-        self._swapped = wrong_images(questions.column("image_id")) if config.shuffle_images and role != "train" else {}
-        self.split = f"{questions.name}_shuffled" if self._swapped else questions.name
-
-    def init_processors(self) -> None:
-        """MMF makes the configured processors attributes; then all their work on this split is done, once."""
-        super().init_processors()
-        declarer, tokenizer = self.declarer.declarer, self.prompt.tokenizer
-        answer_length = max(map(len, answer_tokens(tokenizer, self.answers)))
-        table = self.questions.table
-
-        def rows() -> Iterator[Row]:
-            with ProgressBar(f"Declaring {self.questions.name}", len(table)) as bar:
-                for chunk in table.arrow["question"].chunks:
-                    questions = chunk.to_pylist()
-                    declarations = declarer(questions)
-                    prompts = self.prompt.prompts(questions, declarations, answer_length)
-                    yield from ({"declaration": d, **prompt} for d, prompt in zip(declarations, prompts, strict=True))
-                    bar.advance(len(questions))
-
-        key = [PROMPT_FORMAT, table.key, declarer.key, tokenizer.key, self.prompt.form, answer_length]
-        self._prompts = cached_table("prompts", key, PROMPT_SCHEMA, rows)
-        self._batch_images = ImageBatcher(tokenizer, self.config.max_regions)
-
-    def __len__(self) -> int:
-        return len(self.questions.rows)
+        register_dataset(self)
 
     def __getitem__(self, index: int) -> Sample:
         return Sample({field: column[0] for field, column in self.__getitems__([index]).items()})
 
     def __getitems__(self, indices: Sequence[int]) -> dict[str, Any]:
-        """torch's DataLoader calls this for a batch, and MMF's collator takes the result as it is."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Parts:
+    questions: Selection
+    store: ImageStore
+    answers: list[str]
+    benchmark: Benchmark
+
+
+class ImageQuestions(BatchedDataset):
+    def __init__(self, name: str, config: DictConfig, role: str, parts: Parts) -> None:
+        super().__init__(name, config, role)
+        self.questions, self.store, self.answers, self.benchmark = vars(parts).values()
+        self.is_labelled = self.questions.column("answer").null_count == 0
+        self._labels = {answer: label for label, answer in enumerate(self.answers)}
+        self._soft_targets = SoftTargets(self.answers)
+        shuffles = config.shuffle_images and role != "train"
+        self._swapped = wrong_images(self.questions.column("image_id")) if shuffles else {}
+        self.split = self.questions.name + ("_shuffled" if shuffles else "")
+
+    def init_processors(self) -> None:
+        """MMF makes the configured processors attributes; then all their work on this split is done, once."""
+        super().init_processors()
+        table, name, tokenizer = self.questions.table, self.questions.name, self.prompt.tokenizer
+        answer_length = max(map(len, answer_tokens(tokenizer, self.answers)))
+        declared = declaration_table(table, self.declarer.declarer, name) if self.prompt.has_declaration else None
+
+        def rows() -> Iterator[Row]:
+            for start in range(0, len(table), ROWS_IN_A_CHUNK):
+                span = slice(start, start + ROWS_IN_A_CHUNK)
+                questions = table.arrow["question"][span].to_pylist()
+                declarations = declared.arrow["declaration"][span].to_pylist() if declared else [MASK] * len(questions)
+                prompts = self.prompt.prompts(questions, declarations, answer_length)
+                yield from ({"declaration": d, **prompt} for d, prompt in zip(declarations, prompts, strict=True))
+
+        key = [PROMPT_FORMAT, (declared or table).key, tokenizer.key, self.prompt.form, answer_length]
+        self._prompts = cached_table(
+            "prompts", key, PROMPT_SCHEMA, lambda: track(rows(), f"Tokenizing {name}", len(table))
+        )
+        max_regions = None if isinstance(self.store, PatchStore) else self.config.max_regions
+        self._batch_images = ImageBatcher(tokenizer, max_regions, self.config.tags)
+
+    def __len__(self) -> int:
+        return len(self.questions.rows)
+
+    def __getitems__(self, indices: Sequence[int]) -> dict[str, Any]:
         questions, prompts = self._rows(indices)
         regions = self.store.read([self._swapped.get(row["image_id"], row["image_id"]) for row in questions])
         batch: dict[str, Any] = {
             **text_fields(batch_prompts(prompts)),
             **image_fields(self._batch_images(regions)),
-            "question_ids": [row["id"] for row in questions],  # MMF would take a `question_id` for a tensor.
+            "row": torch.tensor(indices),
         }
-        if self.is_labelled:
-            batch["label"] = torch.tensor([self._labels.get(row["answer"], UNLISTED) for row in questions])
-            batch["targets"] = (batch["label"][:, None] == torch.arange(len(self.answers))).float()
-        return batch
+        return {**batch, "targets": self._targets(questions)} if self.is_labelled else batch
+
+    def _targets(self, questions: Sequence[Row]) -> Tensor:
+        """Each answer's credit [B, C]."""
+        targets = torch.zeros(len(questions), len(self.answers))
+        for credits, question in zip(targets.numpy(), questions, strict=True):
+            if question["answers"]:
+                earned = self._soft_targets(question["answers"])
+                credits[list(earned)] = list(earned.values())
+            elif question["answer"] in self._labels:
+                credits[self._labels[question["answer"]]] = 1
+        return targets
 
     def _rows(self, indices: Sequence[int]) -> tuple[list[Any], list[Any]]:
         rows = self.questions.rows[list(indices)].tolist()
         return self.questions.table.rows(rows), self._prompts.rows(rows)
 
-    def format_for_prediction(self, report: Mapping[str, Any]) -> list[dict[str, str]]:
-        """The format of GQA's leaderboard."""
-        pairs = zip(report["question_ids"], report["answer"].tolist(), strict=True)
-        return [{"questionId": question_id, "prediction": self.answers[label]} for question_id, label in pairs]
+    def _answered(self, rows: Tensor, labels: Tensor) -> dict[str, str]:
+        questions = self.questions.table.rows(self.questions.rows[rows.tolist()].tolist())
+        return {question["id"]: self.answers[label] for question, label in zip(questions, labels.tolist(), strict=True)}
 
-    def examples(self, predictions: Sequence[Mapping[str, str]], count: int) -> list[list[str]]:
-        """Question, declaration, prediction and truth: one question for each declaration, in the split's order."""
-        found: dict[str, list[str]] = {}
+    def score(self, rows: Tensor, labels: Tensor) -> Scores:
+        return self.benchmark.score(self._answered(rows, labels))
+
+    def format_for_prediction(self, report: Mapping[str, Any]) -> list[dict[str, Any]]:
+        return [self.benchmark.entry(*pair) for pair in self._answered(report["row"], report["answer"]).items()]
+
+    def examples(self, predictions: Sequence[Mapping[str, Any]], count: int) -> list[dict[str, str]]:
+        """One question for each declaration, in the split's order."""
+        found: dict[str, dict[str, str]] = {}
         indices = range(min(len(self), 100 * count))
         for question, prompt, predicted in zip(*self._rows(indices), predictions, strict=False):
-            row = [question["question"], prompt["declaration"], predicted["prediction"], question["answer"] or ""]
-            found.setdefault(prompt["declaration"], row)
+            _, answer = predicted.values()
+            shown = {"question": question["question"], "declaration": prompt["declaration"], "answer": answer}
+            key = prompt["declaration"] if self.prompt.has_declaration else question["question"]
+            found.setdefault(key, {**shown, "truth": question["answer"] or ""})
         return list(found.values())[:count]

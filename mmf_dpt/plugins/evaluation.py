@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from math import isnan
 from typing import Any
 
 import torch
@@ -41,11 +42,17 @@ class Outputs:
         return {name: float(metric(report, report)) for name, metric in metrics.metrics.items()}
 
     def result(self, metrics: Metrics, dataset: Any) -> Result:
-        """MMF computes losses only where there are targets, so they tell whether the split is labelled."""
-        values = self.metrics(metrics, dataset) if self.loss_sums else {}
-        named = {metrics.metrics[key].name: value for key, value in values.items()}
-        scaled = {name: value * (100 if name.endswith("accuracy") else 1) for name, value in named.items()}
-        return Result(split_name(dataset), self.predictions, scaled)
+        """A model computes losses only where there are targets, so they tell whether the split is labelled."""
+        if not self.loss_sums:
+            return Result(split_name(dataset), self.predictions, {})
+        values, shown = self.metrics(metrics, dataset), {}
+        for key, metric in metrics.metrics.items():
+            in_percent = getattr(metric, "is_share", metric.name.endswith("accuracy"))
+            shown[metric.name] = None if isnan(values[key]) else values[key] * (100 if in_percent else 1)
+        scores = None
+        if hasattr(dataset, "score") and "answer" in self.columns:
+            scores = dataset.score(*(torch.cat(self.columns[name]) for name in ("row", "answer")))
+        return Result(split_name(dataset), self.predictions, shown, scores)
 
 
 @torch.no_grad()

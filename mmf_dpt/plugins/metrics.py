@@ -1,28 +1,47 @@
-"""Exact-match accuracy, as a share from 0 to 1 like MMF's own metrics."""
+"""The benchmarks' official figures as MMF metrics. Like MMF's own, a share runs from 0 to 1."""
 
 from collections.abc import Mapping
+from math import nan
+from typing import Any, ClassVar
 
 from mmf.common.registry import registry
 from mmf.modules.metrics import BaseMetric
-from torch import Tensor
+
+from mmf_dpt.scoring.scores import Unavailable
 
 
-@registry.register_metric("dpt_accuracy")
-class Accuracy(BaseMetric):
-    """A true answer that is not in the answer list counts as a miss."""
+def register_dataset(dataset: Any) -> None:
+    """Let metrics find a split's truths. A batch holds only its questions' `row` numbers."""
+    registry.register(f"{dataset.dataset_name}_{dataset.dataset_type}_dataset", dataset)
 
-    key, field = "accuracy", "answer"
+
+class OfficialMetric(BaseMetric):
+    """One `figure` of the dataset's scores, for the answers in the model's output `field`. NaN if it is unavailable."""
+
+    key: ClassVar[str]
+    figure: ClassVar[str]
+    field: ClassVar[str]
+    is_share: ClassVar[bool]
 
     def __init__(self) -> None:
         super().__init__(self.key)
-        self.required_params = [self.field, "label"]
+        self.required_params = ["row", self.field]
 
-    def calculate(self, batch: Mapping[str, Tensor], output: Mapping[str, Tensor]) -> Tensor:
-        return (output[self.field] == batch["label"]).double().mean()
+    def calculate(self, batch: Mapping[str, Any], output: Mapping[str, Any]) -> float:
+        if self.field not in output:  # The declarer writes nothing while it trains.
+            return nan
+        dataset = registry.get(f"{batch['dataset_name']}_{batch['dataset_type']}_dataset")
+        value = dataset.score(batch["row"], output[self.field]).figures.get(self.figure)
+        return nan if value is None or isinstance(value, Unavailable) else value / (100 if self.is_share else 1)
 
 
-@registry.register_metric("dpt_mlm_accuracy")
-class MlmAccuracy(Accuracy):
-    """The accuracy before reranking."""
+def _register(key: str, figure: str | None = None, field: str = "answer", is_share: bool = True) -> None:
+    settings = {"key": key, "figure": figure or key, "field": field, "is_share": is_share}
+    registry.register_metric(f"dpt_{key}")(type(f"OfficialMetric_{key}", (OfficialMetric,), settings))
 
-    key, field = "mlm_accuracy", "mlm_answer"
+
+for _share in ("accuracy", "binary", "open", "consistency", "validity", "plausibility"):
+    _register(_share)
+_register("mlm_accuracy", "accuracy", "mlm_answer")  # Before reranking.
+for _number in ("distribution", "bleu", "fallbacks"):
+    _register(_number, is_share=False)

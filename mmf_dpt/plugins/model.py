@@ -10,13 +10,16 @@ from mmf.modules.losses import Losses
 from omegaconf import MISSING, DictConfig
 from torch import Tensor, nn
 
-from mmf_dpt.backbones import parse_backbone
+from mmf_dpt.backbones import complete_backbone, parse_backbone
+from mmf_dpt.backbones.interface import Backbone
+from mmf_dpt.console import notice
 from mmf_dpt.dpt.heads import Inputs, ItmHead, MlmHead, TagMlmHead
 from mmf_dpt.dpt.model import Dpt
+from mmf_dpt.dpt.pretrained import PretrainedItmHead, PretrainedMlmHead
 from mmf_dpt.dpt.prompts import DYNAMIC_TOKENS, FORMS
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.host.checks import require_registered
-from mmf_dpt.options import parse_options, require_range
+from mmf_dpt.options import parse_options, require_range, require_section
 from mmf_dpt.plugins import checkpoints
 from mmf_dpt.plugins.fields import model_inputs
 from mmf_dpt.shipped import default_config
@@ -27,12 +30,16 @@ SECTION = "model_config.dpt"
 registry.register_transformer_head("dpt_mlm")(MlmHead)
 registry.register_transformer_head("dpt_mlm_tags")(TagMlmHead)
 registry.register_transformer_head("dpt_itm")(ItmHead)
+registry.register_transformer_head("dpt_mlm_pretrained")(PretrainedMlmHead)
+registry.register_transformer_head("dpt_itm_pretrained")(PretrainedItmHead)
 
 
 @dataclass
 class ModelOptions:
     task: str = MISSING
     prompt: str = MISSING
+    declarer: str = MISSING
+    calibration: float = MISSING
     with_cls: bool = MISSING
     candidates: int = MISSING
     training_candidates: int | None = MISSING
@@ -49,6 +56,7 @@ class ModelOptions:
         require_choice("prompt", self.prompt, FORMS)
         require_range("candidates", self.candidates, 0)
         require_range("training_candidates", self.training_candidates, 1)
+        require_range("calibration", self.calibration, 0)
         require_range("head_dropout", self.head_dropout, 0, 1)
         require_range("head_lr_factor", self.head_lr_factor, 0)
         require_registered("mlm_head", self.mlm_head, "transformer_head")
@@ -68,6 +76,12 @@ class DptModel(BaseModel):
         return default_config("models/dpt")
 
     @classmethod
+    def add_defaults(cls, config: DictConfig) -> None:
+        require_section(config.model_config, "model_config")
+        require_section(section := config.model_config.dpt, SECTION)
+        section.backbone = complete_backbone(section.backbone, f"{SECTION}.backbone")
+
+    @classmethod
     def check_config(cls, config: DictConfig) -> None:
         parse_backbone(parse_options(ModelOptions, config.model_config.dpt, SECTION).backbone, f"{SECTION}.backbone")
 
@@ -76,8 +90,7 @@ class DptModel(BaseModel):
         self.answers = registry.get(f"{dataset}_answers", no_warning=True)
         if self.answers is None:
             raise UserError(f"The dpt model needs one dataset of mmf-dpt, such as dpt_gqa, and not '{dataset}'.")
-        backbone_class, backbone_options = parse_backbone(options.backbone, f"{SECTION}.backbone")
-        backbone = backbone_class.load(backbone_options, registry.get(f"{dataset}_feature_size"))
+        backbone = self._load_backbone(dataset)
         reads_blank, head_class = options.task != "baseline", registry.get_transformer_head_class
         if reads_blank and options.prompt == "dynamic":
             backbone.add_tokens(DYNAMIC_TOKENS)
@@ -92,7 +105,24 @@ class DptModel(BaseModel):
             reads_blank=reads_blank,
             candidates=options.candidates,
             training_candidates=options.training_candidates,
+            calibration=options.calibration,
         )
+
+    def _load_backbone(self, dataset: str) -> Backbone:
+        backbone_class, options = parse_backbone(self.options.backbone, f"{SECTION}.backbone")
+        backbone = backbone_class.load(options, registry.get(f"{dataset}_feature_size"))
+        if backbone.detector not in (None, detector := registry.get(f"{dataset}_detector", no_warning=True)):
+            notice(
+                f"Warning: the weights were pre-trained on features of the detector '{backbone.detector}', but these "
+                f"are of '{detector}'. Their width fits, but expect less accuracy. If one detector made both, "
+                f"set dataset_config.{dataset}.detector={backbone.detector}."
+            )
+        return backbone
+
+    @property
+    def is_zero_shot(self) -> bool:
+        """Whether it can answer with no training."""
+        return isinstance(self.dpt.mlm_head, PretrainedMlmHead) and not isinstance(self.dpt.itm_head, ItmHead)
 
     def init_losses(self) -> None:
         unused = [] if self.dpt.itm_head else ["dpt_itm", {"type": "dpt_itm"}]

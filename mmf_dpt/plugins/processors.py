@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,25 +11,33 @@ from mmf.datasets.processors.processors import BaseProcessor
 from omegaconf import MISSING
 
 from mmf_dpt.backbones import parse_backbone
-from mmf_dpt.declarations import MASK, Declarer
-from mmf_dpt.declarations.rules import RuleDeclarer
+from mmf_dpt.declarations import MASK, Declarer, load_declarer
 from mmf_dpt.dpt.prompts import FORMS, Prompt, PromptBuilder, batch_prompts
 from mmf_dpt.errors import require_choice
-from mmf_dpt.options import parse_options, reject_unknown_keys
+from mmf_dpt.options import parse_options
 from mmf_dpt.plugins.fields import text_fields
 from mmf_dpt.plugins.model import TASKS
 
 
-@registry.register_processor("dpt_rule_declarer")
-class RuleDeclarerProcessor(BaseProcessor):
+@dataclass
+class DeclarerOptions:
+    model: str = "rules"
+
+
+@registry.register_processor("dpt_declarer")
+class DeclarerProcessor(BaseProcessor):
     """{"text": question} -> the same with a "declaration"."""
 
     def __init__(self, config: Mapping[str, Any], **_: object) -> None:
-        self.declarer: Declarer = RuleDeclarer()
+        self.model = parse_options(DeclarerOptions, config, "dpt_declarer").model
+
+    @cached_property
+    def declarer(self) -> Declarer:
+        return load_declarer(self.model)
 
     @classmethod
     def check_params(cls, params: Mapping[str, Any], path: str) -> None:
-        reject_unknown_keys(params, [], path)
+        parse_options(DeclarerOptions, params, path)
 
     def __call__(self, item: Mapping[str, Any]) -> dict[str, Any]:
         return {**item, "declaration": self.declarer([item["text"]])[0]}

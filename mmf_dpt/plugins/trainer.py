@@ -72,14 +72,16 @@ class DptTrainer(BaseTrainer):
         self.datasets = {role: build_dataset(name, self.config.dataset_config[name], role) for role in self.roles}
         self.val_loader = self.datasets.get("val")  # MMF hands this to `evaluate`.
         self.snapshot_iterations = len(self.val_loader or ()) // self.config.training.batch_size
-        total = self._plan_training(len(self.datasets["train"])) if "train" in self.roles else 0
+        total = self._plan_training(self.datasets["train"]) if "train" in self.roles else 0
         registry.register("total_updates", total)
 
-    def _plan_training(self, questions: int) -> int:
+    def _plan_training(self, dataset: Any) -> int:
         """The number of updates. Training ends at the first limit reached; one on the command line wins."""
         training = self.config.training
-        sizes = questions, training.batch_size, training.update_frequency
-        self.plan = BatchPlan(*sizes, self.seed, get_rank(), get_world_size())
+        sizes = len(dataset), training.batch_size, training.update_frequency
+        self.plan = BatchPlan(*sizes, self.seed, get_rank(), get_world_size(), getattr(dataset, "lengths", None))
+        if not len(dataset):  # Zero shots.
+            return 0
         epochs = training.max_epochs
         limits = {"max_updates": training.max_updates, "max_epochs": epochs and epochs * self.plan.updates_per_epoch}
         limits = {key: limit for key, limit in limits.items() if limit is not None}
@@ -183,6 +185,8 @@ class DptTrainer(BaseTrainer):
         if broadcast_scalar(has_best, device=self.device):
             self.checkpoint.restore()
         self.checkpoint.finalize()
+        if is_master() and hasattr(self.model, "export"):
+            self.model.export(Path(self.config.env.save_dir))
 
     def _answer(self, dataset: Any) -> Outputs:
         batches = scoring_batches(len(dataset), self.config.training.batch_size, get_rank(), get_world_size())
@@ -205,7 +209,10 @@ class DptTrainer(BaseTrainer):
     def inference(self) -> None:
         """Score the splits that `run_type` names. The last of them leaves its files at the top of the folder."""
         datasets = [self.datasets[role] for role in ("val", "test") if self.roles.get(role)]
-        if datasets and "train" not in self.roles and not checkpoint_to_load(self.config):
+        is_ready = (
+            "train" in self.roles or checkpoint_to_load(self.config) or getattr(self.model, "is_zero_shot", False)
+        )
+        if datasets and not is_ready:
             notice("No checkpoint is loaded: to use one, pass checkpoint.resume=true or checkpoint.resume_file=FILE.")
         results = [self._answer(dataset).result(self.metrics, dataset) for dataset in datasets]
         if not (results and is_master()):
@@ -216,6 +223,6 @@ class DptTrainer(BaseTrainer):
             result.write(folder)
         if count := self.config.evaluation.examples:
             rows = datasets[-1].examples(results[-1].predictions, count)
-            show_table("Examples", ["question", "declaration", "answer", "truth"], rows)
+            show_table("Examples", list(rows[0]), [list(row.values()) for row in rows])
         show_results(results)
         notice(f"The results are in {folder}")

@@ -7,15 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from mmf_dpt.console import show_table
+from mmf_dpt.scoring.scores import Scores
 
 
 @dataclass(frozen=True)
 class Result:
-    """`metrics` is empty for an unlabelled split. Accuracies are in percent."""
+    """`metrics` are those that the config lists, and none for an unlabelled split. Accuracies are in percent."""
 
     split: str
     predictions: Sequence[Mapping[str, Any]]
-    metrics: Mapping[str, float]
+    metrics: Mapping[str, float | None]
+    scores: Scores | None = None
 
     def write(self, folder: Path) -> None:
         """Write to `folder`, and to `splits/<split>` in it, where scoring another split does not overwrite."""
@@ -23,7 +25,8 @@ class Result:
             place.mkdir(parents=True, exist_ok=True)
             _write_json(place / "predictions.json", self.predictions)
             if self.metrics:
-                summary = {"split": self.split, "questions": len(self.predictions), **self.metrics}
+                official = self.scores.as_json() if self.scores else {}
+                summary = {"split": self.split, "questions": len(self.predictions), **self.metrics, **official}
                 _write_json(place / "metrics.json", summary, indent=2)
             else:  # An earlier split's metrics would pass for these predictions'.
                 (place / "metrics.json").unlink(missing_ok=True)
@@ -36,5 +39,8 @@ def _write_json(path: Path, content: object, indent: int | None = None) -> None:
 
 
 def show_results(results: Sequence[Result]) -> None:
-    rows = [[r.split, f"{len(r.predictions):,}", *(f"{value:.2f}" for value in r.metrics.values())] for r in results]
+    rows = [
+        [r.split, f"{len(r.predictions):,}", *("unavailable" if v is None else f"{v:.2f}" for v in r.metrics.values())]
+        for r in results
+    ]
     show_table("Results", ["split", "questions", *results[0].metrics], rows)

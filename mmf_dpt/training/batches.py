@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 # Keeps the random streams of one seed apart.
 _ORDER, _DRAWS, _DROPOUT = range(3)
 
+BATCHES_SORTED_TOGETHER = 16
+
 
 @dataclass(frozen=True)
 class Part:
@@ -25,14 +27,12 @@ class Part:
     dropout_seed: int
 
 
-@lru_cache(maxsize=2)
-def _epoch_order(seed: int, epoch: int, questions: int) -> NDArray[np.int64]:
-    return np.random.default_rng([seed, _ORDER, epoch]).permutation(questions)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BatchPlan:
-    """An epoch sees each question once. Its last batch may be short."""
+    """An epoch sees each question once. Its last batch may be short.
+
+    With `lengths`, a batch holds questions of like length, for a model that spends as much on padding as on tokens.
+    """
 
     questions: int
     batch_size: int  # Of one forward pass, over all processes.
@@ -40,6 +40,7 @@ class BatchPlan:
     seed: int
     rank: int = 0
     processes: int = 1
+    lengths: NDArray[np.integer] | None = None
 
     @property
     def updates_per_epoch(self) -> int:
@@ -48,7 +49,7 @@ class BatchPlan:
     def global_batch(self, update: int) -> NDArray[np.int64]:
         epoch, step = divmod(update, self.updates_per_epoch)
         size = self.batch_size * self.accumulation
-        return _epoch_order(self.seed, epoch, self.questions)[step * size : (step + 1) * size]
+        return _epoch_order(self, epoch)[step * size : (step + 1) * size]
 
     def parts(self, update: int) -> Iterator[Part]:
         """This process's `accumulation` slices of the update's batch."""
@@ -60,6 +61,18 @@ class BatchPlan:
             places = slices[number] if len(slices[number]) else np.zeros(1, np.int64)
             seed = int(np.random.SeedSequence([self.seed, _DROPOUT, update, number]).generate_state(1)[0])
             yield Part(batch[places].tolist(), draws[places], len(slices[number]) / len(batch), seed)
+
+
+@lru_cache(maxsize=2)
+def _epoch_order(plan: BatchPlan, epoch: int) -> NDArray[np.int64]:
+    rng = np.random.default_rng([plan.seed, _ORDER, epoch])
+    order = rng.permutation(plan.questions)
+    if plan.lengths is not None:
+        size = plan.batch_size * plan.accumulation
+        whole = order[: len(order) // size * size]
+        pools = np.arange(len(whole)) // (size * BATCHES_SORTED_TOGETHER)
+        whole[:] = rng.permutation(whole[np.lexsort((plan.lengths[whole], pools))].reshape(-1, size)).ravel()
+    return order
 
 
 def scoring_batches(questions: int, batch_size: int, rank: int = 0, processes: int = 1) -> Iterator[list[int]]:

@@ -1,7 +1,8 @@
 # GQA_DIR=DIR VINVL_DIR=DIR mmf_run config=projects/dpt/gqa.yaml
 #
-# The paper's recipe for GQA balanced: train on train + val, and score testdev.
+# Table 1, "DPT bal": train on GQA's balanced train + val, and score testdev.
 # Without VINVL_DIR it starts from bert-base-uncased, which falls short of the paper's accuracy.
+# gqa_vilt.yaml and gqa_lxmert.yaml use vision-language weights that are on the hub.
 model: dpt
 datasets: dpt_gqa
 

@@ -10,9 +10,9 @@ from tests.support.tiny import FEATURE_SIZE, SIZES, VOCABULARY, write_vocabulary
 class Reference(nn.Module):
     """Its attribute names give Oscar's key layout."""
 
-    def __init__(self, has_norm, match_classes):
+    def __init__(self, has_norm, match_classes, **sizes):
         super().__init__()
-        self.config = oracle.BertConfig(len(VOCABULARY), max_position_embeddings=64, **SIZES)
+        self.config = oracle.BertConfig(len(VOCABULARY), max_position_embeddings=64, **SIZES | sizes)
         self.config.img_feature_dim = FEATURE_SIZE + 6
         self.config.img_feature_type = "faster_r-cnn"
         size = self.config.hidden_size

@@ -2,15 +2,15 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import h5py
 import numpy as np
 import torch
+from PIL import Image
 from transformers import BertConfig, BertForPreTraining, BertTokenizer
 
+from mmf_dpt.backbones import parse_backbone
 from mmf_dpt.backbones.batching import ImageBatcher
-from mmf_dpt.backbones.vinvl import Vinvl, VinvlOptions
 from mmf_dpt.data.regions import Regions
 
 WORDS = """[PAD] [UNK] [CLS] [SEP] [MASK] ? . : [ ] answer what color is the there a an it yes no mask sep
@@ -36,20 +36,17 @@ def write_bert(folder):
     return folder
 
 
-def load_backbone(weights, feature_size=FEATURE_SIZE, **changes):
+def load_backbone(weights, kind="vinvl", feature_size=FEATURE_SIZE, **changes):
+    quiet = {"notice_if_text_only": False} if kind in ("vinvl", "uniter") else {}
+    small = {"shorter_side": 32} if kind == "vilt" else {}
+    section = {"type": kind, "weights": str(weights), "dropout": 0.0, "attention_dropout": 0.0, **quiet, **small}
+    backbone, options = parse_backbone({**section, **changes}, "backbone")
     torch.manual_seed(0)
-    options = VinvlOptions(
-        weights=str(weights),
-        layers=None,
-        tags="text",
-        max_text_length=64,
-        dropout=0.0,
-        attention_dropout=0.0,
-        freeze_words=False,
-        feature_scale=1.0,
-        notice_if_text_only=False,
-    )
-    return Vinvl.load(replace(options, **changes), feature_size).eval()
+    return backbone.load(options, feature_size).eval()
+
+
+def random_photo(width, height, seed=0):
+    return Image.fromarray(np.random.default_rng(seed).integers(0, 256, (height, width, 3), np.uint8))
 
 
 def random_regions(count, tags=(), seed=0, image_id="image"):
@@ -60,13 +57,14 @@ def random_regions(count, tags=(), seed=0, image_id="image"):
 
 
 def batch_images(backbone, images):
-    return ImageBatcher(backbone.tokenizer, max_regions=100)(images)
+    return ImageBatcher(backbone.tokenizer, max_regions=None)(images)
 
 
 def write_gqa(root):
-    """Each image shows one thing in one colour, in its features and its tags. testdev has 29 questions."""
+    """Each image shows one thing in one colour, in its features, its tags and its photo. testdev has 29 questions."""
     (root / "questions").mkdir(parents=True)
     (root / "features").mkdir()
+    (root / "images").mkdir()
     (root / "features/objects_vocab.txt").write_text("cube,block\nball\nfire truck\n")
     (root / "features/attributes_vocab.txt").write_text("\n".join(COLOURS) + "\n")
     for split, images in {"train": range(30), "val": range(30, 36), "testdev": range(36, 46)}.items():
@@ -74,6 +72,7 @@ def write_gqa(root):
         for number in images:
             colour, thing, image_id = number % 3, number // 3 % 3, f"n{number}"
             _write_npz(root / f"features/{image_id}.npz", number, colour, thing)
+            _write_photo(root / f"images/{image_id}.jpg", number, colour, thing)
             asked = {
                 f"What color is the {THINGS[thing]}?": COLOURS[colour],
                 "What is on the table?": THINGS[thing],
@@ -81,7 +80,15 @@ def write_gqa(root):
             }
             # "036" and "36" are two questions, as in GQA.
             for zeros, (text, answer) in enumerate(asked.items()):
-                questions["0" * zeros + str(number + 1)] = {"imageId": image_id, "question": text, "answer": answer}
+                questions["0" * zeros + str(number + 1)] = {
+                    "imageId": image_id,
+                    "question": text,
+                    "answer": answer,
+                    "fullAnswer": [f"The {THINGS[thing]} is {answer}.", f"The {answer} is on the table.", "Maybe."][
+                        zeros
+                    ],
+                    "types": {"structural": "verify" if zeros == 2 else "query", "semantic": "attr", "detailed": "x"},
+                }
         if split == "testdev":
             questions.popitem()
         (root / f"questions/{split}_balanced_questions.json").write_text(json.dumps(questions))
@@ -94,6 +101,39 @@ def _write_npz(path, seed, colour, thing):
     features[:, [colour, 3 + thing]] += 2
     labels = {"objects_id": np.full(count, thing), "attrs_id": np.full(count, colour)}
     np.savez(path, features=features, boxes=regions.boxes, img_w=300, img_h=200, **labels)
+
+
+def _write_photo(path, seed, colour, thing):
+    """The upper half tells the colour, and the lower the thing."""
+    pixels = np.zeros((32 + 8 * (seed % 2), 48, 3), np.uint8)
+    pixels[:16, :, colour], pixels[16:, :, thing] = 255, 128
+    Image.fromarray(pixels).save(path)
+
+
+def write_vqa(root, gqa):
+    """The same images under COCO's names. Two of ten people call any colour red, and one any thing a cone."""
+    (root / "features").mkdir()
+    for split, theirs in {"train2014": "train", "val2014": "testdev", "test2015": "val"}.items():
+        (root / split).mkdir()
+        questions, annotations = [], []
+        for number, record in enumerate(
+            json.loads((gqa / f"questions/{theirs}_balanced_questions.json").read_text()).values()
+        ):
+            image, answer = int(record["imageId"][1:]), record["answer"]
+            name, ids = f"COCO_{split}_{image:012}", {"image_id": image, "question_id": 1000 * image + number}
+            shutil.copy(gqa / f"images/n{image}.jpg", root / f"{split}/{name}.jpg")
+            shutil.copy(gqa / f"features/n{image}.npz", root / f"features/{name}.npz")
+            others = ["Red."] * 2 if answer in COLOURS else ["a cone"] if answer in THINGS else []
+            people = [{"answer": said} for said in [*others, *[answer] * 10][:10]]
+            kinds = {"answer_type": "other" if others else "yes/no", "question_type": record["question"].split()[0]}
+            questions.append({**ids, "question": record["question"]})
+            annotations.append({**ids, **kinds, "multiple_choice_answer": answer, "answers": people})
+        (root / f"v2_OpenEnded_mscoco_{split}_questions.json").write_text(json.dumps({"questions": questions}))
+        if split != "test2015":
+            (root / f"v2_mscoco_{split}_annotations.json").write_text(json.dumps({"annotations": annotations}))
+    for vocabulary in gqa.glob("features/*.txt"):
+        shutil.copy(vocabulary, root / "features")
+    return root
 
 
 def convert_to_hdf5(root):

@@ -1,0 +1,18 @@
+# What `mmf-dpt sweep` runs: every variant, with every number of shots and every seed. mmf_run ignores this section.
+sweep:
+  variants: [baseline, mlm, dpt]
+  # null is the whole training split.
+  shots: [null]
+  # null is training.seed.
+  seeds: [null]
+  # false deletes a run's weights once it is scored.
+  keep_checkpoints: true
+  # What each variant changes in model_config.dpt. Add your own here.
+  changes:
+    baseline: {task: baseline}
+    mask: {task: mlm, prompt: mask}
+    dynamic: {task: mlm, prompt: dynamic}
+    mlm_without_cls: {task: mlm, with_cls: false}
+    mlm_without_question: {task: mlm, prompt: declaration_only}
+    mlm: {task: mlm}
+    dpt: {task: mlm_itm}

@@ -1,0 +1,31 @@
+"""The options that every transformer backbone has. configs/backbones/ describes them."""
+
+from dataclasses import dataclass
+
+from omegaconf import MISSING
+
+from mmf_dpt.options import require_range
+
+
+@dataclass
+class TransformerOptions:
+    weights: str = MISSING
+    tokenizer: str | None = MISSING
+    max_text_length: int = MISSING
+    dropout: float = MISSING
+    attention_dropout: float = MISSING
+    freeze_words: bool = MISSING
+
+    def __post_init__(self) -> None:
+        require_range("max_text_length", self.max_text_length, 8)
+        require_range("dropout", self.dropout, 0, 1)
+        require_range("attention_dropout", self.attention_dropout, 0, 1)
+
+
+@dataclass
+class SingleStreamOptions(TransformerOptions):
+    layers: int | None = MISSING
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_range("layers", self.layers, 1)

@@ -1,0 +1,50 @@
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from mmf_dpt.scoring.scores import Scores
+
+Predictions = Annotated[Path, typer.Argument(help="A file in the leaderboard's format.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, in percent and unrounded.")]
+
+score = typer.Typer(help="Score predictions as the official scripts do.", no_args_is_help=True)
+
+
+@score.command()
+def gqa(
+    questions: Annotated[Path, typer.Argument(help="A question file. That of all questions adds consistency.")],
+    predictions: Predictions,
+    choices: Annotated[
+        Path | None, typer.Option(help="The split's choices file, for validity and plausibility.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """GQA: accuracy, binary, open, distribution, and accuracy by type, steps and length."""
+    from mmf_dpt.data.gqa import chunks
+    from mmf_dpt.scoring import submissions
+    from mmf_dpt.scoring.gqa import read_choices, read_truths, score_gqa
+
+    answers, truths = submissions.GQA.read(predictions), read_truths(chunks(questions))
+    _show(score_gqa(truths, answers, read_choices([choices], truths) if choices else None), as_json)
+
+
+@score.command()
+def vqa(
+    annotations: Annotated[Path, typer.Argument(help="An annotation file.")],
+    predictions: Predictions,
+    as_json: AsJson = False,
+) -> None:
+    """VQA: accuracy, overall and by answer and question type."""
+    from mmf_dpt.data.vqa import read_annotations
+    from mmf_dpt.scoring import submissions
+    from mmf_dpt.scoring.vqa import score_vqa
+
+    answers = submissions.VQA.read(predictions)
+    _show(score_vqa(read_annotations(annotations), answers), as_json)
+
+
+def _show(scores: "Scores", as_json: bool) -> None:
+    print(json.dumps(scores.as_json(), indent=2) if as_json else "\n".join(scores.lines()))

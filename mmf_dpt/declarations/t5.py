@@ -1,0 +1,117 @@
+"""The paper's declarer: T5, tuned to translate a question into its declaration."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from tokenizers import AddedToken
+from torch import Tensor
+from transformers import AutoTokenizer, T5ForConditionalGeneration
+from transformers.utils import logging as transformers_logging
+
+from mmf_dpt.cache import digest, file_stamps
+from mmf_dpt.data.hub import WEIGHT_FILES, read_config, require_file
+from mmf_dpt.declarations import MASK
+from mmf_dpt.declarations.rules import RuleDeclarer, declare
+from mmf_dpt.errors import UserError, some
+
+MOST_TOKENS = 96
+QUESTIONS_IN_A_BATCH = {"cpu": 64, "cuda": 1024}
+
+# The token that stood for a gap in T5's pre-training.
+SENTINEL = "<extra_id_0>"
+
+
+class T5Text:
+    """Text to T5's token ids and back. The mask is one token."""
+
+    def __init__(self, source: str) -> None:
+        advice = "A run of projects/dpt/declarer.yaml leaves its T5 in declarer/."
+        if read_config(source, advice).get("model_type") != "t5":
+            raise UserError(f"'{source}' is no T5.")
+        self.tokenizer = AutoTokenizer.from_pretrained(require_file(source, "tokenizer.json").parent)
+        self.knew_mask = MASK in self.tokenizer.get_added_vocab()
+        self.tokenizer.add_tokens(AddedToken(MASK, normalized=False))
+
+    def questions(self, questions: Sequence[str]) -> dict[str, Tensor]:
+        """`input_ids` and `attention_mask`."""
+        return self._encode([" ".join(question.lower().split()) for question in questions])
+
+    def labels(self, declarations: Sequence[str]) -> Tensor:
+        encoded = self._encode(declarations)
+        return encoded["input_ids"].masked_fill(encoded["attention_mask"] == 0, -100)
+
+    def declarations(self, ids: Tensor) -> list[str]:
+        """The tokenizer keeps no record of the spaces around a token that was added to it."""
+        spaced = (
+            text.replace(MASK, f" {MASK} ") for text in self.tokenizer.batch_decode(ids, skip_special_tokens=True)
+        )
+        return [re.sub(r"(?<=\]) (?=[.,'?!])", "", " ".join(text.split())) for text in spaced]
+
+    def _encode(self, texts: Sequence[str]) -> dict[str, Tensor]:
+        return dict(
+            self.tokenizer(list(texts), padding=True, truncation=True, max_length=MOST_TOKENS, return_tensors="pt")
+        )
+
+
+def load_t5(source: str, text: T5Text, **settings: Any) -> T5ForConditionalGeneration:
+    """Load strictly. A mask that is new to the model takes over the vector of the sentinel."""
+    transformers_logging.disable_progress_bar()
+    folder = require_file(source, *WEIGHT_FILES).parent
+    try:
+        model, report = T5ForConditionalGeneration.from_pretrained(folder, output_loading_info=True, **settings)
+    except (OSError, RuntimeError, ValueError, SafetensorError) as error:
+        raise UserError(f"Cannot load a T5 from '{source}': {str(error).splitlines()[0]}") from error
+    if report["missing_keys"]:
+        raise UserError(f"'{source}' is no whole T5. It lacks {some(sorted(report['missing_keys']), 3)}.")
+    if not text.knew_mask:
+        if len(text.tokenizer) > model.config.vocab_size:
+            model.resize_token_embeddings(len(text.tokenizer), mean_resizing=False)
+        rows = text.tokenizer.convert_tokens_to_ids([MASK, SENTINEL])
+        for table in {model.get_input_embeddings().weight, model.get_output_embeddings().weight}:
+            table.data[rows] = table.data[rows[::-1]]
+    model.generation_config.max_length = MOST_TOKENS
+    return model
+
+
+def write(model: Any, questions: dict[str, Tensor]) -> Tensor:
+    """The ids [N, MOST_TOKENS] of greedy declarations."""
+    ids = model.generate(**questions, do_sample=False, num_beams=1)
+    return torch.nn.functional.pad(ids, (0, MOST_TOKENS - ids.shape[1]), value=model.config.pad_token_id)
+
+
+def or_by_rules(question: str, written: str) -> str:
+    return written if written.count(MASK) == 1 else declare(question)
+
+
+class T5Declarer:
+    """`fallbacks` counts the questions whose output had not exactly one mask, and went to the rules instead."""
+
+    def __init__(self, source: str) -> None:
+        self.source, self.fallbacks = source, 0
+        self._text = T5Text(source)
+        if not self._text.knew_mask:
+            raise UserError(f"'{source}' has not been trained to declare. projects/dpt/declarer.yaml does that.")
+
+    @property
+    def key(self) -> str:
+        return digest([RuleDeclarer().key, file_stamps([require_file(self.source, *WEIGHT_FILES)])])
+
+    @cached_property
+    def _model(self) -> Any:
+        model: Any = load_t5(self.source, self._text)
+        return model.to("cuda" if torch.cuda.is_available() else "cpu")
+
+    def __call__(self, questions: Sequence[str]) -> list[str]:
+        distinct, device = sorted(set(questions), key=lambda question: (len(question), question)), self._model.device
+        declared, size = {}, QUESTIONS_IN_A_BATCH[device.type]
+        for start in range(0, len(distinct), size):
+            batch = distinct[start : start + size]
+            inputs = {name: tensor.to(device) for name, tensor in self._text.questions(batch).items()}
+            for question, written in zip(batch, self._text.declarations(write(self._model, inputs)), strict=True):
+                declared[question] = or_by_rules(question, written)
+                self.fallbacks += declared[question] != written
+        return [declared[question] for question in questions]

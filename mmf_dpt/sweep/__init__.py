@@ -1,0 +1,1 @@
+"""Many runs of one config, and their table and plot."""
