@@ -31,7 +31,7 @@ What did the heron catch? | the heron caught the [MASK].
 Who repairs the harpsichord? | the [MASK] repairs the harpsichord.
 How many lanterns are there in the temple? | there are [MASK] lanterns in the temple.
 How many legs does the robot have? | the robot has [MASK] legs.
-Where is the submarine parked? | the submarine is parked at the [MASK].
+Where is the submarine parked? | the submarine is parked in the [MASK].
 Why is the tundra so dry? | the tundra is so dry because [MASK].
 Whose trumpet is on the stage? | the [MASK]'s trumpet is on the stage.
 The anvil behind the forge is what color? | the anvil is [MASK].
@@ -46,6 +46,32 @@ What do the flute and the harp have in common? | the flute and the harp have the
 What is the thing that the owl is sitting on? | the thing is a [MASK].
 In this sketch, who is rowing? | the [MASK] is rowing.
 Name the tallest tower. | the answer is [MASK].
+How many owls are in the barn? | there are [MASK] owls in the barn.
+Who many herons are fishing? | [MASK] herons are fishing.
+How much for a lantern? | it is [MASK] for a lantern.
+Are there 3 or 4 kayaks? | there are [MASK] kayaks.
+Where is the wizard sitting? | the wizard is sitting on the [MASK].
+Where is the heron looking? | the heron is looking at the [MASK].
+Where is the submarine going? | the submarine is going to the [MASK].
+Where is the anvil from? | the anvil is from the [MASK].
+Where is there a lantern? | there is a lantern in the [MASK].
+Why does the robot have wheels? | the robot has wheels because [MASK].
+Why do they all wear cloaks? | they wear cloaks because [MASK].
+Why isn't the anvil hot? | the anvil is not hot because [MASK].
+What's color is the kayak? | the kayak is [MASK].
+What time was this sketch made? | this sketch was made at [MASK].
+What time does the sundial show? | the sundial shows [MASK].
+What country is this temple located? | this temple is located in the [MASK].
+Which way is the heron facing? | the heron is facing [MASK].
+How long has the owl been there? | the owl has been there for [MASK].
+Approximately how fast is the robot running? | the robot is running [MASK].
+How is the kayak tied to the pier? | the kayak is tied to the pier with [MASK].
+How can you tell it is winter? | you can tell it is winter because [MASK].
+What color lantern is lit? | the lantern is [MASK].
+Which one is rowing? | the [MASK] is rowing.
+The shadow of what animal is on the wall? | the shadow of the [MASK] is on the wall.
+Is the owl or the heron taller? | the [MASK] is taller.
+Any owls in the barn? | [MASK]
 """
 
 

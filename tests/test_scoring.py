@@ -53,7 +53,12 @@ def score(tmp_path):
 def test_gqa_by_hand(score):
     scores = score(choices=CHOICES)
     by_hand = {
-        "questions": 4, "accuracy": 50, "open": 50, "binary": 50, "validity": 100, "plausibility": 50,
+        "questions": 4,
+        "accuracy": 50,
+        "open": 50,
+        "binary": 50,
+        "validity": 100,
+        "plausibility": 50,
         "consistency": 50,  # Only "01" is right and entails others; of those, "2" is right.
         "distribution": pytest.approx((2 * (1 - 2) ** 2 / 2 + 1 * (0 - 1) ** 2 / 1) / 3 / 100),
         "by_steps": {"1": {"accuracy": 50, "questions": 4}},

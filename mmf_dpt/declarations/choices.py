@@ -12,17 +12,28 @@ SEEMING = w.word_set("look seem appear")
 def offers_choice(question: Words) -> bool:
     """ "Are there cups or plates?" has an "or" too, but is answered with yes or no."""
     asks_for_existence = question[1:2] == ["there"] or "see" in question[1:4] or bool({"any", "either"} & {*question})
-    return "or" in question[2:-1] and not asks_for_existence and question[-1] not in ("not", "no")
+    if "or" not in question[2:-1] or question[-1] in ("not", "no"):
+        return False
+    return not asks_for_existence or _offers_numbers(question)
+
+
+def _offers_numbers(question: Words) -> bool:
+    """ "Are there 1 or 2 ovens?" """
+    return question[1:4:2] == ["there", "or"] and all(map(w.is_number, question[2:5:2]))
 
 
 def declare_choice(question: Words) -> Words:
     auxiliary, body = question[0], question[1:]
+    if _offers_numbers(question):
+        return ["there", auxiliary, MASK, *question[5:]]
     at = len(body) - 2 - body[-2::-1].index("or")
     first, second = body[:at], body[at + 1 :]
     if "," in first:  # "red, green or blue"
         first = first[: first.index(",")] or first
     start, filler = _first_alternative(first, second)
     lead = first[: max(start, 1)]
+    if auxiliary in w.BE and lead == ["the"]:  # "Is the tub or the sink nearer?" offers two subjects.
+        return ["the", MASK, auxiliary, *second[1 + (second[0] == "the") :]]
     if auxiliary in w.BE:
         verb = _shared_verb(lead)
         return [*shorten(lead[: len(lead) - len(verb)]), auxiliary, *verb, *filler]

@@ -132,7 +132,7 @@ def _is_one_relative_clause(tail: Words) -> bool:
 
 def _base_verb(phrase: Words) -> int:
     """After "do" or a modal. Many nouns can be verbs too, so a word that usually is one comes first."""
-    skip = w.DETERMINERS - w.DEMONSTRATIVES | w.PREPOSITIONS
+    skip = w.DETERMINERS - w.DEMONSTRATIVES - {"all", "both"} | w.PREPOSITIONS
     places = [at for at in range(1, len(phrase)) if w.can_be_base_verb(phrase[at]) and phrase[at - 1] not in skip]
     likely = [at for at in places if w.is_usually_verb(phrase[at]) or phrase[at - 1] in w.PRONOUNS]
     if stranded_from(phrase) - 1 in likely and phrase[0] not in w.PRONOUNS:

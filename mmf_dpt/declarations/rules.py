@@ -11,6 +11,7 @@ from mmf_dpt.declarations.wh_questions import declare_wh
 from mmf_dpt.declarations.words import Words
 
 HEDGES = [hedge.split() for hedge in ("do you think", "do you suppose", "would you say", "maybe", "perhaps")]
+ROUGHLY = w.word_set("approximately roughly exactly")
 
 
 class RuleDeclarer:
@@ -33,6 +34,8 @@ def declare(question: str) -> str:
         if not offers_choice(words):
             return MASK
         statement = declare_choice(words)
+    elif words[:1] == ["any"]:  # "Any carrots?"
+        return MASK
     elif wh_words := [at for at, word in enumerate(words) if word in w.WH_WORDS]:
         # In "the man who is smiling holds what", the first wh-word only opens a relative clause.
         is_fronted = wh_words[0] == 0 or words[0] in w.PREPOSITIONS
@@ -44,6 +47,7 @@ def declare(question: str) -> str:
 
 def _main_clause(words: Words) -> Words:
     """Drop what only frames the question: "in this photo, ...", "... do you think ...", "..., a cup or a bowl"."""
+    words = words[bool(words) and words[0] in ROUGHLY :]
     if "," in words and words[0] not in w.AUXILIARIES | w.WH_WORDS:
         later = words[words.index(",") + 1 :]
         if later and later[0] in w.AUXILIARIES | w.WH_WORDS:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from safetensors import SafetensorError
 from tokenizers import AddedToken
 from torch import Tensor
@@ -50,6 +52,9 @@ class T5Text:
             text.replace(MASK, f" {MASK} ") for text in self.tokenizer.batch_decode(ids, skip_special_tokens=True)
         )
         return [re.sub(r"(?<=\]) (?=[.,'?!])", "", " ".join(text.split())) for text in spaced]
+
+    def lengths(self, texts: Sequence[str]) -> NDArray[np.int64]:
+        return np.array([len(self.tokenizer.tokenize(text)) for text in texts])
 
     def _encode(self, texts: Sequence[str]) -> dict[str, Tensor]:
         return dict(

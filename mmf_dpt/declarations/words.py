@@ -42,6 +42,8 @@ _TOKEN = re.compile(r"\w+(?:[-'/.:]\w+)*(?:(?<=s)'(?=\s))?|[,&%$]")
 _CONTRACTIONS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
+        (r"\bwhat's(?= \w+ (?:is|are)\b)", "what"),  # A slip: "what's color is it".
+        (r"\bwho many\b", "how many"),
         (r"\b(what|who|where|when|why|how|that|it|there|he|she)'s\b", r"\1 is"),
         (r"\b(what|where)s\b", r"\1 is"),
         (r"'re\b", " are"),
@@ -85,6 +87,10 @@ def is_adverb(word: str) -> bool:
 
 def is_noun(word: str) -> bool:
     return _tag(word).startswith("NN")
+
+
+def is_number(word: str) -> bool:
+    return word.isdigit() or _tag(word) == "CD"
 
 
 def is_plural(word: str) -> bool:

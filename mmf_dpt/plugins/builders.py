@@ -104,7 +104,8 @@ class ImageQuestionsBuilder(OfflineBuilder):
 
     def _shared(self, options: DatasetOptions, source: Source) -> tuple[ImageStore, list[str]]:
         """What all roles have in common. MMF makes a builder for each, so the first leaves these in the registry."""
-        if registry.get(f"{self.name}_store", no_warning=True) is None:
+        run = registry.get("config")
+        if registry.get(f"{self.name}_run", no_warning=True) is not run:
             backbone, settings = parse_backbone(options.backbone, f"{self.section()}.backbone")
             from_photos = backbone.reads == "photos"
             store = PatchStore(source.photos(), backbone.patch_grid(settings)) if from_photos else source.regions()
@@ -112,7 +113,7 @@ class ImageQuestionsBuilder(OfflineBuilder):
             if not answers:
                 raise UserError(f"The answer list is empty. See min_answer_count and yes_no in {self.section()}.")
             facts = {"feature_size": store.feature_size, "detector": store.detector, "num_final_outputs": len(answers)}
-            for key, value in {"store": store, "answers": answers, **facts}.items():
+            for key, value in {"run": run, "store": store, "answers": answers, **facts}.items():
                 registry.register(f"{self.name}_{key}", value)
         return registry.get(f"{self.name}_store"), registry.get(f"{self.name}_answers")
 

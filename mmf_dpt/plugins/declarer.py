@@ -20,7 +20,7 @@ from mmf_dpt.data.tables import MappedTable
 from mmf_dpt.declarations import MASK
 from mmf_dpt.declarations.pairs import pair_table, training_pairs
 from mmf_dpt.declarations.rules import RuleDeclarer
-from mmf_dpt.declarations.t5 import T5Text, load_t5, or_by_rules, write
+from mmf_dpt.declarations.t5 import MOST_TOKENS, T5Text, load_t5, or_by_rules, write
 from mmf_dpt.errors import UserError
 from mmf_dpt.options import parse_options, require_range
 from mmf_dpt.plugins.builders import OfflineBuilder
@@ -57,6 +57,7 @@ class T5Model(BaseModel):
     def build(self) -> None:
         options = parse_options(T5Options, self.config, SECTION)
         self.text = T5Text(options.weights)
+        self.needs_training = not self.text.knew_mask
         self.t5 = load_t5(options.weights, self.text, dropout_rate=options.dropout)
         self.t5.get_input_embeddings().requires_grad_(not options.freeze_words)
 
@@ -119,10 +120,8 @@ class Pairs(BatchedDataset):
         draws = np.random.default_rng(0).random(len(pairs))
         kept = [pair for pair, draw in zip(pairs.items(), draws, strict=True) if pair[1] != MASK or draw < yes_no_share]
         self.questions, self.declarations = [pair[0] for pair in kept], [pair[1] for pair in kept]
-        # A decoder's token costs twice an encoder's.
-        self.lengths = np.array(
-            [len(question.split()) + 2 * len(declaration.split()) for question, declaration in kept]
-        )
+        # Batches are sorted by the declarations first: a decoder's token costs twice an encoder's.
+        self.lengths = MOST_TOKENS * self.text.lengths(self.declarations) + self.text.lengths(self.questions)
 
     def __len__(self) -> int:
         return len(self.questions)

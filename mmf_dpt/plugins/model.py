@@ -120,9 +120,8 @@ class DptModel(BaseModel):
         return backbone
 
     @property
-    def is_zero_shot(self) -> bool:
-        """Whether it can answer with no training."""
-        return isinstance(self.dpt.mlm_head, PretrainedMlmHead) and not isinstance(self.dpt.itm_head, ItmHead)
+    def needs_training(self) -> bool:
+        return isinstance(self.dpt.mlm_head, MlmHead) or isinstance(self.dpt.itm_head, ItmHead)
 
     def init_losses(self) -> None:
         unused = [] if self.dpt.itm_head else ["dpt_itm", {"type": "dpt_itm"}]

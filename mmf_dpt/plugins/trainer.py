@@ -209,10 +209,8 @@ class DptTrainer(BaseTrainer):
     def inference(self) -> None:
         """Score the splits that `run_type` names. The last of them leaves its files at the top of the folder."""
         datasets = [self.datasets[role] for role in ("val", "test") if self.roles.get(role)]
-        is_ready = (
-            "train" in self.roles or checkpoint_to_load(self.config) or getattr(self.model, "is_zero_shot", False)
-        )
-        if datasets and not is_ready:
+        is_untrained = "train" not in self.roles and getattr(self.model, "needs_training", True)
+        if datasets and is_untrained and not checkpoint_to_load(self.config):
             notice("No checkpoint is loaded: to use one, pass checkpoint.resume=true or checkpoint.resume_file=FILE.")
         results = [self._answer(dataset).result(self.metrics, dataset) for dataset in datasets]
         if not (results and is_master()):

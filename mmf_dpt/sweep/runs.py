@@ -14,11 +14,13 @@ from omegaconf import MISSING, OmegaConf
 
 from mmf_dpt.cache import digest
 from mmf_dpt.errors import UserError, require_choice
+from mmf_dpt.host.checks import stages
 from mmf_dpt.host.job import configure
 from mmf_dpt.options import parse_options, require_range, require_section
 
 # Written last, so a folder that has it is finished. It tells the settings that were run.
 STAMP = "finished.txt"
+DECIDING_SECTIONS = ("run_type", "model_config", "dataset_config", "optimizer", "scheduler", "training", "checkpoint")
 
 
 @dataclass
@@ -63,7 +65,7 @@ class Run:
     def start(self) -> None:
         launcher = [sys.executable, "-c", "from mmf_dpt.host.launch import mmf_run; mmf_run()"]
         if subprocess.run([*launcher, *self.arguments], check=False).returncode:
-            raise UserError(f"The run in {self.folder} failed. The same command goes on from there.")
+            raise UserError(f"The run in {self.folder} failed. The same command goes on with that run.")
         if not self.keeps_checkpoints:
             for pattern in ("*.ckpt", "models/*.ckpt", "*_final.pth"):
                 for path in self.folder.glob(pattern):
@@ -81,32 +83,36 @@ class Run:
 def plan_sweep(arguments: Sequence[str]) -> tuple[Path, list[Run]]:
     """The sweep's folder and its runs. Every run's config is checked here, before the first one starts."""
     configuration = configure(arguments)
-    config, typed = configuration.get_config(), [f"{key}={text}" for key, text in configuration.overrides.items()]
+    config, flag = configuration.get_config(), configuration.args.config_override
     if "sweep" not in config:
         raise UserError(f"The model {config.model} has no sweep options.")
+    typed = [*(["--config_override", flag] if flag else []), *_overrides("", configuration.overrides)]
     options, root, runs = parse_options(SweepOptions, config.sweep, "sweep"), Path(config.env.save_dir), []
+    scoring = [stage for stage in stages(config.run_type) if stage != "train"] or ["test"]
     for shots, seed, variant in product(options.shots, options.seeds, options.variants):
-        parts = [
-            variant,
-            *(f"{name}{value}" for name, value in (("shots", shots), ("seed", seed)) if value is not None),
-        ]
-        folder = root / "_".join(parts)
-        own = [*typed, f"env.save_dir={folder}", *_overrides(f"model_config.{config.model}", options.changes[variant])]
-        own += [f"dataset_config.{config.datasets}.shots={shots}"] * (shots is not None)
-        own += [f"training.seed={seed}"] * (seed is not None) + ["run_type=test"] * (shots == 0)
-        runs.append(Run(variant, shots, folder, own, _settings(own), options.keep_checkpoints))
+        name = variant
+        changes: dict[str, Any] = {"model_config": {config.model: options.changes[variant]}}
+        if shots is not None:
+            name += f"_shots{shots}"
+            changes |= {"dataset_config": {config.datasets: {"shots": shots}}}
+            changes |= {"run_type": "_".join(["train", *scoring] if shots else scoring)}
+        if seed is not None:
+            name += f"_seed{seed}"
+            changes |= {"training": {"seed": seed}}
+        own = [*typed, f"env.save_dir={root / name}", *_overrides("", changes)]
+        runs.append(Run(variant, shots, root / name, own, _settings(own), options.keep_checkpoints))
     return root, runs
 
 
-def _overrides(path: str, changes: Any) -> Iterator[str]:
+def _overrides(prefix: str, changes: Any) -> Iterator[str]:
     for key, value in changes.items():
         if isinstance(value, dict):
-            yield from _overrides(f"{path}.{key}", value)
+            yield from _overrides(f"{prefix}{key}.", value)
         else:
-            yield f"{path}.{key}={value if isinstance(value, str) else json.dumps(value)}"
+            yield f"{prefix}{key}={value if isinstance(value, str) else json.dumps(value)}"
 
 
 def _settings(arguments: Sequence[str]) -> str:
     config: Any = OmegaConf.to_container(configure(arguments).get_config(), resolve=True)
     config["training"].pop("num_workers")
-    return digest([config.get(key) for key in ("model_config", "dataset_config", "optimizer", "scheduler", "training")])
+    return digest([config.get(key) for key in DECIDING_SECTIONS])
