@@ -71,6 +71,8 @@ What color lantern is lit? | the lantern is [MASK].
 Which one is rowing? | the [MASK] is rowing.
 The shadow of what animal is on the wall? | the shadow of the [MASK] is on the wall.
 Is the owl or the heron taller? | the [MASK] is taller.
+How long has the owl near the barn been there? | the owl has been there for [MASK].
+How many times does the letter P appear in this image? | the letter p appears [MASK] times in this image.
 Any owls in the barn? | [MASK]
 """
 

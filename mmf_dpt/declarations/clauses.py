@@ -100,6 +100,8 @@ def _predicate_start(phrase: Words) -> int:
     head, stranded = max(head_end(phrase), 1), stranded_from(phrase)
     if phrase[:1] == ["there"]:
         return 1
+    if "been" in phrase[1:] and not w.RELATIVES & {*phrase[1:]}:
+        return phrase.index("been", 1)
     if _is_one_relative_clause(phrase[head:]):
         return len(phrase)
     # A verb right after "is" belongs to a relative clause: "the sheep that is standing".
@@ -134,6 +136,9 @@ def _base_verb(phrase: Words) -> int:
     """After "do" or a modal. Many nouns can be verbs too, so a word that usually is one comes first."""
     skip = w.DETERMINERS - w.DEMONSTRATIVES - {"all", "both"} | w.PREPOSITIONS
     places = [at for at in range(1, len(phrase)) if w.can_be_base_verb(phrase[at]) and phrase[at - 1] not in skip]
+    places = [
+        at for at in places if not (at > 1 and phrase[at - 1] in w.DEMONSTRATIVES and phrase[at - 2] in w.PREPOSITIONS)
+    ]
     likely = [at for at in places if w.is_usually_verb(phrase[at]) or phrase[at - 1] in w.PRONOUNS]
     if stranded_from(phrase) - 1 in likely and phrase[0] not in w.PRONOUNS:
         return stranded_from(phrase) - 1
