@@ -25,9 +25,14 @@ def configure(arguments: Sequence[str], predict: bool = False) -> Configuration:
     config = configuration.get_config()
     if predict:
         config.evaluation.predict = True
-        config.run_type = "_".join(stage for stage in stages(config.run_type) if stage != "train") or "test"
+        config.run_type = scoring_run_type(config.run_type)
     check_config(config)
     return configuration
+
+
+def scoring_run_type(run_type: str) -> str:
+    """The same run without its training."""
+    return "_".join(stage for stage in stages(run_type) if stage != "train") or "test"
 
 
 def run_job(arguments: Sequence[str], predict: bool) -> None:

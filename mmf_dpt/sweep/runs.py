@@ -14,8 +14,7 @@ from omegaconf import MISSING, OmegaConf
 
 from mmf_dpt.cache import digest
 from mmf_dpt.errors import UserError, require_choice
-from mmf_dpt.host.checks import stages
-from mmf_dpt.host.job import configure
+from mmf_dpt.host.job import configure, scoring_run_type
 from mmf_dpt.options import parse_options, require_range, require_section
 
 # Written last, so a folder that has it is finished. It tells the settings that were run.
@@ -88,14 +87,14 @@ def plan_sweep(arguments: Sequence[str]) -> tuple[Path, list[Run]]:
         raise UserError(f"The model {config.model} has no sweep options.")
     typed = [*(["--config_override", flag] if flag else []), *_overrides("", configuration.overrides)]
     options, root, runs = parse_options(SweepOptions, config.sweep, "sweep"), Path(config.env.save_dir), []
-    scoring = [stage for stage in stages(config.run_type) if stage != "train"] or ["test"]
+    scoring = scoring_run_type(config.run_type)
     for shots, seed, variant in product(options.shots, options.seeds, options.variants):
         name = variant
         changes: dict[str, Any] = {"model_config": {config.model: options.changes[variant]}}
         if shots is not None:
             name += f"_shots{shots}"
             changes |= {"dataset_config": {config.datasets: {"shots": shots}}}
-            changes |= {"run_type": "_".join(["train", *scoring] if shots else scoring)}
+            changes |= {"run_type": f"train_{scoring}" if shots else scoring}
         if seed is not None:
             name += f"_seed{seed}"
             changes |= {"training": {"seed": seed}}
