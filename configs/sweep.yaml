@@ -16,3 +16,9 @@ sweep:
     mlm_without_question: {task: mlm, prompt: declaration_only}
     mlm: {task: mlm}
     dpt: {task: mlm_itm}
+    plain: {gap: {prior: none}}
+    uniform: {gap: {prior: uniform}}
+    gap: {gap: {prior: grounder}}
+    # RUBi's mask shrinks scores towards 0, which lowers an answer's chance only under a softmax.
+    rubi: {gap: {prior: none}, rubi: true, losses: [dpt_mlm, dpt_itm]}
+    rubi_gap: {gap: {prior: grounder}, rubi: true, losses: [dpt_mlm, dpt_itm]}

@@ -7,6 +7,9 @@ training:
   max_epochs: null
   # Forward passes of batch_size questions, over all processes, that make one update.
   update_frequency: 1
+  # Whether the val split picks the checkpoint, every evaluation_interval updates, or with null every epoch.
+  # false keeps the final weights, so that val can be scored like a test split.
+  validate: true
   # auto is bf16 where the hardware has it, and else fp32. Also: bf16, fp16, fp32.
   precision: auto
   max_grad_l2_norm: 1.0

@@ -19,7 +19,16 @@ settings.load_profile("seeded")
 os.environ["MMF_DPT_HOST"] = str(find_host())
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-for name in ("GQA_DIR", "VQA_DIR", "VINVL_DIR", "UNITER_WEIGHTS", "VILT_WEIGHTS", "DECLARER_DIR"):
+for name in (
+    "GQA_DIR",
+    "VQA_DIR",
+    "VINVL_DIR",
+    "UNITER_WEIGHTS",
+    "VILT_WEIGHTS",
+    "DECLARER_DIR",
+    "GLOVE_FILE",
+    "GROUNDER_DIR",
+):
     os.environ.pop(name, None)
 
 # Tiny models gain nothing from threads, which stall each other on a busy machine.
@@ -40,6 +49,16 @@ dataset_config:
 optimizer:
   params: {{lr: 3.0e-3}}
 training: {{batch_size: 16, update_frequency: 1, max_epochs: 1, num_workers: 0, precision: fp32, device: cpu}}
+"""
+GROUNDER = """
+includes: [projects/gap/gqa_grounder.yaml]
+model_config:
+  dpt_grounder: {{weights: {weights}, layers: 1, size: 16, feature_dropout: 0.0}}
+dataset_config:
+  dpt_gqa: {{data_dir: {data}}}
+optimizer:
+  params: {{lr: 0.02}}
+training: {{batch_size: 16, max_epochs: 2, num_workers: 0, precision: fp32, device: cpu}}
 """
 
 
@@ -66,13 +85,14 @@ def bert(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def weights(bert, tmp_path_factory):
-    """Random weights for each type of backbone, each with both pre-trained heads, and for T5."""
+    """Random weights for each type of backbone, each transformer with both pre-trained heads, and for T5."""
     folder = tmp_path_factory.mktemp("weights")
     return {
         "vinvl": oscar.Reference(has_norm=True, match_classes=3).save(folder / "vinvl"),
         "uniter": uniter.Reference().save(folder / "uniter"),
         "vilt": published.write_vilt(folder / "vilt"),
         "lxmert": published.write_lxmert(folder / "lxmert"),
+        **dict.fromkeys(tiny.RECURRENT, bert),
         "t5": published.write_t5(folder / "t5"),
     }
 
@@ -101,11 +121,18 @@ def config(bert, gqa, tmp_path_factory):
     return path
 
 
+@pytest.fixture(scope="session")
+def grounder_config(bert, gqa, tmp_path_factory):
+    path = tmp_path_factory.mktemp("config") / "grounder.yaml"
+    path.write_text(GROUNDER.format(weights=bert, data=gqa))
+    return path
+
+
 @pytest.fixture
 def run(config, tmp_path):
     numbers = count()
 
-    def start(*overrides, save=None, predict=False):
+    def start(*overrides, save=None, predict=False, config=config):
         save = save or tmp_path / f"run{next(numbers)}"
         run_here([f"config={config}", f"env.save_dir={save}", *overrides], predict)
         return Saved(save)

@@ -9,7 +9,6 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from mmf_dpt.backbones import BACKBONES
-from mmf_dpt.backbones.interface import Site
 from mmf_dpt.data.photos import PatchGrid
 from mmf_dpt.dpt.prompts import DYNAMIC_TOKENS, PromptBuilder, batch_prompts
 from tests.support.tiny import batch_images, load_backbone, random_photo, random_regions
@@ -63,18 +62,26 @@ def test_refine_gets_distributions_and_may_leave_them(backbone):
     calls = []
 
     def unchanged(site, log_attention, mask, context):
-        calls.append((site, mask.tolist(), context.question.shape))
+        calls.append((site, mask.sum(1).tolist(), context.question.shape))
         assert_close(log_attention.exp().sum(-1), torch.ones(log_attention.shape[:-1]))
         return log_attention
 
     assert_close(astuple(backbone.read(*inputs(backbone), unchanged)), astuple(backbone.read(*inputs(backbone))))
-    assert calls == [(Site("regions"), [[True, True, False, False], [True] * 4], (2, backbone.hidden_size))]
+    first, second = inputs(backbone)[0].mask.sum(1).tolist()
+    places = {"words": [first, second], "regions": [2, 4], "joint": [2 * first, 4 * second]}
+    assert calls == [(site, places[site.over], (2, backbone.hidden_size)) for site in backbone.sites]
 
 
 def test_refine_moves_weight_among_the_regions_and_keeps_their_total(backbone):
     prior = torch.tensor([[0.25, 0.75, 0, 0], [0.1, 0.2, 0.3, 0.4]])
     plain = backbone.read(*inputs(backbone))
-    refined = backbone.read(*inputs(backbone), lambda _, log, *__: prior.log()[:, None, None].expand_as(log))
+
+    def impose(site, log, mask, context):
+        words = context.texts.mask / context.texts.mask.sum(1, keepdim=True)
+        own = {"words": words, "regions": prior, "joint": (prior[..., None] * words[:, None]).flatten(1)}[site.over]
+        return own.log().view(2, *[1] * (log.ndim - 2), -1).expand_as(log)
+
+    refined = backbone.read(*inputs(backbone), impose)
     assert_close(refined.attention, plain.attention.sum(-1, keepdim=True) * prior[:, None])
     assert (refined.states - plain.states).abs().max() > 1e-4
 
@@ -107,6 +114,6 @@ def test_every_weight_gets_a_gradient_and_learned_tokens_do_when_words_are_froze
     learner.words.requires_grad_(False)
     learner.add_tokens(DYNAMIC_TOKENS)
     prompts = PromptBuilder(learner.tokenizer, 1, "dynamic").declared(QUESTIONS, ["[MASK]"] * 2)
-    learner.read(batch_prompts(prompts), inputs(learner)[1]).states[..., 0].sum().backward()
+    learner.read(batch_prompts(prompts), inputs(learner)[1]).states[..., ::2].sum().backward()
     assert [name for name, weight in learner.named_parameters() if weight.requires_grad and weight.grad is None] == []
     assert learner.learned_tokens.weight.grad.any(dim=1).all()

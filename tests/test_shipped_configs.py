@@ -12,16 +12,18 @@ from mmf_dpt.sweep.runs import plan_sweep
 from tests.support.runs import Saved, run_here
 
 CONFIGS = [str(path.relative_to(SHIPPED_ROOT)) for path in sorted(SHIPPED_ROOT.glob("projects/*/*.yaml"))]
+REPORTS = {"dpt": ("questions", "accuracy"), "dpt_t5": ("questions", "bleu"), "dpt_grounder": ("queries", "recall@1")}
 
 
 @pytest.fixture
-def shrink(own_gqa, vqa, weights, bert, tmp_path, monkeypatch):
+def shrink(own_gqa, vqa, weights, bert, grounder_config, tmp_path, monkeypatch):
     """A config's arguments, with tiny data and weights."""
     (own_gqa / "train_all_questions").mkdir()
     for split, name in {"train": "train_all_questions/train_all_questions_0", "val": "val_all_questions"}.items():
         (own_gqa / f"{name}.json").write_bytes((own_gqa / f"questions/{split}_balanced_questions.json").read_bytes())
     monkeypatch.setenv("GQA_DIR", str(own_gqa))
     monkeypatch.setenv("VQA_DIR", str(vqa))
+    monkeypatch.setenv("GROUNDER_DIR", str(grounder_config))
     monkeypatch.setitem(registry.mapping["state"], "config", None)
     monkeypatch.chdir(tmp_path)
 
@@ -33,9 +35,13 @@ def shrink(own_gqa, vqa, weights, bert, tmp_path, monkeypatch):
         common += ["training.num_workers=0", f"dataset_config.{config.datasets}.max_scored=3"]
         if config.model == "dpt_t5":
             return [*common, f"model_config.dpt_t5.weights={weights['t5']}"]
+        if config.model == "dpt_grounder":
+            return [*common, f"model_config.dpt_grounder.weights={bert}"]
         backbone = config.model_config.dpt.backbone
         tiny = {"weights": weights[backbone.type] if backbone.get("notice_if_text_only", True) else bert}
-        tiny |= {key: value for key, value in {"layers": 2, "shorter_side": 16}.items() if key in backbone}
+        tiny |= {
+            key: value for key, value in {"layers": 2, "shorter_side": 16, "hidden_size": 8}.items() if key in backbone
+        }
         return [*common, *(f"model_config.dpt.backbone.{key}={value}" for key, value in tiny.items())]
 
     return arguments
@@ -53,8 +59,9 @@ def test_it_is_headed_by_its_command_and_runs(shrink, path):
     for own in runs:
         run_here(own)
         saved = Saved(Path(configure(own).get_config().env.save_dir))
-        assert (saved.metrics["questions"], len(saved.predictions)) == (3, 3)
-        assert isfinite(saved.metrics["bleu" if config.model == "dpt_t5" else "accuracy"])
+        unit, figure = REPORTS[config.model]
+        assert (saved.metrics[unit], len(saved.predictions)) == (3, 3)
+        assert isfinite(saved.metrics[figure])
         if "train" in config.run_type:
             steps = {state["step"].item() for state in saved.checkpoint["optimizer"]["state"].values()}
             assert steps == {1}

@@ -7,5 +7,4 @@ dataset_config:
       train: [train]
       val: []
       test: [val]
-    min_answer_count: 9
     max_regions: 50

@@ -1,4 +1,4 @@
-# DPT with the settings of the paper and its released code.
+# DPT with the settings of the paper and its released code. GAP and RUBi are off.
 includes:
 - ../trainer.yaml
 - ../sweep.yaml
@@ -20,6 +20,7 @@ model_config:
     training_candidates: null
     # dpt_mlm is equation 2. dpt_mlm_tags adds how near each answer is to the tags and the question.
     # dpt_mlm_pretrained and dpt_itm_pretrained are equations 13 and 14, for few shots or none.
+    # dpt_classifier is that of UpDn and BAN.
     mlm_head: dpt_mlm
     itm_head: dpt_itm
     # When answering, take this share of each answer's score for a blank image off its score. 0 is off.
@@ -27,8 +28,26 @@ model_config:
     head_dropout: 0.3
     # The heads' learning rate, as a multiple of the optimizer's.
     head_lr_factor: 1.0
+    # dpt_mlm is a softmax cross-entropy. dpt_bce in its place judges each answer on its own.
     losses: [dpt_mlm, dpt_itm]
-    # vinvl, uniter, vilt or lxmert. Each type's options are in configs/backbones/.
+    # In training, a branch that sees only the question takes up its biases.
+    rubi: false
+    gap:
+      # grounder: GAP. uniform: a control that has the gates, but no grounder and no first stage. none.
+      prior: none
+      # A trained grounder's run folder or weights file; or the config by which to train one on this run's questions.
+      grounder: ${oc.env:GROUNDER_DIR,projects/gap/gqa_grounder.yaml}
+      # additive or multiplicative.
+      form: additive
+      # single: on the question and the image. step: on the reasoning step too. auto: step, if the backbone has steps.
+      gate: auto
+      # How many reasoning steps are refined, from the first.
+      steps: 1
+      # The length of the first stage, in which the attention learns the prior. 0 leaves it out.
+      attention_epochs: 1
+      # true makes this run that stage.
+      only_attention: false
+    # vinvl, uniter, vilt, lxmert, updn, mac or ban. Each type's options are in configs/backbones/.
     backbone: {type: vinvl}
 
 # Any of torch's or MMF's optimizers. The dpt trainer asks for the fused kernel where there is one.

@@ -3,16 +3,27 @@
 from collections.abc import Mapping
 from typing import Any
 
+from mmf_dpt.backbones.ban import Ban
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.backbones.lxmert import Lxmert
+from mmf_dpt.backbones.mac import Mac
 from mmf_dpt.backbones.uniter import Uniter
+from mmf_dpt.backbones.updn import UpDn
 from mmf_dpt.backbones.vilt import Vilt
 from mmf_dpt.backbones.vinvl import Vinvl
 from mmf_dpt.errors import require_choice
 from mmf_dpt.options import parse_options, require_section
 from mmf_dpt.shipped import with_defaults
 
-BACKBONES: dict[str, type[Backbone]] = {"vinvl": Vinvl, "uniter": Uniter, "vilt": Vilt, "lxmert": Lxmert}
+BACKBONES: dict[str, type[Backbone]] = {
+    "vinvl": Vinvl,
+    "uniter": Uniter,
+    "vilt": Vilt,
+    "lxmert": Lxmert,
+    "updn": UpDn,
+    "mac": Mac,
+    "ban": Ban,
+}
 
 
 def complete_backbone(section: Mapping[str, Any], path: str) -> Any:

@@ -27,9 +27,12 @@ def length_mask(lengths: Tensor, width: int) -> Tensor:
 
 
 class ImageBatcher:
-    """Keeps each image's first `max_regions` regions, since detectors list the surest first, and all its tags."""
+    """Keeps each image's first `max_regions` regions, since detectors list the surest first.
 
-    def __init__(self, tokenizer: Tokenizer, max_regions: int | None, tags: str = "described") -> None:
+    With a `tokenizer` it keeps all its tags.
+    """
+
+    def __init__(self, tokenizer: Tokenizer | None, max_regions: int | None, tags: str = "described") -> None:
         self.tokenizer, self.max_regions, self.tags = tokenizer, max_regions, tags
         self._tag_ids: dict[str, list[int]] = {}
 
@@ -56,6 +59,8 @@ class ImageBatcher:
         return [f"{attribute} {tag}" for attribute, tag in described] or image.tags
 
     def _tokenize(self, tags: Sequence[str]) -> list[list[int]]:
+        if self.tokenizer is None:
+            return []
         if new := [tag for tag in tags if tag not in self._tag_ids]:
             self._tag_ids.update(zip(new, (pieces.ids for pieces in self.tokenizer.encode(new)), strict=True))
         return [self._tag_ids[tag] for tag in tags]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from transformers import AutoTokenizer, BertConfig, BertTokenizer
 
 from mmf_dpt.backbones.encoder import Encoder, EncoderShape
-from mmf_dpt.backbones.options import SingleStreamOptions, TransformerOptions
+from mmf_dpt.backbones.options import SingleStreamOptions, TextOptions
 from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.backbones.weights import Keys, Published, nested
 from mmf_dpt.data.hub import find_file, require_file
@@ -65,7 +65,7 @@ def read_sizes(published: Published, embeddings: str, layers: str, expand: str =
     return BertConfig(**sizes)
 
 
-def load_bert_tokenizer(options: TransformerOptions, config: Any, usual: str) -> Tokenizer:
+def load_bert_tokenizer(options: TextOptions, config: Any, usual: str) -> Tokenizer:
     """The one that `options` name; else the weights' own; else, for a bare file, the `usual` one."""
     weights = Published(options.weights)
     source = Published(options.tokenizer or (usual if weights.is_bare else options.weights)).source
@@ -77,9 +77,8 @@ def load_bert_tokenizer(options: TransformerOptions, config: Any, usual: str) ->
         is_cased = any(word.istitle() and word.isascii() for word in BertTokenizer.from_pretrained(source).get_vocab())
         pretrained = BertTokenizer.from_pretrained(source, do_lower_case=not is_cased)
     tokenizer = Tokenizer(pretrained, min(options.max_text_length, config.max_position_embeddings))
-    is_own = (
-        source == weights.source
-    )  # A model may have spare rows, but another tokenizer's ids would mean other words.
+    # A model may have spare rows, but another tokenizer's ids would mean other words.
+    is_own = source == weights.source
     if tokenizer.size > config.vocab_size or (tokenizer.size < config.vocab_size and not is_own):
         raise UserError(
             f"The tokenizer of '{source}' has {tokenizer.size:,} tokens, but {weights} has {config.vocab_size:,}. "
@@ -125,6 +124,13 @@ class Bert(nn.Module):
         for number, name in enumerate(self.encoder.layer_names()):
             found |= nested(f"encoder.{name}.", f"{layers}.{number}.", layer_keys)
         return found
+
+
+def read_plain_sizes(published: Published) -> BertConfig:
+    """Of a BERT that is used for its text alone."""
+    require_model_type(published, "bert")
+    prefix = bert_prefix(published)
+    return read_sizes(published, f"{prefix}embeddings.", f"{prefix}encoder.layer")
 
 
 def bert_prefix(published: Published) -> str:

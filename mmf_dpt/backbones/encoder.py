@@ -117,6 +117,12 @@ class Encoder(nn.Module):
     def layer_names(self) -> list[str]:
         return [*(f"layers.{number}" for number in range(len(self.layers))), "last"]
 
+    def all_states(self, tokens: Tensor, packing: Packing) -> Tensor:
+        """Of every real token: [M, H] -> [M, H]."""
+        for layer in (*self.layers, self.last):
+            tokens = layer(tokens, packing)
+        return self.norm(tokens)
+
     def forward(
         self, inputs: Tensor, mask: Tensor, rows: Tensor, adjust: Adjust | None = None
     ) -> tuple[Tensor, Tensor]:

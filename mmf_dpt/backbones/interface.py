@@ -7,6 +7,7 @@ Shape letters:
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Protocol
 
@@ -57,7 +58,7 @@ class Texts:
 class Reading:
     summary: Tensor  # [N, H]: a transformer's [CLS]
     states: Tensor  # [N, A, H]
-    question: Tensor  # [N, H]: has seen neither the image nor the rest of the prompt
+    question: Tensor  # [N, H]: has not seen the image
     image: Tensor  # [N, H]: the mean of the encoded regions
     attention: Tensor  # [N, 1 + A, R]: the weight that the summary and each asked token put on each region
 
@@ -110,6 +111,7 @@ class Backbone(nn.Module, ABC):
 
     options_class: ClassVar[type]
     reads: ClassVar[Literal["regions", "photos"]] = "regions"
+    sites: Sequence[Site] = (Site("regions"),)  # Where `read` calls `refine`, in order.
     tokenizer: Tokenizer
     hidden_size: int
     detector: str | None = None  # Whose features the weights were pre-trained on.
@@ -181,6 +183,12 @@ def box_shares(boxes: Tensor, sizes: Tensor) -> Tensor:
     """x1, y1, x2, y2, width and height [B, R, 6] of pixel `boxes`, as shares of the images' `sizes` [B, 2]."""
     corners = boxes / sizes.repeat(1, 2)[:, None]
     return torch.cat([corners, corners[..., 2:] - corners[..., :2]], dim=-1)
+
+
+def box_and_area(boxes: Tensor, sizes: Tensor) -> Tensor:
+    """`box_shares`, and the area as a share of the image's: [B, R, 7]."""
+    shares = box_shares(boxes, sizes)
+    return torch.cat([shares, shares[..., 4:].prod(-1, keepdim=True)], dim=-1)
 
 
 def masked_mean(states: Tensor, mask: Tensor) -> Tensor:

@@ -38,7 +38,10 @@ def _read_config(options: TransformerOptions) -> LxmertConfig:
     """A bare file, as LXMERT's authors publish it, has the default sizes."""
     published = Published(options.weights)
     require_model_type(published, "lxmert")
-    dropouts = {"hidden_dropout_prob": options.dropout, "attention_probs_dropout_prob": options.attention_dropout}
+    dropouts: dict[str, Any] = {
+        "hidden_dropout_prob": options.dropout,
+        "attention_probs_dropout_prob": options.attention_dropout,
+    }
     return LxmertConfig(**published.config | dropouts)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers import BertConfig
 
 from mmf_dpt.backbones.bert import CASED, Bert, bert_prefix, load_bert_tokenizer, read_sizes, require_model_type
-from mmf_dpt.backbones.interface import EncodedImages, Images, PretrainedHeads, Texts, box_shares
+from mmf_dpt.backbones.interface import EncodedImages, Images, PretrainedHeads, Texts, box_and_area
 from mmf_dpt.backbones.options import SingleStreamOptions
 from mmf_dpt.backbones.pretrained_heads import load_match_head, load_word_head
 from mmf_dpt.backbones.single_stream import SingleStream, Tokens
@@ -60,9 +60,7 @@ class RegionEmbeddings(nn.Module):
         self.feature_norm, self.box_norm, self.norm = (nn.LayerNorm(hidden_size, norm_eps) for _ in range(3))
 
     def forward(self, images: Images, segment: Tensor) -> Tensor:
-        """A box is its corners, width, height and area, as shares of the image."""
-        shares = box_shares(images.boxes, images.sizes)
-        box = self.box(torch.cat([shares, shares[..., 4:].prod(-1, keepdim=True)], dim=-1))
+        box = self.box(box_and_area(images.boxes, images.sizes))
         return self.norm(self.feature_norm(self.features(images.features.float())) + self.box_norm(box) + segment)
 
 

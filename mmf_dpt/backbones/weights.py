@@ -51,10 +51,13 @@ class Published:
         """What the group in `pattern` matches, in the first key that the whole of it matches."""
         return next((found[1] for key in self.tensors if (found := re.fullmatch(pattern, key))), None)
 
-    def shape(self, key: str) -> tuple[int, ...]:
+    def tensor(self, key: str) -> Tensor:
         if key not in self.tensors:
             raise UserError(f"The weights in {self.source} do not fit the model.\n  Missing: {key}.")
-        return tuple(self.tensors[key].shape)
+        return self.tensors[key]
+
+    def shape(self, key: str) -> tuple[int, ...]:
+        return tuple(self.tensor(key).shape)
 
     def count_layers(self, prefix: str) -> int:
         numbers = (re.match(rf"{re.escape(prefix)}\.(\d+)\.", key) for key in self.tensors)

@@ -47,6 +47,9 @@ class EasyVqa:
 
         return region_store(["easy-vqa", version("easy-vqa"), CROP_SIDE], read)
 
+    def scene_graph_files(self, splits: Sequence[str]) -> list[Path]:
+        return []
+
     def photos(self) -> Photos:
         return Photos({f"{split}-{n}": Path(p) for split, (_, paths) in SPLITS.items() for n, p in paths().items()})
 

@@ -39,6 +39,11 @@ class Gqa(Archives):
         paths = (self._locate(f"{split.partition('_')[0]}_choices.json", "questions", "eval") for split in splits)
         return list(filter(Path.is_file, paths))
 
+    def scene_graph_files(self, splits: Sequence[str]) -> list[Path]:
+        """Those of `sceneGraphs.zip` that are here. Only train and val have any."""
+        paths = (self._locate(f"{split.partition('_')[0]}_sceneGraphs.json", "sceneGraphs") for split in splits)
+        return list(filter(Path.is_file, paths))
+
     def _missing_questions(self, splits: Sequence[str]) -> list[str]:
         if absent := [path.name for path in map(self._questions_of, splits) if not path.exists()]:
             return [f"  {', '.join(absent)}", f"    go at its top or in questions/: {DOWNLOADS}/questions1.2.zip"]

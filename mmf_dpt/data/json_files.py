@@ -33,9 +33,9 @@ def _stream(path: Path, parse: Callable[..., Iterator[Any]], prefix: str) -> Ite
 
 
 def field(record: object, name: str, kind: type, where: str) -> Any:
-    """`record[name]`, which must be a number, a list, or text that is not blank. `where` names the record."""
+    """`record[name]`, which must be of this `kind`, and not blank text. `where` names the record."""
     value = record.get(name) if isinstance(record, dict) else None
     if type(value) is not kind or (isinstance(value, str) and not value.strip()):
-        wanted = {str: "text", int: "a whole number", list: "a list"}[kind]
+        wanted = {str: "text", int: "a whole number", list: "a list", dict: "an object"}[kind]
         raise UserError(f"{where} needs {wanted} as its '{name}', and has {value!r}.")
     return value

@@ -51,7 +51,7 @@ class Regions:
 
 class RegionStore:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.key = folder, folder.name
         description = json.loads((folder / "store.json").read_bytes())
         self.feature_size: int = description["feature_size"]
         self.detector: str | None = description["detector"]
@@ -85,7 +85,8 @@ def _write(folder: Path, images: Iterable[Regions]) -> None:
     description: dict[str, Any] = {}
 
     def rows() -> Iterator[Row]:
-        start, checksums = 0, {}
+        start = 0
+        checksums: dict[str, int] = {}
         with (folder / "features.bin").open("wb") as features, (folder / "boxes.bin").open("wb") as boxes:
             for image in images:
                 _check(image, description)

@@ -39,6 +39,8 @@ class Source(Protocol):
 
     def photos(self) -> Photos: ...
 
+    def scene_graph_files(self, splits: Sequence[str]) -> list[Path]: ...
+
 
 @dataclass(frozen=True)
 class Archives:
@@ -71,6 +73,9 @@ class Archives:
 
     def photos(self) -> Photos:
         return Photos.inside(self.root / folder for folder in self.PHOTO_FOLDERS)
+
+    def scene_graph_files(self, splits: Sequence[str]) -> list[Path]:
+        return []
 
     def _missing_questions(self, splits: Sequence[str]) -> list[str]:
         raise NotImplementedError

@@ -1,6 +1,7 @@
 """Which questions a run trains on, selects checkpoints on, and is scored on."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -30,9 +31,26 @@ class Selection:
     def column(self, name: str) -> pa.ChunkedArray:
         return self.table.arrow[name].take(self.rows)
 
+    @property
+    def key(self) -> list[str]:
+        """Stands for these questions in the keys of what is made from them."""
+        return [self.table.key, hashlib.sha256(self.rows.tobytes()).hexdigest()]
+
+    @property
+    def image_ids(self) -> list[str]:
+        return pc.unique(self.column("image_id")).to_pylist()
+
+    def read(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        return self.table.rows(self.rows[list(indices)].tolist())
+
     def without_yes_no(self) -> "Selection":
         is_yes_no = pc.is_in(self.column("answer"), pa.array(YES_NO)).to_numpy()
         return replace(self, rows=self.rows[~is_yes_no])
+
+    def fraction(self, share: float, seed: int) -> "Selection":
+        """A sample of at least one question, in the split's order. A larger one of the same seed contains it."""
+        sample = np.random.default_rng(seed).permutation(self.rows)[: max(round(share * len(self.rows)), 1)]
+        return replace(self, rows=np.sort(sample))
 
     def shots(self, count: int, seed: int) -> "Selection":
         """A few-shot sample, without yes/no questions. A larger sample of the same seed contains it."""

@@ -1,4 +1,4 @@
-"""VQA v2, from the official archives as they unzip."""
+"""VQA v2 and VQA-CP v2, from the official archives as they unzip."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -30,6 +30,7 @@ class Annotation:
 
 class Vqa2(Archives):
     NAME, VARIABLE = "VQA v2", "VQA_DIR"
+    QUESTIONS_FROM = DOWNLOADS
     FEATURE_FOLDERS = ("features",)
     PHOTO_FOLDERS = (*COCO_FOLDERS, "images", *(f"images/{folder}" for folder in COCO_FOLDERS))
     HINTS: ClassVar = {
@@ -49,7 +50,8 @@ class Vqa2(Archives):
 
     def _missing_questions(self, splits: Sequence[str]) -> list[str]:
         if absent := [path.name for split in splits for path in self._files(split) if not path.is_file()]:
-            return [f"  {', '.join(absent)}", f"    go at its top, or in questions/ and annotations/: {DOWNLOADS}"]
+            place = f"    go at its top, or in questions/ and annotations/: {self.QUESTIONS_FROM}"
+            return [f"  {', '.join(absent)}", place]
         return []
 
     def _files(self, split: str) -> list[Path]:
@@ -58,6 +60,16 @@ class Vqa2(Archives):
         questions = self._locate(f"v2_OpenEnded_mscoco_{SPLITS[split]}_questions.json", "questions")
         annotations = self._locate(f"v2_mscoco_{SPLITS[split]}_annotations.json", "annotations")
         return [questions, annotations] if split in LABELLED else [questions]
+
+
+class VqaCp2(Vqa2):
+    """VQA v2's train and val, divided anew so that each kind of question has other answers in test than in train."""
+
+    NAME, QUESTIONS_FROM = "VQA-CP v2", "https://computing.ece.vt.edu/~aish/vqacp/"
+
+    def _files(self, split: str) -> list[Path]:
+        require_choice("A split of VQA-CP v2", split, ("train", "test"))
+        return [self._locate(f"vqacp_v2_{split}_{kind}.json", kind) for kind in ("questions", "annotations")]
 
 
 def read_annotations(path: Path) -> dict[str, Annotation]:
@@ -90,9 +102,12 @@ def _read_split(questions: Path, annotations: Path | None = None) -> Iterator[Ro
 
 
 def _records(path: Path, key: str) -> Iterator[tuple[str, dict, str]]:
-    number = 0
-    for number, record in enumerate(items(path, key), 1):
-        question_id = str(field(record, "question_id", int, f"{path}: entry {number}"))
-        yield question_id, record, f"{path}: question {question_id}"
-    if not number:
-        raise UserError(f"{path} holds no {key}. It must be a JSON object with a list of them as its '{key}'.")
+    """VQA v2 has them under `key`; VQA-CP's files are bare lists."""
+    for under in (key, None):
+        number = 0
+        for number, record in enumerate(items(path, under), 1):
+            question_id = str(field(record, "question_id", int, f"{path}: entry {number}"))
+            yield question_id, record, f"{path}: question {question_id}"
+        if number:
+            return
+    raise UserError(f"{path} holds no {key}. It must be a JSON list of them, or an object with one as its '{key}'.")

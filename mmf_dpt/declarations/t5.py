@@ -67,15 +67,16 @@ def load_t5(source: str, text: T5Text, **settings: Any) -> T5ForConditionalGener
     transformers_logging.disable_progress_bar()
     folder = require_file(source, *WEIGHT_FILES).parent
     try:
-        model, report = T5ForConditionalGeneration.from_pretrained(folder, output_loading_info=True, **settings)
+        loaded: Any = T5ForConditionalGeneration.from_pretrained(folder, output_loading_info=True, **settings)
     except (OSError, RuntimeError, ValueError, SafetensorError) as error:
         raise UserError(f"Cannot load a T5 from '{source}': {str(error).splitlines()[0]}") from error
+    model, report = loaded
     if report["missing_keys"]:
         raise UserError(f"'{source}' is no whole T5. It lacks {some(sorted(report['missing_keys']), 3)}.")
     if not text.knew_mask:
         if len(text.tokenizer) > model.config.vocab_size:
             model.resize_token_embeddings(len(text.tokenizer), mean_resizing=False)
-        rows = text.tokenizer.convert_tokens_to_ids([MASK, SENTINEL])
+        rows: Any = text.tokenizer.convert_tokens_to_ids([MASK, SENTINEL])
         for table in {model.get_input_embeddings().weight, model.get_output_embeddings().weight}:
             table.data[rows] = table.data[rows[::-1]]
     model.generation_config.max_length = MOST_TOKENS

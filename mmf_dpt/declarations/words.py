@@ -89,6 +89,14 @@ def is_noun(word: str) -> bool:
     return _tag(word).startswith("NN")
 
 
+def can_be_noun(word: str) -> bool:
+    return is_noun(word) or bool(_lemmas(word, "NOUN"))
+
+
+def singular(word: str) -> str:
+    return (*_lemmas(word, "NOUN"), word)[0]
+
+
 def is_number(word: str) -> bool:
     return word.isdigit() or _tag(word) == "CD"
 

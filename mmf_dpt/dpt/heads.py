@@ -8,27 +8,32 @@ from torch import Tensor, nn
 
 from mmf_dpt.backbones.interface import NO_INDEX, Backbone, Images, Reading, Texts, masked_mean
 from mmf_dpt.backbones.links import closeness, cosines, largest
+from mmf_dpt.backbones.recurrent import dense, normed
 from mmf_dpt.dpt.prompts import answer_means
 
 Inputs = Sequence[Literal["summary", "blank"]]
 
 
-class Hidden(nn.Sequential):
-    """Reads the summary, the state of the blank, or the two joined."""
+def _joined(reading: Reading, inputs: Inputs) -> Tensor:
+    """The summary, the state of the blank, or the two joined."""
+    vectors = {"summary": reading.summary, "blank": reading.states.flatten(1)}
+    return torch.cat([vectors[name] for name in inputs], dim=-1).float()
 
+
+class Hidden(nn.Sequential):
     def __init__(self, inputs: Inputs, size: int, dropout: float) -> None:
         super().__init__(nn.Linear(len(inputs) * size, size), nn.GELU(), nn.LayerNorm(size), nn.Dropout(dropout))
         self.inputs = inputs
 
     def forward(self, reading: Reading) -> Tensor:
-        vectors = {"summary": reading.summary, "blank": reading.states.flatten(1)}
-        return super().forward(torch.cat([vectors[name] for name in self.inputs], dim=-1).float())
+        return super().forward(_joined(reading, self.inputs))
 
 
 class MlmHead(nn.Module):
     """Equation 2: answer scores [N, C] from [h_CLS; h_MASK], or from the one of them that `inputs` names.
 
-    Each answer's output row starts as the mean of its word vectors, so a rare answer begins near its relatives.
+    Where word vectors are as wide as the states, each answer's output row starts as the mean of its own, so a rare
+    answer begins near its relatives.
     """
 
     def __init__(self, backbone: Backbone, answers: Sequence[str], inputs: Inputs, dropout: float) -> None:
@@ -36,7 +41,8 @@ class MlmHead(nn.Module):
         self.hidden = Hidden(inputs, backbone.hidden_size, dropout)
         self.output = nn.Linear(backbone.hidden_size, len(answers))
         with torch.no_grad():
-            self.output.weight.copy_(answer_means(backbone.words.weight, backbone.tokenizer, answers))
+            if backbone.words.embedding_dim == backbone.hidden_size:
+                self.output.weight.copy_(answer_means(backbone.words.weight, backbone.tokenizer, answers))
             self.output.bias.zero_()
 
     def forward(self, reading: Reading, texts: Texts, images: Images) -> Tensor:
@@ -61,7 +67,9 @@ class TagMlmHead(MlmHead):
     def __init__(self, backbone: Backbone, answers: Sequence[str], inputs: Inputs, dropout: float) -> None:
         super().__init__(backbone, answers, inputs, dropout)
         self.word_vectors = backbone.word_vectors
-        self.register_buffer("answer_vectors", self.output.weight.detach().clone())
+        self.register_buffer(
+            "answer_vectors", answer_means(backbone.words.weight.detach(), backbone.tokenizer, answers)
+        )
         self.gate = nn.Linear(backbone.hidden_size, len(self.START_WEIGHTS))
         for parameter in self.gate.parameters():
             nn.init.zeros_(parameter)
@@ -82,6 +90,19 @@ class TagMlmHead(MlmHead):
         by_tags = torch.stack([nearest, closeness(nearest), self.MEAN_SCALE * mean], dim=-1)[texts.image_index]
         words = closeness(cosines(self.word_vectors(texts.ids), self.answer_vectors))
         return torch.cat([by_tags, largest(words * (texts.word_index != NO_INDEX)[..., None], 1)[..., None]], dim=-1)
+
+
+class ClassifierHead(nn.Module):
+    """Answer scores [N, C] by UpDn's and BAN's own classifier."""
+
+    def __init__(self, backbone: Backbone, answers: Sequence[str], inputs: Inputs, dropout: float) -> None:
+        super().__init__()
+        size, self.inputs = backbone.hidden_size, inputs
+        self.hidden = nn.Sequential(dense(len(inputs) * size, 2 * size), nn.Dropout(dropout))
+        self.output = normed(2 * size, len(answers))
+
+    def forward(self, reading: Reading, texts: Texts, images: Images) -> Tensor:
+        return self.output(self.hidden(_joined(reading, self.inputs)))
 
 
 class ItmHead(nn.Module):

@@ -13,6 +13,11 @@ def mlm_loss(logits: Tensor, targets: Tensor) -> Tensor:
     return F.cross_entropy(logits.float(), targets)
 
 
+def bce_loss(logits: Tensor, targets: Tensor) -> Tensor:
+    """What UpDn and BAN have in its place on VQA: each answer is right or not on its own."""
+    return F.binary_cross_entropy_with_logits(logits.float(), targets, reduction="sum") / len(logits)
+
+
 def itm_loss(logits: Tensor, candidates: Tensor, targets: Tensor) -> Tensor:
     """Equations 8 to 10, for the matching scores [B, K] of the answers `candidates` [B, K]."""
     return F.binary_cross_entropy_with_logits(logits.float(), targets.gather(1, candidates))

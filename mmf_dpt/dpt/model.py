@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from mmf_dpt.backbones.interface import Backbone, EncodedImages, Images, Refine, Texts
+from mmf_dpt.backbones.interface import Backbone, EncodedImages, Images, Reading, Refine, Texts
 from mmf_dpt.dpt.prompts import Fillers, batch_answers, fill_blanks
 from mmf_dpt.dpt.rerank import rerank, sample_candidates, top_candidates
 
@@ -21,6 +21,7 @@ class DptOutput:
     answers: Tensor  # [B]
     scores: Tensor  # [B, C]
     mlm_logits: Tensor  # [B, C]
+    reading: Reading  # Of the prompts.
     candidates: Tensor | None = None  # [B, K]
     itm_logits: Tensor | None = None  # [B, K]
 
@@ -61,13 +62,14 @@ class Dpt(nn.Module):
     ) -> DptOutput:
         """`draw` [B], uniform in [0, 1), picks the training sample of candidates; by default it is drawn here."""
         encoded = self.backbone.encode_images(images)
-        asking = prompts if self.reads_blank else replace(prompts, asked=prompts.asked[:, :0])
-        mlm_logits = self._score(self.mlm_head, asking, encoded, refine)
+        asking = self.asking(prompts)
+        reading = self.backbone.read(asking, encoded, refine)
+        mlm_logits = _apply(self.mlm_head, reading, asking, images)
         if self.calibration and not self.training:
             blank = self.backbone.encode_images(images.blank())
             mlm_logits = mlm_logits - self.calibration * self._score(self.mlm_head, asking, blank, None)
         if self.itm_head is None:
-            return DptOutput(mlm_logits.argmax(1), mlm_logits.detach().softmax(1), mlm_logits)
+            return DptOutput(mlm_logits.argmax(1), mlm_logits.detach().softmax(1), mlm_logits, reading)
 
         candidates = top_candidates(mlm_logits.detach(), self.candidates)
         if self.training and self.training_candidates:
@@ -75,7 +77,11 @@ class Dpt(nn.Module):
             candidates = sample_candidates(candidates, self.training_candidates, draw)
         itm_logits = self._match(self.itm_head, prompts, encoded, candidates, refine)
         scores, answers = rerank(mlm_logits.detach(), candidates, itm_logits.detach())
-        return DptOutput(answers, scores, mlm_logits, candidates, itm_logits)
+        return DptOutput(answers, scores, mlm_logits, reading, candidates, itm_logits)
+
+    def asking(self, prompts: Texts) -> Texts:
+        """The baseline asks for no token's state."""
+        return prompts if self.reads_blank else replace(prompts, asked=prompts.asked[:, :0])
 
     def _match(
         self, head: nn.Module, prompts: Texts, images: EncodedImages, candidates: Tensor, refine: Refine | None
@@ -95,7 +101,10 @@ class Dpt(nn.Module):
         return torch.cat(logits).view_as(candidates)
 
     def _score(self, head: nn.Module, texts: Texts, images: EncodedImages, refine: Refine | None) -> Tensor:
-        reading = self.backbone.read(texts, images, refine)
-        # The heads cost little, and bf16 would round close answers into ties.
-        with torch.autocast(texts.ids.device.type, enabled=False):
-            return head(reading, texts, images.source)
+        return _apply(head, self.backbone.read(texts, images, refine), texts, images.source)
+
+
+def _apply(head: nn.Module, reading: Reading, texts: Texts, images: Images) -> Tensor:
+    """In fp32: the heads cost little, and bf16 would round close answers into ties."""
+    with torch.autocast(texts.ids.device.type, enabled=False):
+        return head(reading, texts, images)

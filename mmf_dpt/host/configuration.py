@@ -14,11 +14,14 @@ from mmf.utils.general import get_mmf_root
 from omegaconf import DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
+from mmf_dpt.cache import digest
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.host.checks import owners
 from mmf_dpt.host.overrides import apply_override, parse_value, split_overrides
 from mmf_dpt.options import require_section
 from mmf_dpt.shipped import SHIPPED_ROOT
+
+DECIDING_SECTIONS = ("run_type", "model_config", "dataset_config", "optimizer", "scheduler", "training", "checkpoint")
 
 _stock_load_yaml = stock.load_yaml
 _open_files: list[Path] = []
@@ -56,6 +59,16 @@ class Configuration(stock.Configuration):
     def __init__(self, args: Namespace | None = None, default_only: bool = False) -> None:
         self.overrides = split_overrides(args.opts if args else [])
         super().__init__(args, default_only)
+
+    @classmethod
+    def of(cls, arguments: list[str]) -> "Configuration":
+        return cls(Namespace(opts=arguments, config_override=None))
+
+    def settings_key(self) -> str:
+        """A digest of the options that decide a run's result."""
+        config: Any = OmegaConf.to_container(self.get_config(), resolve=True)
+        config["training"].pop("num_workers")
+        return digest([config.get(key) for key in DECIDING_SECTIONS])
 
     def _register_resolvers(self) -> None:
         """omegaconf 2.1 dropped `env`. MMF's own method would also clear the resolvers of the user's code."""

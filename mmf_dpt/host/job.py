@@ -7,6 +7,7 @@ import mmf_dpt.plugins  # noqa: F401
 
 # isort: split
 import mmf_cli.run
+import torch
 from huggingface_hub import logging as hub_logging
 from mmf.utils.flags import flags
 from torch import distributed
@@ -15,6 +16,9 @@ from transformers.utils import logging as transformers_logging
 from mmf_dpt import console
 from mmf_dpt.host.checks import check_config, stages
 from mmf_dpt.host.configuration import Configuration
+from mmf_dpt.host.stages import run_earlier_stages
+
+run_one = mmf_cli.run.main  # MMF's own: it builds a config's trainer and starts it.
 
 
 def configure(arguments: Sequence[str], predict: bool = False) -> Configuration:
@@ -39,7 +43,7 @@ def run_job(arguments: Sequence[str], predict: bool) -> None:
     configuration = configure(arguments, predict)
     _quieten_libraries()
     mmf_cli.run.Configuration = lambda _: configuration
-    mmf_cli.run.distributed_main = run_process
+    mmf_cli.run.distributed_main, mmf_cli.run.main = run_process, run_stages
     mmf_cli.run.run(configuration.args.opts, predict)
 
 
@@ -53,8 +57,17 @@ def run_process(index: int, configuration: Configuration, predict: bool) -> None
     if config.distributed.rank:
         console.silence()
     _quieten_libraries()
-    mmf_cli.run.main(configuration, init_distributed=True, predict=predict)
+    if torch.cuda.is_available():
+        torch.cuda.set_device(config.device_id)
+    configuration.import_user_dir()
+    mmf_cli.run.distributed_init(config)
+    run_stages(configuration, predict)
     distributed.destroy_process_group()
+
+
+def run_stages(configuration: Configuration, predict: bool) -> None:
+    run_earlier_stages(configuration, run_one)
+    run_one(configuration, predict=predict)
 
 
 def _quieten_libraries() -> None:

@@ -1,4 +1,4 @@
-"""MMF's dataset builders for GQA, VQA v2 and easy-VQA. None downloads anything."""
+"""What our dataset builders have in common. None downloads anything."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -13,21 +13,19 @@ from omegaconf import DictConfig
 from mmf_dpt.backbones import parse_backbone
 from mmf_dpt.console import notice
 from mmf_dpt.data.answers import YES_NO, answers_by_frequency, read_answers
-from mmf_dpt.data.easy_vqa import EasyVqa
-from mmf_dpt.data.gqa import Gqa
 from mmf_dpt.data.photos import PatchStore
 from mmf_dpt.data.source import ImageStore, Source
 from mmf_dpt.data.splits import Selection
-from mmf_dpt.data.vqa import Vqa2
 from mmf_dpt.errors import UserError
+from mmf_dpt.gap.priors import Grounding
 from mmf_dpt.options import parse_options, require_section
-from mmf_dpt.plugins.checkpoints import checkpoint_to_load, read_stored_answers
-from mmf_dpt.plugins.dataset import ImageQuestions, Parts
-from mmf_dpt.plugins.dataset_options import DatasetOptions
+from mmf_dpt.plugins.checkpoints import checkpoint_to_load, read_state, stored_answers
+from mmf_dpt.plugins.dataset import BatchedDataset, ImageQuestions, Parts
+from mmf_dpt.plugins.dataset_options import DatasetOptions, ImageOptions
+from mmf_dpt.plugins.grounder import GROUNDER, find_grounder, grounder_key, load_grounder, require_same_features
+from mmf_dpt.plugins.grounder_data import ObjectNames, QuestionsAndImages
 from mmf_dpt.scoring.exact import ExactMatch
-from mmf_dpt.scoring.gqa import GqaBenchmark
 from mmf_dpt.scoring.scores import Benchmark
-from mmf_dpt.scoring.vqa import VqaBenchmark
 from mmf_dpt.shipped import default_config, with_defaults
 
 
@@ -53,45 +51,92 @@ class OfflineBuilder(BaseDatasetBuilder):
 
 
 class ImageQuestionsBuilder(OfflineBuilder):
+    """Questions on images, for the dpt model to answer or for the grounder to learn from."""
+
+    min_answer_count: ClassVar[int] = 1
+
     @classmethod
-    def source(cls, options: DatasetOptions) -> Source:
+    def source(cls, options: ImageOptions) -> Source:
         raise NotImplementedError
 
     def benchmark(self, source: Any, splits: list[str], questions: Selection) -> Benchmark:
         return ExactMatch(questions.table)
 
     @classmethod
+    def options(cls, section: DictConfig, model: str) -> ImageOptions:
+        return parse_options(ImageOptions if model == GROUNDER else DatasetOptions, section, cls.section())
+
+    @classmethod
     def add_defaults(cls, config: DictConfig) -> None:
         require_section(config.dataset_config, "dataset_config")
         require_section(section := config.dataset_config[cls.name], cls.section())
+        section = section if config.model == GROUNDER else with_defaults("datasets/answering", section)
         config.dataset_config[cls.name] = with_defaults("datasets/common", section)
 
     @classmethod
     def check_config(cls, config: DictConfig) -> None:
-        options = parse_options(DatasetOptions, config.dataset_config[cls.name], cls.section())
-        options.check_processors(f"{cls.section()}.processors")
-        roles = options.roles(config.run_type, cls.section())
-        if not (options.answers or checkpoint_to_load(config)):
-            roles.append("train")  # The answer list comes from it.
-        backbone, _ = parse_backbone(options.backbone, f"{cls.section()}.backbone")
-        cls.source(options).require(options.files_of(roles), backbone.reads)
+        options = cls.options(config.dataset_config[cls.name], config.model)
+        source, roles = cls.source(options), options.roles(config.run_type, cls.section())
+        if isinstance(options, DatasetOptions):
+            options.check_processors(f"{cls.section()}.processors")
+            if not (options.answers or checkpoint_to_load(config)):
+                roles.append("train")  # The answer list comes from it.
+            backbone, _ = parse_backbone(options.backbone, f"{cls.section()}.backbone")
+            source.require(options.files_of(roles), backbone.reads)
+            if options.grounder is None:
+                return
+        if not options.max_regions:
+            raise UserError(f"GAP's grounder needs regions, but {cls.section()}.max_regions is 0.")
+        source.require(options.files_of(roles), "regions")
 
-    def load(self, config: DictConfig, role: str) -> ImageQuestions | None:
-        options = parse_options(DatasetOptions, config, self.section())
-        source = self.source(options)
-        if (questions := self._select(options, source, role)) is None:
-            return None
-        store, answers = self._shared(options, source)
-        store.require(pc.unique(questions.column("image_id")).to_pylist(), source)
-        notice(_describe(role, questions, answers))
-        if role == "test" and (seen := options.plan.shared_with_train(role)):
-            notice(f"Note that {seen[0]} is in splits.train too, so its score says nothing about unseen questions.")
-        benchmark = self.benchmark(source, options.plan.files_of(role), questions)
-        return ImageQuestions(self.name, config, role, Parts(questions, store, answers, benchmark))
+    @classmethod
+    def training_data_key(cls, config: DictConfig) -> list[str]:
+        """Changes when the files of the training questions or of the regions do."""
+        source = cls.source(options := cls.options(config.dataset_config[cls.name], config.model))
+        return [source.questions(options.plan.files_of("train")).key, source.regions().key]
 
-    def _select(self, options: DatasetOptions, source: Source, role: str) -> Selection | None:
+    def load(self, config: DictConfig, role: str) -> BatchedDataset | None:
+        run = registry.get("config")
+        source = self.source(options := self.options(config, run.model))
         if (questions := options.plan.select(source, role)) is None:
             return None
+        if role == "train" and options.fraction < 1:
+            questions = questions.fraction(options.fraction, run.training.seed)
+        if role == "test" and (seen := options.plan.shared_with_train(role)):
+            notice(f"Note that {seen[0]} is in splits.train too, so its score says nothing about unseen questions.")
+        if isinstance(options, DatasetOptions):
+            return self._for_answering(config, role, options, source, self._narrow(options, questions, role))
+        return self._for_grounder(config, role, options, source, questions)
+
+    def _for_grounder(
+        self, config: DictConfig, role: str, options: ImageOptions, source: Source, questions: Selection
+    ) -> BatchedDataset:
+        registry.register(f"{self.name}_store", store := source.regions())
+        store.require(questions.image_ids, source)
+        if role == "train":
+            notice(
+                f"train: {len(questions.rows):,} questions of {questions.name} on {len(questions.image_ids):,} images"
+            )
+            return QuestionsAndImages(self.name, config, role, questions, store)
+        if not (graphs := source.scene_graph_files(options.plan.files_of(role))):
+            raise UserError(
+                f"The grounder is scored on scene graphs, and {source} has none for {questions.name}. GQA's "
+                "sceneGraphs.zip has those of train and val. With run_type=train and no val split, it only trains."
+            )
+        return ObjectNames(self.name, config, role, questions, store).read_queries(graphs)
+
+    def _for_answering(
+        self, config: DictConfig, role: str, options: DatasetOptions, source: Source, questions: Selection
+    ) -> BatchedDataset:
+        store, answers, grounding = self._shared(options, source)
+        for images in (store, *([grounding.store] if grounding else [])):
+            images.require(questions.image_ids, source)
+        notice(_describe(role, questions, answers))
+        splits = options.plan.files_of(role)
+        scoring = self.benchmark(source, splits, questions), source.scene_graph_files(splits)
+        return ImageQuestions(self.name, config, role, Parts(questions, store, answers, *scoring, grounding))
+
+    def _narrow(self, options: DatasetOptions, questions: Selection, role: str) -> Selection:
         _require_labels(questions, role)
         if not options.yes_no:
             questions = questions.without_yes_no()
@@ -102,7 +147,7 @@ class ImageQuestionsBuilder(OfflineBuilder):
         seed = registry.get("config").training.seed
         return questions if options.shots is None else questions.shots(options.shots, seed)
 
-    def _shared(self, options: DatasetOptions, source: Source) -> tuple[ImageStore, list[str]]:
+    def _shared(self, options: DatasetOptions, source: Source) -> tuple[ImageStore, list[str], Grounding | None]:
         """What all roles have in common. MMF makes a builder for each, so the first leaves these in the registry."""
         run = registry.get("config")
         if registry.get(f"{self.name}_run", no_warning=True) is not run:
@@ -112,22 +157,38 @@ class ImageQuestionsBuilder(OfflineBuilder):
             answers = [a for a in self._answers(options, source) if options.yes_no or a not in YES_NO]
             if not answers:
                 raise UserError(f"The answer list is empty. See min_answer_count and yes_no in {self.section()}.")
-            facts = {"feature_size": store.feature_size, "detector": store.detector, "num_final_outputs": len(answers)}
+            facts: dict[str, Any] = {
+                "feature_size": store.feature_size,
+                "detector": store.detector,
+                "num_final_outputs": len(answers),
+            }
+            facts |= {"grounder": (state := options.grounder and find_grounder(options.grounder, run))}
+            facts |= {"grounding": _grounding(state, source, options.max_regions) if options.grounder else None}
             for key, value in {"run": run, "store": store, "answers": answers, **facts}.items():
                 registry.register(f"{self.name}_{key}", value)
-        return registry.get(f"{self.name}_store"), registry.get(f"{self.name}_answers")
+        return tuple(registry.get(f"{self.name}_{key}", no_warning=True) for key in ("store", "answers", "grounding"))
 
     def _answers(self, options: DatasetOptions, source: Source) -> list[str]:
         """The given list; else that of the checkpoint to be loaded; else the whole training split's."""
         if options.answers:
             return read_answers(Path(options.answers).expanduser())
         if checkpoint := checkpoint_to_load(registry.get("config")):
-            return read_stored_answers(checkpoint)
+            return stored_answers(read_state(checkpoint))
         training = options.plan.select(source, "train")
         if training is None:
             raise UserError(f"{self.section()} needs `answers` or `splits.train`, for the answer list.")
         _require_labels(training, "train")
-        return answers_by_frequency(training.column("answer"), options.min_answer_count)
+        return answers_by_frequency(training.column("answer"), options.min_answer_count or self.min_answer_count)
+
+
+def _grounding(state: Any, source: Source, max_regions: int) -> Grounding:
+    if not state:
+        raise UserError("gap.grounder names a config, and only this package's mmf_run trains a grounder by one.")
+    store = source.regions()
+    require_same_features(state, store.feature_size, store.detector)
+    return Grounding(
+        grounder_key(state), lambda: load_grounder(state).to(registry.get("current_device")), store, max_regions
+    )
 
 
 def _require_labels(questions: Selection, role: str) -> None:
@@ -146,36 +207,3 @@ def _describe(role: str, questions: Selection, answers: list[str]) -> str:
         return f"{line}, unlabelled" if len(truths) else line
     covered = pc.mean(pc.is_in(truths, pa.array(answers))).as_py()
     return f"{line}; the {len(answers):,} answers cover {covered:.1%}"
-
-
-@registry.register_builder("dpt_gqa")
-class GqaBuilder(ImageQuestionsBuilder):
-    name = "dpt_gqa"
-
-    @classmethod
-    def source(cls, options: DatasetOptions) -> Source:
-        return Gqa(options.root, options.feature_places, options.detector)
-
-    def benchmark(self, source: Gqa, splits: list[str], questions: Selection) -> Benchmark:
-        return GqaBenchmark(source.question_files(splits), source.choices_files(splits), questions)
-
-
-@registry.register_builder("dpt_vqa2")
-class Vqa2Builder(ImageQuestionsBuilder):
-    name = "dpt_vqa2"
-
-    @classmethod
-    def source(cls, options: DatasetOptions) -> Source:
-        return Vqa2(options.root, options.feature_places, options.detector)
-
-    def benchmark(self, source: Vqa2, splits: list[str], questions: Selection) -> Benchmark:
-        return VqaBenchmark(source.annotation_files(splits))
-
-
-@registry.register_builder("dpt_easy_vqa")
-class EasyVqaBuilder(ImageQuestionsBuilder):
-    name = "dpt_easy_vqa"
-
-    @classmethod
-    def source(cls, options: DatasetOptions) -> Source:
-        return EasyVqa()

@@ -1,4 +1,4 @@
-"""What our models add to MMF's checkpoints: a format version and the answer list."""
+"""What our models add to MMF's checkpoints: a format version, the answer list, and any grounder."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,8 +16,8 @@ FORMAT_VERSION = 1
 EXTRA_STATE = "_extra_state"
 
 
-def extra_state(answers: Sequence[str]) -> dict[str, Any]:
-    return {"format_version": FORMAT_VERSION, "answers": list(answers)}
+def extra_state(answers: Sequence[str], grounder: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, "answers": list(answers), **({"grounder": grounder} if grounder else {})}
 
 
 def stored_answers(state: Mapping[str, Any]) -> list[str]:
@@ -59,6 +59,6 @@ def checkpoint_to_load(config: DictConfig) -> Path | None:
     return None if options.resume_pretrained and options.pretrained_state_mapping else Path(options.resume_file)
 
 
-def read_stored_answers(path: Path) -> list[str]:
+def read_state(path: Path) -> dict[str, Any]:
     content = load_torch(path)
-    return stored_answers({key.removeprefix("module."): value for key, value in content.get("model", content).items()})
+    return {key.removeprefix("module."): value for key, value in content.get("model", content).items()}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -15,15 +16,18 @@ from mmf_dpt.backbones.batching import ImageBatcher
 from mmf_dpt.console import track
 from mmf_dpt.data.photos import PatchStore
 from mmf_dpt.data.questions import wrong_images
+from mmf_dpt.data.scene_graphs import read_objects
 from mmf_dpt.data.source import ImageStore
 from mmf_dpt.data.splits import Selection
 from mmf_dpt.data.tables import ROWS_IN_A_CHUNK, Row, cached_table
 from mmf_dpt.declarations import MASK
 from mmf_dpt.declarations.column import declaration_table
 from mmf_dpt.dpt.prompts import answer_tokens, batch_prompts
-from mmf_dpt.plugins.fields import image_fields, text_fields
+from mmf_dpt.gap.priors import Grounding, PriorStore
+from mmf_dpt.plugins.fields import image_fields, prior_fields, text_fields
 from mmf_dpt.plugins.metrics import register_dataset
-from mmf_dpt.scoring.scores import Benchmark, Scores
+from mmf_dpt.scoring.grounding import attention_hits
+from mmf_dpt.scoring.scores import Benchmark, Figure, Scores
 from mmf_dpt.scoring.vqa_answers import SoftTargets
 
 PROMPT_FORMAT = 1
@@ -52,18 +56,22 @@ class Parts:
     store: ImageStore
     answers: list[str]
     benchmark: Benchmark
+    scene_graphs: Sequence[Path]
+    grounding: Grounding | None
 
 
 class ImageQuestions(BatchedDataset):
     def __init__(self, name: str, config: DictConfig, role: str, parts: Parts) -> None:
         super().__init__(name, config, role)
-        self.questions, self.store, self.answers, self.benchmark = vars(parts).values()
+        self.questions, self.store, self.answers = parts.questions, parts.store, parts.answers
+        self.benchmark, self._scene_graphs = parts.benchmark, parts.scene_graphs
         self.is_labelled = self.questions.column("answer").null_count == 0
         self._labels = {answer: label for label, answer in enumerate(self.answers)}
         self._soft_targets = SoftTargets(self.answers)
         shuffles = config.shuffle_images and role != "train"
         self._swapped = wrong_images(self.questions.column("image_id")) if shuffles else {}
         self.split = self.questions.name + ("_shuffled" if shuffles else "")
+        self._priors = parts.grounding and PriorStore(parts.grounding, self.questions, self._swapped)
 
     def init_processors(self) -> None:
         """MMF makes the configured processors attributes; then all their work on this split is done, once."""
@@ -92,10 +100,11 @@ class ImageQuestions(BatchedDataset):
 
     def __getitems__(self, indices: Sequence[int]) -> dict[str, Any]:
         questions, prompts = self._rows(indices)
-        regions = self.store.read([self._swapped.get(row["image_id"], row["image_id"]) for row in questions])
+        images = [self._swapped.get(row["image_id"], row["image_id"]) for row in questions]
         batch: dict[str, Any] = {
             **text_fields(batch_prompts(prompts)),
-            **image_fields(self._batch_images(regions)),
+            **image_fields(self._batch_images(self.store.read(images))),
+            **(prior_fields(self._priors.read(indices, images)) if self._priors else {}),
             "row": torch.tensor(indices),
         }
         return {**batch, "targets": self._targets(questions)} if self.is_labelled else batch
@@ -116,11 +125,16 @@ class ImageQuestions(BatchedDataset):
         return self.questions.table.rows(rows), self._prompts.rows(rows)
 
     def _answered(self, rows: Tensor, labels: Tensor) -> dict[str, str]:
-        questions = self.questions.table.rows(self.questions.rows[rows.tolist()].tolist())
+        questions = self.questions.read(rows.tolist())
         return {question["id"]: self.answers[label] for question, label in zip(questions, labels.tolist(), strict=True)}
 
     def score(self, rows: Tensor, labels: Tensor) -> Scores:
         return self.benchmark.score(self._answered(rows, labels))
+
+    def score_attention(self, rows: Tensor, foci: Tensor) -> Figure:
+        questions = self.questions.read(rows.tolist())
+        graphs = read_objects(self._scene_graphs, {question["image_id"] for question in questions})
+        return attention_hits(questions, foci.numpy(), graphs)
 
     def format_for_prediction(self, report: Mapping[str, Any]) -> list[dict[str, Any]]:
         return [self.benchmark.entry(*pair) for pair in self._answered(report["row"], report["answer"]).items()]

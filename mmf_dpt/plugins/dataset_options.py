@@ -40,27 +40,39 @@ class SplitOptions:
 
 
 @dataclass
-class DatasetOptions(SplitOptions):
+class ImageOptions(SplitOptions):
+    fraction: float = MISSING
     features: Any = MISSING
     detector: str | None = MISSING
     max_regions: int = MISSING
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < self.fraction <= 1:
+            raise UserError(f"fraction must be above 0 and at most 1, not {self.fraction}.")
+        require_range("max_regions", self.max_regions, 0)
+        places = self.features if isinstance(self.features, list) else [] if self.features is None else [self.features]
+        self.feature_places = [Path(str(place)).expanduser() for place in places]
+
+
+@dataclass
+class DatasetOptions(ImageOptions):
     tags: str = MISSING
     answers: str | None = MISSING
-    min_answer_count: int = MISSING
+    min_answer_count: int | None = MISSING
     yes_no: bool = MISSING
     shots: int | None = MISSING
     shuffle_images: bool = MISSING
     backbone: dict[str, Any] = MISSING
+    gap: dict[str, Any] = MISSING
     processors: dict[str, Any] = MISSING
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require_range("max_regions", self.max_regions, 0)
         require_range("min_answer_count", self.min_answer_count, 1)
         require_range("shots", self.shots, 0)
         require_choice("tags", self.tags, TAG_FORMS)
-        places = self.features if isinstance(self.features, list) else [] if self.features is None else [self.features]
-        self.feature_places = [Path(str(place)).expanduser() for place in places]
+        self.grounder: str | None = self.gap.get("grounder") if self.gap.get("prior") == "grounder" else None
 
     def check_processors(self, path: str) -> None:
         reject_unknown_keys(self.processors, ["declarer", "prompt"], path)

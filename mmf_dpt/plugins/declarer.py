@@ -169,4 +169,4 @@ class PairsBuilder(OfflineBuilder):
     def load(self, config: DictConfig, role: str) -> Pairs | None:
         options = parse_options(PairOptions, config, self.section())
         selection = options.plan.select(GqaPairs(options.root), role)
-        return selection and Pairs(self.name, config, role, selection, options)
+        return None if selection is None else Pairs(self.name, config, role, selection, options)

@@ -42,8 +42,8 @@ class Outputs:
         return {name: float(metric(report, report)) for name, metric in metrics.metrics.items()}
 
     def result(self, metrics: Metrics, dataset: Any) -> Result:
-        """A model computes losses only where there are targets, so they tell whether the split is labelled."""
-        if not self.loss_sums:
+        """MMF's datasets do not say whether they are labelled, but a model computes losses only with targets."""
+        if not getattr(dataset, "is_labelled", self.loss_sums):
             return Result(split_name(dataset), self.predictions, {})
         values, shown = self.metrics(metrics, dataset), {}
         for key, metric in metrics.metrics.items():

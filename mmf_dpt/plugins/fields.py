@@ -1,11 +1,13 @@
 """A backbone's inputs as the fields of MMF's SampleList, and back."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 
 import torch
 from torch import Tensor
 
 from mmf_dpt.backbones.interface import Images, Texts
+from mmf_dpt.gap.model import Priors
 
 TEXT_FIELDS = {"ids": "input_ids", "mask": "input_mask", "word_index": "word_index", "asked": "blank"}
 IMAGE_FIELDS = {
@@ -24,6 +26,14 @@ def text_fields(texts: Texts) -> dict[str, Tensor]:
 
 def image_fields(images: Images) -> dict[str, Tensor]:
     return {field: getattr(images, name) for name, field in IMAGE_FIELDS.items()}
+
+
+def prior_fields(priors: Priors) -> dict[str, Tensor]:
+    return {f"prior_{name}": value for name, value in vars(priors).items()}
+
+
+def priors_in(batch: Mapping[str, Tensor]) -> Priors:
+    return Priors(*(batch[f"prior_{field.name}"] for field in fields(Priors)))
 
 
 def model_inputs(batch: Mapping[str, Tensor]) -> tuple[Texts, Images]:

@@ -6,8 +6,10 @@ from typing import Any, ClassVar
 
 from mmf.common.registry import registry
 from mmf.modules.metrics import BaseMetric
+from torch import Tensor
 
-from mmf_dpt.scoring.scores import Unavailable
+from mmf_dpt.scoring.grounding import RANKS
+from mmf_dpt.scoring.scores import Figure, Unavailable
 
 
 def register_dataset(dataset: Any) -> None:
@@ -31,8 +33,21 @@ class OfficialMetric(BaseMetric):
         if self.field not in output:  # The declarer writes nothing while it trains.
             return nan
         dataset = registry.get(f"{batch['dataset_name']}_{batch['dataset_type']}_dataset")
-        value = dataset.score(batch["row"], output[self.field]).figures.get(self.figure)
+        value = self._figure(dataset, batch["row"], output[self.field])
         return nan if value is None or isinstance(value, Unavailable) else value / (100 if self.is_share else 1)
+
+    def _figure(self, dataset: Any, rows: Tensor, answers: Tensor) -> Figure | None:
+        return dataset.score(rows, answers).figures.get(self.figure)
+
+
+@registry.register_metric("dpt_attention")
+class AttentionMetric(OfficialMetric):
+    """How often the most attended region lies on an object that the question names."""
+
+    key, field, is_share = "attention", "focus", True
+
+    def _figure(self, dataset: Any, rows: Tensor, answers: Tensor) -> Figure:
+        return dataset.score_attention(rows, answers)
 
 
 def _register(key: str, figure: str | None = None, field: str = "answer", is_share: bool = True) -> None:
@@ -42,6 +57,8 @@ def _register(key: str, figure: str | None = None, field: str = "answer", is_sha
 
 for _share in ("accuracy", "binary", "open", "consistency", "validity", "plausibility"):
     _register(_share)
+for _rank in RANKS:
+    _register(f"recall@{_rank}")
 _register("mlm_accuracy", "accuracy", "mlm_answer")  # Before reranking.
 for _number in ("distribution", "bleu", "fallbacks"):
     _register(_number, is_share=False)

@@ -1,72 +1,44 @@
-"""DPT as an MMF model."""
+"""DPT, GAP and RUBi on one backbone, each a switch, as an MMF model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
+import torch
 from mmf.common.registry import registry
 from mmf.models.base_model import BaseModel
 from mmf.modules.losses import Losses
-from omegaconf import MISSING, DictConfig
+from omegaconf import DictConfig
 from torch import Tensor, nn
 
 from mmf_dpt.backbones import complete_backbone, parse_backbone
-from mmf_dpt.backbones.interface import Backbone
+from mmf_dpt.backbones.interface import Backbone, Images, Reading
 from mmf_dpt.console import notice
-from mmf_dpt.dpt.heads import Inputs, ItmHead, MlmHead, TagMlmHead
+from mmf_dpt.dpt.heads import ClassifierHead, Inputs, ItmHead, MlmHead, TagMlmHead
 from mmf_dpt.dpt.model import Dpt
 from mmf_dpt.dpt.pretrained import PretrainedItmHead, PretrainedMlmHead
-from mmf_dpt.dpt.prompts import DYNAMIC_TOKENS, FORMS
-from mmf_dpt.errors import UserError, require_choice
-from mmf_dpt.host.checks import require_registered
-from mmf_dpt.options import parse_options, require_range, require_section
+from mmf_dpt.dpt.prompts import DYNAMIC_TOKENS
+from mmf_dpt.errors import UserError
+from mmf_dpt.gap.model import Gap, Refiner
+from mmf_dpt.gap.rubi import Rubi
+from mmf_dpt.options import parse_options, require_section
 from mmf_dpt.plugins import checkpoints
-from mmf_dpt.plugins.fields import model_inputs
+from mmf_dpt.plugins.fields import model_inputs, priors_in
+from mmf_dpt.plugins.gap_stages import gap_stages
+from mmf_dpt.plugins.model_options import SECTION, ModelOptions
 from mmf_dpt.shipped import default_config
-
-TASKS = ("mlm_itm", "mlm", "baseline")
-SECTION = "model_config.dpt"
 
 registry.register_transformer_head("dpt_mlm")(MlmHead)
 registry.register_transformer_head("dpt_mlm_tags")(TagMlmHead)
+registry.register_transformer_head("dpt_classifier")(ClassifierHead)
 registry.register_transformer_head("dpt_itm")(ItmHead)
 registry.register_transformer_head("dpt_mlm_pretrained")(PretrainedMlmHead)
 registry.register_transformer_head("dpt_itm_pretrained")(PretrainedItmHead)
 
 
-@dataclass
-class ModelOptions:
-    task: str = MISSING
-    prompt: str = MISSING
-    declarer: str = MISSING
-    calibration: float = MISSING
-    with_cls: bool = MISSING
-    candidates: int = MISSING
-    training_candidates: int | None = MISSING
-    backbone: dict[str, Any] = MISSING
-    mlm_head: str = MISSING
-    itm_head: str = MISSING
-    head_dropout: float = MISSING
-    head_lr_factor: float = MISSING
-    losses: list[Any] = MISSING
-    model: str = "dpt"  # MMF's trainer adds this key.
-
-    def __post_init__(self) -> None:
-        require_choice("task", self.task, TASKS)
-        require_choice("prompt", self.prompt, FORMS)
-        require_range("candidates", self.candidates, 0)
-        require_range("training_candidates", self.training_candidates, 1)
-        require_range("calibration", self.calibration, 0)
-        require_range("head_dropout", self.head_dropout, 0, 1)
-        require_range("head_lr_factor", self.head_lr_factor, 0)
-        require_registered("mlm_head", self.mlm_head, "transformer_head")
-        require_registered("itm_head", self.itm_head, "transformer_head")
-        for loss in self.losses:
-            require_registered("losses", loss, "loss")
-
-
 @registry.register_model("dpt")
 class DptModel(BaseModel):
+    earlier_stages = staticmethod(gap_stages)
+
     def __init__(self, config: DictConfig) -> None:
         super().__init__(config)
         self.options = parse_options(ModelOptions, config, SECTION)
@@ -107,6 +79,10 @@ class DptModel(BaseModel):
             training_candidates=options.training_candidates,
             calibration=options.calibration,
         )
+        gap = options.gap_options
+        self.gap = None if gap.prior == "none" else Gap(backbone, gap.form, gap.gate, gap.steps)
+        self.rubi = Rubi(backbone.hidden_size, len(self.answers)) if options.rubi else None
+        self.grounder = registry.get(f"{dataset}_grounder", no_warning=True)
 
     def _load_backbone(self, dataset: str) -> Backbone:
         backbone_class, options = parse_backbone(self.options.backbone, f"{SECTION}.backbone")
@@ -121,26 +97,38 @@ class DptModel(BaseModel):
 
     @property
     def needs_training(self) -> bool:
-        return isinstance(self.dpt.mlm_head, MlmHead) or isinstance(self.dpt.itm_head, ItmHead)
+        return isinstance(self.dpt.mlm_head, MlmHead | ClassifierHead) or isinstance(self.dpt.itm_head, ItmHead)
 
     def init_losses(self) -> None:
         unused = [] if self.dpt.itm_head else ["dpt_itm", {"type": "dpt_itm"}]
-        self.losses = Losses([loss for loss in self.options.losses if loss not in unused])
+        losses = [loss for loss in self.options.losses if loss not in unused] + (["dpt_rubi"] if self.rubi else [])
+        self.losses = Losses(["dpt_prior"] if self.options.gap_options.only_attention else losses)
 
     def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        output = self.dpt(*model_inputs(batch), draw=batch.get("draw"))
-        fields = {"answer": output.answers, "scores": output.scores, "mlm_logits": output.mlm_logits}
-        if output.candidates is None:
-            return {**fields, "mlm_answer": output.answers}
-        reranking = {"candidates": output.candidates, "itm_logits": output.itm_logits}
-        return {**fields, "mlm_answer": output.mlm_logits.argmax(1), **reranking}
+        (prompts, images), gap, backbone = model_inputs(batch), self.options.gap_options, self.dpt.backbone
+        priors = priors_in(batch) if gap.prior == "grounder" else None
+        refine = Refiner(self.gap, backbone, priors, gap.only_attention) if self.gap else None
+        if refine and gap.only_attention and self.training:
+            backbone.read(self.dpt.asking(prompts), backbone.encode_images(images), refine)
+            return {"divergence": refine.divergence}
+
+        output = self.dpt(prompts, images, batch.get("draw"), refine)
+        fields = {"answer": output.answers, "scores": output.scores, "focus": _focus(output.reading, images)}
+        fields |= {"mlm_logits": output.mlm_logits, "mlm_answer": output.mlm_logits.argmax(1)}
+        if output.candidates is not None and output.itm_logits is not None:
+            fields |= {"candidates": output.candidates, "itm_logits": output.itm_logits}
+        if refine and gap.only_attention:
+            fields["divergence"] = refine.divergence
+        if self.rubi:
+            fields["mlm_logits"], fields["question_logits"] = self.rubi(output.mlm_logits, output.reading.question)
+        return fields
 
     def get_optimizer_parameters(self, config: DictConfig) -> list[dict[str, Any]]:
         """Biases and norms get no weight decay, and the heads get their own learning rate."""
         groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
-        for name, parameter in self.dpt.named_parameters():
+        for name, parameter in self.named_parameters():
             if parameter.requires_grad:
-                groups.setdefault((not name.startswith("backbone."), parameter.ndim < 2), []).append(parameter)
+                groups.setdefault((not name.startswith("dpt.backbone."), parameter.ndim < 2), []).append(parameter)
         head_rate = {"lr": config.optimizer.params.lr * self.options.head_lr_factor}
         return [
             {"params": parameters, **(head_rate if in_head else {}), **({"weight_decay": 0.0} if is_vector else {})}
@@ -148,7 +136,7 @@ class DptModel(BaseModel):
         ]
 
     def get_extra_state(self) -> dict[str, Any]:
-        return checkpoints.extra_state(self.answers)
+        return checkpoints.extra_state(self.answers, self.grounder)
 
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
         checkpoints.require_same_answers(self.answers, {checkpoints.EXTRA_STATE: state})
@@ -158,3 +146,11 @@ class DptModel(BaseModel):
         checkpoints.require_same_answers(self.answers, state)
         checkpoints.require_same_weights(self.state_dict(), state)
         return nn.Module.load_state_dict(self, state)
+
+
+def _focus(reading: Reading, images: Images) -> Tensor:
+    """The box [B, 4] that the summary and the blank attend to most, as shares of the image."""
+    if not images.mask.shape[1]:
+        return images.boxes.new_zeros(len(images.boxes), 4)
+    best = reading.attention.sum(1).argmax(1)
+    return images.boxes[torch.arange(len(best), device=best.device), best] / images.sizes.repeat(1, 2)

@@ -16,7 +16,7 @@ from mmf_dpt.dpt.prompts import FORMS, Prompt, PromptBuilder, batch_prompts
 from mmf_dpt.errors import require_choice
 from mmf_dpt.options import parse_options
 from mmf_dpt.plugins.fields import text_fields
-from mmf_dpt.plugins.model import TASKS
+from mmf_dpt.plugins.model_options import TASKS
 
 
 @dataclass

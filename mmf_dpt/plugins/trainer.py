@@ -69,8 +69,10 @@ class DptTrainer(BaseTrainer):
     def load_datasets(self) -> None:
         """Load only the splits that the run uses."""
         name, self.roles = self.config.datasets, roles_in_use(self.run_type)
+        validates = self.config.training.validate
+        self.roles = {role: needed for role, needed in self.roles.items() if needed or validates}
         self.datasets = {role: build_dataset(name, self.config.dataset_config[name], role) for role in self.roles}
-        self.val_loader = self.datasets.get("val")  # MMF hands this to `evaluate`.
+        self.val_loader = self.datasets.get("val") if validates else None  # MMF hands this to `evaluate`.
         self.snapshot_iterations = len(self.val_loader or ()) // self.config.training.batch_size
         total = self._plan_training(self.datasets["train"]) if "train" in self.roles else 0
         registry.register("total_updates", total)
@@ -91,6 +93,8 @@ class DptTrainer(BaseTrainer):
     def load_extras(self) -> None:
         super().load_extras()
         self.max_updates = registry.get("total_updates")
+        if "train" in self.roles:
+            self.evaluation_interval = self.config.training.evaluation_interval or max(self.plan.updates_per_epoch, 1)
         if self.lr_scheduler is not None and self.num_updates:  # MMF would start a resumed schedule over.
             self.lr_scheduler.last_epoch = self.num_updates - 1
             self.lr_scheduler.step()
@@ -111,8 +115,7 @@ class DptTrainer(BaseTrainer):
 
     def _training_loop(self) -> None:
         updates = range(self.num_updates, self.max_updates)
-        indices = (part.indices for update in updates for part in self.plan.parts(update))
-        batches = self._load(self.datasets["train"], indices)
+        batches = self.training_batches(updates)
         self.train_timer, self.snapshot_timer = Timer(), Timer()
         self.model.train()
         hardware = f"{get_world_size()} x {self.device.type}, in {self.precision.name}"
@@ -121,14 +124,18 @@ class DptTrainer(BaseTrainer):
             for update in updates:
                 self.current_epoch = update // self.plan.updates_per_epoch + 1
                 registry.register("current_epoch", self.current_epoch)
-                report = self._update(update, batches)
+                report = self.update(update, batches)
                 if self.num_updates % self.log_interval == 0 or update in (updates[0], updates[-1]):
                     bar.detail = f"epoch {self.current_epoch}, loss {self._finite_loss(report):.3f}"
                 bar.advance()
                 if self._logistics(report):
                     break
 
-    def _update(self, update: int, batches: Iterator[SampleList]) -> Report:
+    def training_batches(self, updates: range) -> Iterator[SampleList]:
+        indices = (part.indices for update in updates for part in self.plan.parts(update))
+        return self._load(self.datasets["train"], indices)
+
+    def update(self, update: int, batches: Iterator[SampleList]) -> Report:
         """One optimizer step on the mean loss of the update's global batch."""
         scaler, parts = self.precision.scaler, list(self.plan.parts(update))
         losses: dict[str, Any] = {}

@@ -28,7 +28,7 @@ LEAST_VALUES = {
     "training.seed": -1,
     "evaluation.examples": 0,
 }
-MAY_BE_NULL = ("training.max_updates", "training.max_epochs", "training.seed")
+MAY_BE_NULL = ("training.max_updates", "training.max_epochs", "training.evaluation_interval", "training.seed")
 
 
 def complete_trainer_config(config: DictConfig) -> None:

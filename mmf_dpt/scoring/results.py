@@ -19,6 +19,10 @@ class Result:
     metrics: Mapping[str, float | None]
     scores: Scores | None = None
 
+    @property
+    def unit(self) -> str:
+        return self.scores.unit if self.scores else "questions"
+
     def write(self, folder: Path) -> None:
         """Write to `folder`, and to `splits/<split>` in it, where scoring another split does not overwrite."""
         for place in (folder / "splits" / self.split, folder):
@@ -26,7 +30,7 @@ class Result:
             _write_json(place / "predictions.json", self.predictions)
             if self.metrics:
                 official = self.scores.as_json() if self.scores else {}
-                summary = {"split": self.split, "questions": len(self.predictions), **self.metrics, **official}
+                summary = {"split": self.split, self.unit: len(self.predictions), **self.metrics, **official}
                 _write_json(place / "metrics.json", summary, indent=2)
             else:  # An earlier split's metrics would pass for these predictions'.
                 (place / "metrics.json").unlink(missing_ok=True)
@@ -43,4 +47,4 @@ def show_results(results: Sequence[Result]) -> None:
         [r.split, f"{len(r.predictions):,}", *("unavailable" if v is None else f"{v:.2f}" for v in r.metrics.values())]
         for r in results
     ]
-    show_table("Results", ["split", "questions", *results[0].metrics], rows)
+    show_table("Results", ["split", results[0].unit, *results[0].metrics], rows)

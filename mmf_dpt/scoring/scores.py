@@ -35,6 +35,7 @@ class Scores:
     figures: Mapping[str, Figure]
     breakdowns: Mapping[str, Breakdown] = field(default_factory=dict)
     interval: tuple[float, float] | None = None  # Of the figure "accuracy".
+    unit: str = "questions"
 
     def as_json(self) -> dict[str, Any]:
         """What is unavailable is null, and has its reason under "unavailable"."""
@@ -42,7 +43,7 @@ class Scores:
         reasons = {name: value.reason for name, value in values.items() if isinstance(value, Unavailable)}
         interval = {"accuracy_interval": self.interval} if "accuracy" in values else {}
         plain = {name: _plain(value) for name, value in values.items()}
-        return {"questions": self.questions, **plain, **interval, "unavailable": reasons}
+        return {self.unit: self.questions, **plain, **interval, "unavailable": reasons}
 
     def lines(self) -> Iterator[str]:
         yield f"Questions: {self.questions}"

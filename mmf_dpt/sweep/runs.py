@@ -10,16 +10,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from omegaconf import MISSING, OmegaConf
+from omegaconf import MISSING
 
-from mmf_dpt.cache import digest
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.host.job import configure, scoring_run_type
 from mmf_dpt.options import parse_options, require_range, require_section
 
 # Written last, so a folder that has it is finished. It tells the settings that were run.
 STAMP = "finished.txt"
-DECIDING_SECTIONS = ("run_type", "model_config", "dataset_config", "optimizer", "scheduler", "training", "checkpoint")
 
 
 @dataclass
@@ -99,7 +97,7 @@ def plan_sweep(arguments: Sequence[str]) -> tuple[Path, list[Run]]:
             name += f"_seed{seed}"
             changes |= {"training": {"seed": seed}}
         own = [*typed, f"env.save_dir={root / name}", *_overrides("", changes)]
-        runs.append(Run(variant, shots, root / name, own, _settings(own), options.keep_checkpoints))
+        runs.append(Run(variant, shots, root / name, own, configure(own).settings_key(), options.keep_checkpoints))
     return root, runs
 
 
@@ -109,9 +107,3 @@ def _overrides(prefix: str, changes: Any) -> Iterator[str]:
             yield from _overrides(f"{prefix}{key}.", value)
         else:
             yield f"{prefix}{key}={value if isinstance(value, str) else json.dumps(value)}"
-
-
-def _settings(arguments: Sequence[str]) -> str:
-    config: Any = OmegaConf.to_container(configure(arguments).get_config(), resolve=True)
-    config["training"].pop("num_workers")
-    return digest([config.get(key) for key in DECIDING_SECTIONS])

@@ -17,11 +17,19 @@ _ORDER, _DRAWS, _DROPOUT = range(3)
 BATCHES_SORTED_TOGETHER = 16
 
 
+class Slice(list[int]):
+    """Indices that know the `whole` batch, for a dataset whose examples are set against each other."""
+
+    def __init__(self, indices: list[int], whole: list[int]) -> None:
+        super().__init__(indices)
+        self.whole = whole
+
+
 @dataclass(frozen=True)
 class Part:
     """One forward pass's slice of a global batch."""
 
-    indices: list[int]
+    indices: Slice
     draws: NDArray[np.float32]  # For each question, uniform in [0, 1): picks its sample of ITM candidates.
     share: float  # Its weight in the global batch's mean loss.
     dropout_seed: int
@@ -60,7 +68,8 @@ class BatchPlan:
             # Every process must join the gradient exchange, so an empty slice runs one question at no weight.
             places = slices[number] if len(slices[number]) else np.zeros(1, np.int64)
             seed = int(np.random.SeedSequence([self.seed, _DROPOUT, update, number]).generate_state(1)[0])
-            yield Part(batch[places].tolist(), draws[places], len(slices[number]) / len(batch), seed)
+            indices = Slice(batch[places].tolist(), batch.tolist())
+            yield Part(indices, draws[places], len(slices[number]) / len(batch), seed)
 
 
 @lru_cache(maxsize=2)

@@ -1,7 +1,6 @@
 """Running the real launcher, in this process or as a command."""
 
 import json
-import logging
 import os
 import subprocess
 import sys
@@ -19,24 +18,14 @@ def command(name, *arguments, cwd=None, stdin=None, **environment):
 
 
 def run_here(arguments, predict=False):
-    """MMF keeps a run in global state: put all of it back afterwards."""
     from mmf_dpt.host.job import run_job
+    from mmf_dpt.host.stages import isolated
 
-    # isort: split
-    from mmf.common.registry import registry
-
-    state, stdout = dict(registry.mapping["state"]), sys.stdout
     try:
-        run_job(list(map(str, arguments)), predict)
+        with isolated():
+            run_job(list(map(str, arguments)), predict)
     finally:
-        sys.stdout = stdout
-        registry.mapping["state"] = state
         torch.autograd.set_detect_anomaly(False)
-        logging.captureWarnings(False)
-        for name in ("mmf.train", "py.warnings", "stdout"):
-            for handler in logging.getLogger(name).handlers[:]:
-                logging.getLogger(name).removeHandler(handler)
-                handler.close()
 
 
 class Saved:
@@ -59,5 +48,5 @@ class Saved:
 
     @property
     def weights(self):
-        state = torch.load(self.folder / "dpt_final.pth", weights_only=True)
+        state = torch.load(next(self.folder.glob("*_final.pth")), weights_only=True)
         return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}

@@ -18,6 +18,7 @@ red green blue light cube ball cone fire truck ##s ##ish big on table"""
 VOCABULARY = WORDS.split()
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
 FEATURE_SIZE = 10
+RECURRENT = ("updn", "mac", "ban")
 COLOURS = ["red", "green", "light blue"]
 THINGS = ["cube", "ball", "fire truck"]
 
@@ -36,11 +37,15 @@ def write_bert(folder):
     return folder
 
 
+def backbone_section(weights, kind):
+    own = {"hidden_size": 24} if kind in RECURRENT else {"attention_dropout": 0.0}
+    quiet = {"notice_if_text_only": False}
+    own |= {"vinvl": quiet, "uniter": quiet, "vilt": {"shorter_side": 32}, "ban": {"glimpses": 2}}.get(kind, {})
+    return {"type": kind, "weights": str(weights), "dropout": 0.0, **own}
+
+
 def load_backbone(weights, kind="vinvl", feature_size=FEATURE_SIZE, **changes):
-    quiet = {"notice_if_text_only": False} if kind in ("vinvl", "uniter") else {}
-    small = {"shorter_side": 32} if kind == "vilt" else {}
-    section = {"type": kind, "weights": str(weights), "dropout": 0.0, "attention_dropout": 0.0, **quiet, **small}
-    backbone, options = parse_backbone({**section, **changes}, "backbone")
+    backbone, options = parse_backbone({**backbone_section(weights, kind), **changes}, "backbone")
     torch.manual_seed(0)
     return backbone.load(options, feature_size).eval()
 
@@ -92,7 +97,17 @@ def write_gqa(root):
         if split == "testdev":
             questions.popitem()
         (root / f"questions/{split}_balanced_questions.json").write_text(json.dumps(questions))
+    graphs = {f"n{number}": _scene_graph(root / f"features/n{number}.npz") for number in range(30, 36)}
+    (root / "val_sceneGraphs.json").write_text(json.dumps(graphs))
     return root
+
+
+def _scene_graph(path):
+    """The thing is where the first region is."""
+    image = np.load(path)
+    x1, y1, x2, y2 = image["boxes"][0].round().astype(int).tolist()
+    thing = {"name": THINGS[image["objects_id"][0]], "x": x1, "y": y1, "w": x2 - x1, "h": y2 - y1}
+    return {"width": 300, "height": 200, "objects": {"1": thing}}
 
 
 def _write_npz(path, seed, colour, thing):
@@ -111,7 +126,10 @@ def _write_photo(path, seed, colour, thing):
 
 
 def write_vqa(root, gqa):
-    """The same images under COCO's names. Two of ten people call any colour red, and one any thing a cone."""
+    """The same images under COCO's names, as VQA v2 and as VQA-CP v2.
+
+    Two of ten people call any colour red, and one any thing a cone.
+    """
     (root / "features").mkdir()
     for split, theirs in {"train2014": "train", "val2014": "testdev", "test2015": "val"}.items():
         (root / split).mkdir()
@@ -131,6 +149,10 @@ def write_vqa(root, gqa):
         (root / f"v2_OpenEnded_mscoco_{split}_questions.json").write_text(json.dumps({"questions": questions}))
         if split != "test2015":
             (root / f"v2_mscoco_{split}_annotations.json").write_text(json.dumps({"annotations": annotations}))
+        if changed := {"train2014": "train", "val2014": "test"}.get(split):
+            for kind, records in {"questions": questions, "annotations": annotations}.items():
+                bare = [{**record, "coco_split": split} for record in records]
+                (root / f"vqacp_v2_{changed}_{kind}.json").write_text(json.dumps(bare))
     for vocabulary in gqa.glob("features/*.txt"):
         shutil.copy(vocabulary, root / "features")
     return root

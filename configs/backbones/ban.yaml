@@ -1,0 +1,12 @@
+# model_config.dpt.backbone, with `type: ban`. updn.yaml describes the other options.
+
+# Attention maps.
+glimpses: 8
+glove: ${oc.env:GLOVE_FILE,null}
+glove_words: 100000
+weights: google-bert/bert-base-uncased
+tokenizer: null
+hidden_size: 512
+max_text_length: 128
+dropout: 0.2
+freeze_words: false

@@ -1,0 +1,31 @@
+# The options that a dataset has for the dpt model, besides those of common.yaml.
+
+# Train on a sample of so many questions that are not yes/no, drawn by training.seed. null is all questions.
+shots: null
+# false leaves out the questions whose answer is yes or no, and those two answers.
+yes_no: true
+# A control: score each question on another image.
+shuffle_images: false
+
+# A file of answers. null: those of the checkpoint being loaded, or else of the training split.
+answers: null
+# How often the training split must have an answer for it to be listed. null: 1 for GQA, and 9 for VQA.
+min_answer_count: null
+
+# described: "attribute object" for each region. distinct: each object's name, once.
+tags: described
+
+# These decide whether features or photos are read, and whether priors are.
+backbone: ${model_config.dpt.backbone}
+gap: ${model_config.dpt.gap}
+processors:
+  declarer:
+    type: dpt_declarer
+    params:
+      model: ${model_config.dpt.declarer}
+  prompt:
+    type: dpt_prompt
+    params:
+      backbone: ${model_config.dpt.backbone}
+      task: ${model_config.dpt.task}
+      prompt: ${model_config.dpt.prompt}

@@ -1,0 +1,1 @@
+"""GAP: grounding as attention priors."""

@@ -1,0 +1,81 @@
+"""Each question's prior on words x regions, and its two marginals: computed once, and memory-mapped."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from mmf_dpt.backbones.batching import ImageBatcher
+from mmf_dpt.console import track
+from mmf_dpt.data.regions import Regions, RegionStore
+from mmf_dpt.data.splits import Selection
+from mmf_dpt.data.tables import Row, cached_table
+from mmf_dpt.gap.batching import batch_phrases
+from mmf_dpt.gap.grounder import Grounder
+from mmf_dpt.gap.model import Priors
+
+# Raise this when the same grounder comes to give other priors.
+FORMAT_VERSION = 1
+QUESTIONS_AT_A_TIME = 128
+
+# Each is the bytes of a float16 array: [W, P], [W] and [P].
+SCHEMA = pa.schema({name: pa.binary() for name in ("joint", "words", "regions")})
+
+
+def _to(tensors: Any, device: torch.device) -> Any:
+    return type(tensors)(**{name: value.to(device) for name, value in vars(tensors).items()})
+
+
+@torch.no_grad()
+def ground_questions(grounder: Grounder, questions: Sequence[str], images: Sequence[Regions], most: int) -> list[Any]:
+    """Each question's prior [W, P] on the first `most` regions of its image."""
+    device, widths = next(grounder.parameters()).device, [len(question.split()) for question in questions]
+    phrases = _to(batch_phrases(grounder.tokenizer, questions), device)
+    batch = _to(ImageBatcher(None, most)(images), device)
+    priors = grounder.ground(phrases, batch, max(widths)).cpu().numpy()
+    return [prior[:width, : len(image.boxes)] for prior, width, image in zip(priors, widths, images, strict=True)]
+
+
+@dataclass(frozen=True)
+class Grounding:
+    """A trained grounder, which is loaded only if its priors are not in the cache, and the regions that it reads."""
+
+    key: object
+    load: Callable[[], Grounder]
+    store: RegionStore
+    max_regions: int
+
+
+class PriorStore:
+    """Of `questions`, each on its own image or on the one that `swapped` gives for that."""
+
+    def __init__(self, grounding: Grounding, questions: Selection, swapped: Mapping[str, str]) -> None:
+        self.store, count = grounding.store, len(questions.rows)
+
+        def rows() -> Iterator[Row]:
+            grounder = grounding.load().eval()
+            for start in range(0, count, QUESTIONS_AT_A_TIME):
+                asked = questions.read(range(start, min(start + QUESTIONS_AT_A_TIME, count)))
+                images = self.store.read([swapped.get(row["image_id"], row["image_id"]) for row in asked])
+                for joint in ground_questions(
+                    grounder, [row["question"] for row in asked], images, grounding.max_regions
+                ):
+                    parts = {"joint": joint, "words": joint.sum(1), "regions": joint.sum(0)}
+                    yield {name: part.astype(np.float16).tobytes() for name, part in parts.items()}
+
+        key = [FORMAT_VERSION, grounding.key, self.store.key, grounding.max_regions, questions.key, swapped]
+        self._table = cached_table("priors", key, SCHEMA, lambda: track(rows(), f"Grounding {questions.name}", count))
+
+    def read(self, indices: Sequence[int], image_ids: Sequence[str]) -> Priors:
+        rows = [[np.frombuffer(part, np.float16) for part in row.values()] for row in self._table.rows(indices)]
+        size, width, count = len(rows), max(len(row[1]) for row in rows), max(len(row[2]) for row in rows)
+        shapes = (size, width, count), (size, width), (size, count), (size, count, 4)
+        joint, words, regions, boxes = (np.zeros(shape, np.float32) for shape in shapes)
+        for at, (row, image) in enumerate(zip(rows, self.store.read(image_ids), strict=True)):
+            w, p = len(row[1]), len(row[2])
+            joint[at, :w, :p], words[at, :w], regions[at, :p] = row[0].reshape(w, p), row[1], row[2]
+            boxes[at, :p] = image.boxes[:p]
+        return Priors(*map(torch.from_numpy, (joint, words, regions, boxes)))

@@ -1,0 +1,56 @@
+"""The datasets, by the names that a config gives them."""
+
+from mmf.common.registry import registry
+
+from mmf_dpt.data.easy_vqa import EasyVqa
+from mmf_dpt.data.gqa import Gqa
+from mmf_dpt.data.source import Source
+from mmf_dpt.data.splits import Selection
+from mmf_dpt.data.vqa import Vqa2, VqaCp2
+from mmf_dpt.plugins.builders import ImageQuestionsBuilder
+from mmf_dpt.plugins.dataset_options import ImageOptions
+from mmf_dpt.scoring.gqa import GqaBenchmark
+from mmf_dpt.scoring.scores import Benchmark
+from mmf_dpt.scoring.vqa import VqaBenchmark
+
+
+@registry.register_builder("dpt_gqa")
+class GqaBuilder(ImageQuestionsBuilder):
+    name = "dpt_gqa"
+
+    @classmethod
+    def source(cls, options: ImageOptions) -> Source:
+        return Gqa(options.root, options.feature_places, options.detector)
+
+    def benchmark(self, source: Gqa, splits: list[str], questions: Selection) -> Benchmark:
+        return GqaBenchmark(source.question_files(splits), source.choices_files(splits), questions)
+
+
+@registry.register_builder("dpt_vqa2")
+class Vqa2Builder(ImageQuestionsBuilder):
+    name, min_answer_count = "dpt_vqa2", 9
+
+    @classmethod
+    def source(cls, options: ImageOptions) -> Source:
+        return Vqa2(options.root, options.feature_places, options.detector)
+
+    def benchmark(self, source: Vqa2, splits: list[str], questions: Selection) -> Benchmark:
+        return VqaBenchmark(source.annotation_files(splits))
+
+
+@registry.register_builder("dpt_vqacp2")
+class VqaCp2Builder(Vqa2Builder):
+    name = "dpt_vqacp2"
+
+    @classmethod
+    def source(cls, options: ImageOptions) -> Source:
+        return VqaCp2(options.root, options.feature_places, options.detector)
+
+
+@registry.register_builder("dpt_easy_vqa")
+class EasyVqaBuilder(ImageQuestionsBuilder):
+    name = "dpt_easy_vqa"
+
+    @classmethod
+    def source(cls, options: ImageOptions) -> Source:
+        return EasyVqa()
