@@ -81,7 +81,7 @@ def test_it_needs_no_answers_boxes_or_labels(run, grounder_config, own_gqa):
     (own_gqa / "val_sceneGraphs.json").unlink()
     data = f"dataset_config.dpt_gqa.data_dir={own_gqa}"
     assert_close(run(data, "run_type=train", config=grounder_config).weights, run(config=grounder_config).weights)
-    with pytest.raises(UserError, match="scored on scene graphs, and .* has none for val"):
+    with pytest.raises(UserError, match=r"scored on scene graphs, and .* has none for val"):
         run(data, config=grounder_config)
 
 

@@ -63,8 +63,16 @@ class DptTrainer(BaseTrainer):
         seed = self.config.training.seed
         self.seed = broadcast_scalar(random.getrandbits(31) if seed is None else seed, device=self.device)
         self.config.training.seed = self.seed
+        self._reseed()
+
+    def _reseed(self) -> None:
         for set_seed in (random.seed, np.random.seed, torch.manual_seed):
             set_seed(self.seed)
+
+    def load_model_and_optimizer(self) -> None:
+        """Filling the cache draws random numbers, and the first weights must not depend on what it held."""
+        self._reseed()
+        super().load_model_and_optimizer()
 
     def load_datasets(self) -> None:
         """Load only the splits that the run uses."""
