@@ -53,7 +53,7 @@ training: {{batch_size: 16, update_frequency: 1, max_epochs: 1, num_workers: 0, 
 GROUNDER = """
 includes: [projects/gap/gqa_grounder.yaml]
 model_config:
-  dpt_grounder: {{weights: {weights}, layers: 1, size: 16, feature_dropout: 0.0}}
+  dpt_grounder: {{weights: {weights}, layers: 1, feature_dropout: 0.0}}
 dataset_config:
   dpt_gqa: {{data_dir: {data}}}
 optimizer:

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional as F
 from torch.testing import assert_close
 
 from mmf_dpt.backbones.batching import ImageBatcher
@@ -15,6 +16,7 @@ from mmf_dpt.data.scene_graphs import read_objects
 from mmf_dpt.errors import UserError
 from mmf_dpt.gap.batching import batch_phrases
 from mmf_dpt.gap.grounder import Grounder, GrounderOptions
+from mmf_dpt.gap.phrases import commonest_words
 from mmf_dpt.gap.priors import ground_questions
 from mmf_dpt.scoring.grounding import Query, attention_hits, queries, recall
 from mmf_dpt.scoring.scores import Unavailable
@@ -22,13 +24,14 @@ from tests.support.runs import Saved, command
 from tests.support.tiny import FEATURE_SIZE, random_regions
 
 QUESTIONS = ["What color is the cubes on the big table?", "Is it?", "Is there a ball?"]
+VOCABULARY = ["ball", "cubes", "table"]
 IMAGES = [random_regions(count, seed=count) for count in (2, 3, 5)]
 
 
 @pytest.fixture(scope="module")
 def grounder(bert):
     torch.manual_seed(0)
-    return Grounder(GrounderOptions(str(bert), None, 8, 0.1, 0.0), FEATURE_SIZE).eval()
+    return Grounder(GrounderOptions(str(bert), None, 8, 0.1, 0.0), FEATURE_SIZE, VOCABULARY).eval()
 
 
 def test_a_words_vector_is_berts_within_its_phrase(grounder, bert):
@@ -48,10 +51,26 @@ def test_a_prior_is_a_distribution_on_the_naming_words_and_the_real_regions(grou
     assert_close(ground_questions(grounder, QUESTIONS[:1], IMAGES[:1], 4)[0], first)
 
 
+def test_a_word_counts_on_a_region_against_the_vocabulary(grounder):
+    vectors = F.layer_norm(
+        grounder.read(batch_phrases(grounder.tokenizer, VOCABULARY, True)).vectors, [grounder.centre.numel()]
+    )
+    regions = grounder.regions(F.layer_norm(torch.from_numpy(IMAGES[2].features).float(), [FEATURE_SIZE]))
+    odds = (F.cosine_similarity((vectors - vectors.mean(0))[:, None], regions, dim=-1) / 0.1).exp()
+    expected = odds[0] / (1 + odds.sum(0))
+    prior = grounder.ground(batch_phrases(grounder.tokenizer, ["ball"], True), ImageBatcher(None, None)(IMAGES[2:]), 1)
+    assert_close(prior[0, 0], expected / expected.sum())
+
+
+def test_the_vocabulary_is_the_commonest_words_that_name_something():
+    asked = ["Is the dog near a cat on the bed?", "Is there a dog?", "Is the zebra eating?"]
+    assert commonest_words(asked, 3) == ["dog", "bed", "cat"]
+
+
 def test_the_loss_is_infonce_over_images(grounder):
     phrases, images = batch_phrases(grounder.tokenizer, ["a ball"]), ImageBatcher(None, None)(IMAGES)
-    word = grounder.learned["words"](grounder.read(phrases).vectors)[0]
-    sums = [(grounder.learned["regions"](torch.from_numpy(i.features)) @ word / 0.1).exp().sum() for i in IMAGES]
+    word = grounder.embed_words(grounder.read(phrases).vectors)[0]
+    sums = [(grounder.embed_regions(torch.from_numpy(i.features)) @ word).exp().sum() for i in IMAGES]
     assert_close(grounder.loss(phrases, images, torch.tensor([1])), -(sums[1] / sum(sums)).log())
 
 

@@ -7,9 +7,9 @@ model_config:
     # The frozen BERT, in a folder or on the hub, and how many of its layers are read. null is all.
     weights: sentence-transformers/all-MiniLM-L6-v2
     layers: 2
-    # Of the space that words and regions share.
-    size: 128
-    # Divides their cosines. A lower one gives sharper priors.
+    # How many of the training questions' commonest words each word is measured against.
+    vocabulary_size: 1000
+    # Divides the cosine of a word and a region. A lower one gives sharper priors.
     temperature: 0.1
     feature_dropout: 0.4
 

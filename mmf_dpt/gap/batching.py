@@ -21,6 +21,9 @@ class Phrases:
     word_index: Tensor  # [M, T]: which word of the text a token is from; NO_INDEX if that names nothing
     text_index: Tensor  # [M]: which text a phrase is from
 
+    def to(self, device: torch.device) -> "Phrases":
+        return Phrases(**{name: value.to(device) for name, value in vars(self).items()})
+
 
 def batch_phrases(tokenizer: Tokenizer, texts: Sequence[str], whole: bool = False) -> Phrases:
     """Of questions; or, with `whole`, of texts that are each one phrase. A text with none gets an empty one."""

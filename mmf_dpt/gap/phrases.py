@@ -1,6 +1,7 @@
 """A question's referring expressions: its noun phrases and wh-phrases, nested ones too."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from string import punctuation
 
@@ -41,6 +42,16 @@ def find_phrases(question: str) -> list[Phrase]:
         reach = reach if following and _modifies(words[phrase.end : following.start]) else phrase.end
         found.add(Phrase(phrase.start, reach))
     return sorted(found)
+
+
+def commonest_words(questions: Iterable[str], most: int) -> list[str]:
+    """Of those that name something in a phrase."""
+    counts: Counter[str] = Counter()
+    for question in questions:
+        words = plain_words(question)
+        places = {place for phrase in find_phrases(question) for place in range(phrase.start, phrase.end)}
+        counts.update(filter(names_something, (words[place] for place in places)))
+    return sorted(counts, key=lambda word: (-counts[word], word))[:most]
 
 
 def _simple_phrases(words: Words) -> Iterator[Phrase]:

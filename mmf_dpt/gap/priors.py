@@ -9,6 +9,7 @@ import pyarrow as pa
 import torch
 
 from mmf_dpt.backbones.batching import ImageBatcher
+from mmf_dpt.backbones.interface import Images
 from mmf_dpt.console import track
 from mmf_dpt.data.regions import Regions, RegionStore
 from mmf_dpt.data.splits import Selection
@@ -25,16 +26,12 @@ QUESTIONS_AT_A_TIME = 128
 SCHEMA = pa.schema({name: pa.binary() for name in ("joint", "words", "regions")})
 
 
-def _to(tensors: Any, device: torch.device) -> Any:
-    return type(tensors)(**{name: value.to(device) for name, value in vars(tensors).items()})
-
-
 @torch.no_grad()
 def ground_questions(grounder: Grounder, questions: Sequence[str], images: Sequence[Regions], most: int) -> list[Any]:
     """Each question's prior [W, P] on the first `most` regions of its image."""
     device, widths = next(grounder.parameters()).device, [len(question.split()) for question in questions]
-    phrases = _to(batch_phrases(grounder.tokenizer, questions), device)
-    batch = _to(ImageBatcher(None, most)(images), device)
+    phrases = batch_phrases(grounder.tokenizer, questions).to(device)
+    batch = Images(**{name: value.to(device) for name, value in vars(ImageBatcher(None, most)(images)).items()})
     priors = grounder.ground(phrases, batch, max(widths)).cpu().numpy()
     return [prior[:width, : len(image.boxes)] for prior, width, image in zip(priors, widths, images, strict=True)]
 

@@ -117,7 +117,9 @@ class ImageQuestionsBuilder(OfflineBuilder):
             notice(
                 f"train: {len(questions.rows):,} questions of {questions.name} on {len(questions.image_ids):,} images"
             )
-            return QuestionsAndImages(self.name, config, role, questions, store)
+            dataset = QuestionsAndImages(self.name, config, role, questions, store)
+            registry.register(f"{self.name}_vocabulary", dataset.vocabulary())
+            return dataset
         if not (graphs := source.scene_graph_files(options.plan.files_of(role))):
             raise UserError(
                 f"The grounder is scored on scene graphs, and {source} has none for {questions.name}. GQA's "

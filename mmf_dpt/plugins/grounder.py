@@ -25,9 +25,9 @@ from mmf_dpt.shipped import default_config
 GROUNDER = "dpt_grounder"
 SECTION = f"model_config.{GROUNDER}"
 FORMAT_VERSION = 1
-REGION_WEIGHTS = "regions.weight"
+REGION_WEIGHTS = "weight"
 
-# What a grounder has learned, with its options under EXTRA_STATE. Its frozen BERT is there by name only.
+# What a grounder has learned, with its options and vocabulary under EXTRA_STATE. Its BERT is only named.
 State = Mapping[str, Any]
 
 
@@ -46,7 +46,8 @@ class GrounderModel(BaseModel):
         if (store := registry.get(f"{dataset}_store", no_warning=True)) is None:
             raise UserError(f"The grounder needs one dataset of mmf-dpt, such as dpt_gqa, and not '{dataset}'.")
         self.detector = store.detector
-        self.grounder = Grounder(parse_options(GrounderOptions, self.config, SECTION), store.feature_size)
+        vocabulary = registry.get(f"{dataset}_vocabulary", [], no_warning=True)  # A checkpoint brings its own.
+        self.grounder = Grounder(parse_options(GrounderOptions, self.config, SECTION), store.feature_size, vocabulary)
 
     def init_losses(self) -> None:
         """It computes its own."""
@@ -66,7 +67,7 @@ class GrounderModel(BaseModel):
 
     def state_dict(self, *_: Any, **__: Any) -> dict[str, Any]:
         about = {"format_version": FORMAT_VERSION, "options": asdict(self.grounder.options), "detector": self.detector}
-        return {**self.grounder.learned.state_dict(), EXTRA_STATE: about}
+        return {**self.grounder.regions.state_dict(), EXTRA_STATE: {**about, "vocabulary": self.grounder.vocabulary}}
 
     def load_state_dict(self, state: State, strict: bool = True) -> None:
         _fill(self.grounder, _checked(state, "The checkpoint"))
@@ -89,7 +90,7 @@ def find_grounder(source: str, config: DictConfig) -> State | None:
 
 
 def load_grounder(state: State) -> Grounder:
-    grounder = Grounder(GrounderOptions(**state[EXTRA_STATE]["options"]), state[REGION_WEIGHTS].shape[1])
+    grounder = Grounder(GrounderOptions(**state[EXTRA_STATE]["options"]), state[REGION_WEIGHTS].shape[1], [])
     _fill(grounder, state)
     return grounder
 
@@ -118,5 +119,6 @@ def _checked(state: State, name: str) -> State:
 
 
 def _fill(grounder: Grounder, state: State) -> None:
-    require_fit(grounder.learned.state_dict(), state, "the grounder")
-    grounder.learned.load_state_dict({key: value for key, value in state.items() if key != EXTRA_STATE})
+    require_fit(grounder.regions.state_dict(), state, "the grounder")
+    grounder.regions.load_state_dict({key: value for key, value in state.items() if key != EXTRA_STATE})
+    grounder.set_vocabulary(state[EXTRA_STATE]["vocabulary"])

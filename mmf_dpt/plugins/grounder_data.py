@@ -17,19 +17,22 @@ from mmf_dpt.data.splits import Selection
 from mmf_dpt.errors import UserError
 from mmf_dpt.gap.batching import batch_phrases
 from mmf_dpt.gap.grounder import GrounderOptions
+from mmf_dpt.gap.phrases import commonest_words
 from mmf_dpt.options import parse_options
 from mmf_dpt.plugins.dataset import BatchedDataset
 from mmf_dpt.plugins.grounder import GROUNDER, SECTION
 from mmf_dpt.scoring.grounding import queries, recall
 from mmf_dpt.scoring.scores import Scores
 
+QUESTIONS_FOR_VOCABULARY = 50_000  # At most, evenly spaced.
+
 
 class GrounderData(BatchedDataset):
     def __init__(self, name: str, config: DictConfig, role: str, questions: Selection, store: RegionStore) -> None:
         super().__init__(name, config, role)
         self.questions, self.store, self.split = questions, store, questions.name
-        options = parse_options(GrounderOptions, registry.get("config").model_config[GROUNDER], SECTION)
-        self.tokenizer, self._batch_images = options.load_tokenizer(), ImageBatcher(None, config.max_regions)
+        self.options = parse_options(GrounderOptions, registry.get("config").model_config[GROUNDER], SECTION)
+        self.tokenizer, self._batch_images = self.options.load_tokenizer(), ImageBatcher(None, config.max_regions)
 
     def _inputs(self, texts: Sequence[str], image_ids: Sequence[str], whole: bool = False) -> dict[str, Any]:
         images = self._batch_images(self.store.read(image_ids))
@@ -37,6 +40,10 @@ class GrounderData(BatchedDataset):
 
 
 class QuestionsAndImages(GrounderData):
+    def vocabulary(self) -> list[str]:
+        sample = self.questions.read(range(0, len(self), len(self) // QUESTIONS_FOR_VOCABULARY + 1))
+        return commonest_words((row["question"] for row in sample), self.options.vocabulary_size)
+
     def __len__(self) -> int:
         return len(self.questions.rows)
 
