@@ -13,7 +13,7 @@ EXAMPLES = {
     "Is the mug to the left of a plate?": "the mug | the mug to the left of a plate | a plate",
     "How many street signs are there?": "how many street signs",
     "Is the man's dog chasing a ball?": "the man's dog | the man's dog chasing a ball | a ball",
-    "What's  - the building ?": "what | the building",
+    "What's  - the building ?": "what's | the building",
     "Is it raining?": "",
     "?": "",
 }

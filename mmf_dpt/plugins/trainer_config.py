@@ -1,6 +1,7 @@
 """The config sections that our trainer reads. MMF ignores a mistyped key in a YAML file."""
 
 from collections.abc import Mapping
+from functools import cache
 from inspect import signature
 from typing import Any
 
@@ -33,7 +34,7 @@ MAY_BE_NULL = ("training.max_updates", "training.max_epochs", "training.evaluati
 
 def complete_trainer_config(config: DictConfig) -> None:
     """Fill in the trainer's defaults, which only our own models' configs bring, and refuse what it cannot run."""
-    defaults: Any = OmegaConf.merge(Configuration.defaults(), load_yaml(default_config("trainer")))
+    defaults = _defaults()
     for section in SECTIONS:
         _check_section(config[section], defaults[section], section)
         config[section] = OmegaConf.merge(defaults[section], config[section])
@@ -56,6 +57,11 @@ def complete_trainer_config(config: DictConfig) -> None:
         require_registered("scheduler.type", config.scheduler, "scheduler")
         if check := getattr(registry.get_scheduler_class(config.scheduler.type), "check_config", None):
             check(config)
+
+
+@cache
+def _defaults() -> Any:
+    return OmegaConf.merge(Configuration.defaults(), load_yaml(default_config("trainer")))
 
 
 def _check_section(section: Any, defaults: Mapping[str, Any], path: str) -> None:

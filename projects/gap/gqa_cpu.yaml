@@ -12,7 +12,7 @@ model_config:
     head_dropout: 0.2
     backbone:
       weights: sentence-transformers/all-MiniLM-L6-v2
-      hidden_size: 256
+      hidden_size: 128
       freeze_words: true
 
 optimizer:
@@ -20,7 +20,7 @@ optimizer:
 scheduler:
   params: {shape: linear, warmup: 0.1}
 training:
-  max_epochs: 8
+  max_epochs: 5
   validate: false
   num_workers: 0
 
