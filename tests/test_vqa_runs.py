@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from mmf_dpt.data.vqa import Vqa2, read_annotations
+from mmf_dpt.data.vqa import Vqa2, VqaCp2, read_annotations
 from mmf_dpt.errors import UserError
 from mmf_dpt.scoring import submissions
 from mmf_dpt.scoring.vqa import score_vqa
@@ -58,6 +58,13 @@ def test_a_bad_file_is_explained(vqa, tmp_path, name, change, message):
     (tmp_path / name).write_text(json.dumps(content))
     with pytest.raises(UserError, match=message):
         Vqa2(tmp_path).questions(["val"])
+
+
+def test_vqa_cps_bare_lists_read_and_score_like_vqa_v2s_files(vqa):
+    assert VqaCp2(vqa).questions(["test"]).arrow == Vqa2(vqa).questions(["val"]).arrow
+    assert read_annotations(vqa / "vqacp_v2_test_annotations.json") == read_annotations(vqa / ANNOTATIONS)
+    with pytest.raises(UserError, match="A split of VQA-CP v2 cannot be 'val'"):
+        VqaCp2(vqa).questions(["val"])
 
 
 def test_all_that_is_missing_is_said_at_once(tmp_path):

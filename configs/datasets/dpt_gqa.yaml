@@ -1,4 +1,4 @@
-# The other options are in common.yaml.
+# The other options are in common.yaml and answering.yaml.
 dataset_config:
   dpt_gqa:
     data_dir: ${oc.env:GQA_DIR,${env.data_dir}/datasets/gqa}

@@ -1,4 +1,4 @@
-# The other options are in common.yaml.
+# The other options are in common.yaml and answering.yaml.
 dataset_config:
   dpt_vqacp2:
     data_dir: ${oc.env:VQA_DIR,${env.data_dir}/datasets/vqa2}
