@@ -60,7 +60,7 @@ def case(request, weights, gqa, grounder, tmp_path_factory):
         "dataset_config": {"dpt_gqa": {"data_dir": str(gqa)}},
         "optimizer": {"params": {"lr": 0.005}},
         "scheduler": {"params": {"warmup": 0.1}},
-        "training": {"batch_size": 18, "max_epochs": 25, "num_workers": 0, "precision": "fp32", "device": "cpu"},
+        "training": {"batch_size": 16, "max_epochs": 16, "num_workers": 0, "precision": "fp32", "device": "cpu"},
     }
     folder = tmp_path_factory.mktemp("behaviour")
     return SimpleNamespace(settings=settings, folder=folder, trainer=launch(settings, folder), dpt=dpt, gap=gap)

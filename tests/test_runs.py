@@ -102,13 +102,13 @@ def test_the_optimizer_is_fused_where_it_can_be_and_spares_biases(run, optimizer
 
 
 def test_the_schedule_is_in_step(run, monkeypatch):
-    rates, update = [], DptTrainer._update
+    rates, update = [], DptTrainer.update
 
     def recording(trainer, *args):
         rates.append(sorted({group["lr"] for group in trainer.optimizer.param_groups}))
         return update(trainer, *args)
 
-    monkeypatch.setattr(DptTrainer, "_update", recording)
+    monkeypatch.setattr(DptTrainer, "update", recording)
     run("run_type=train", "training.max_updates=4", "optimizer.params.lr=0.004", f"{MODEL}.head_lr_factor=2")
     assert rates == [pytest.approx([rate, 2 * rate]) for rate in (0.004, 0.003, 0.002, 0.001)]
 
