@@ -7,6 +7,7 @@ It times whole updates of projects/gap/gqa_updn.yaml, reading the batch included
 
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from itertools import count
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
@@ -20,7 +21,7 @@ from mmf_dpt.plugins.trainer import DptTrainer
 WARM_UP, TIMED = 5, 60
 
 
-def stepper(prior: str, folder: str) -> Callable[[], float]:
+def stepper(prior: str, folder: str, stack: ExitStack) -> Callable[[], float]:
     """Each call makes the next update, and returns its seconds."""
     gap = [f"model_config.dpt.gap.prior={prior}", "model_config.dpt.gap.attention_epochs=0"]
     run = [f"env.save_dir={folder}", "run_type=train", "training.validate=false", "training.num_workers=0"]
@@ -31,7 +32,7 @@ def stepper(prior: str, folder: str) -> Callable[[], float]:
         with patch.object(DptTrainer, "train", autospec=True) as train:  # Load all, and keep the trainer.
             run_one(job)
     [trainer] = train.call_args.args
-    batches, updates = trainer.training_batches(range(WARM_UP + TIMED)), count()
+    batches, updates = stack.enter_context(trainer.training_batches(range(WARM_UP + TIMED))), count()
 
     def step() -> float:
         start = perf_counter()
@@ -42,8 +43,8 @@ def stepper(prior: str, folder: str) -> Callable[[], float]:
 
 
 def main() -> None:
-    with TemporaryDirectory() as folder:
-        plain, gap = (stepper(prior, folder) for prior in ("none", "grounder"))
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        plain, gap = (stepper(prior, folder, stack) for prior in ("none", "grounder"))
         times = [(plain(), gap()) if turn % 2 else (gap(), plain())[::-1] for turn in range(WARM_UP + TIMED)][WARM_UP:]
     low, middle, high = quantiles([100 * (second / first - 1) for first, second in times])
     plain_ms, gap_ms = (1000 * median(column) for column in zip(*times, strict=True))

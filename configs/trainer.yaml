@@ -15,6 +15,10 @@ training:
   max_grad_l2_norm: 1.0
   pin_memory: true
 
+checkpoint:
+  # How many of the newest checkpoints stay in models/. -1 is all.
+  max_to_keep: 3
+
 evaluation:
   # How many questions to print with their declarations and answers.
   examples: 0

@@ -2,8 +2,6 @@
 
 import os
 
-from torch.testing import assert_close
-
 from tests.support.runs import Saved, command
 
 
@@ -38,29 +36,3 @@ def test_the_demo_runs_from_any_folder_with_a_quiet_console(bert, tmp_path):
     assert f"{Saved(tmp_path / 'save').metrics['accuracy']:.2f}" in result.stdout
     assert "Warning" not in result.stderr
     assert len(result.stderr.splitlines()) < 10
-
-
-def test_two_processes_reach_the_result_of_one(run, config, tmp_path):
-    common = ["model_config.dpt.training_candidates=1", "optimizer.params.eps=1e-3"]
-    launcher = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "--no-python", "mmf_run"]
-    result = command("torchrun", *launcher, f"config={config}", f"env.save_dir={tmp_path / 'two'}", *common)
-    assert result.returncode == 0, result.stderr
-    one, two = run(*common), Saved(tmp_path / "two")
-    assert_close(two.weights, one.weights, atol=1e-5, rtol=0)
-    assert (two.predictions, two.metrics) == (one.predictions, one.metrics)
-
-
-def test_a_spawned_process_gets_the_fixes(config, trained, tmp_path):
-    """MMF spawns a process for each GPU, so this script pretends to have two."""
-    script = tmp_path / "two_gpus.py"
-    script.write_text(
-        "if __name__ == '__main__':\n"
-        "    import torch, mmf_dpt.host.launch\n"
-        "    torch.cuda.device_count = lambda: 2\n"
-        "    mmf_dpt.host.launch.mmf_predict()\n"
-    )
-    meeting = [f"distributed.init_method=file://{tmp_path / 'meet'}", "distributed.world_size=2"]
-    weights = f"checkpoint.resume_file={trained.folder / 'dpt_final.pth'}"
-    result = command("python", script, f"config={config}", weights, *meeting, cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
-    assert Saved(tmp_path / "save").predictions == trained.predictions

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+import mmf.trainers.base_trainer
 import mmf.utils.configuration
 import mmf.utils.distributed
 import mmf.utils.logger
 import mmf_cli.run
 import torch
 from mmf.common.registry import Registry
+from mmf.utils.checkpoint import Checkpoint
 from torch import distributed
 
 from mmf_dpt.host.configuration import Configuration, load_yaml
@@ -23,6 +25,7 @@ def apply() -> None:
     mend_logger()
     mend_distributed()
     add_head_registry()
+    let_trainers_choose_their_checkpoint()
     guard_dataset_downloads()
 
 
@@ -53,6 +56,11 @@ def _join_processes(config: Any) -> None:
         settings.backend, settings.init_method, world_size=settings.world_size, rank=settings.rank
     )
     mmf.utils.distributed.suppress_output(settings.rank == 0)
+
+
+def let_trainers_choose_their_checkpoint() -> None:
+    """MMF's trainer makes its Checkpoint and loads it in one step, where a subclass cannot come between."""
+    mmf.trainers.base_trainer.Checkpoint = lambda trainer: getattr(trainer, "checkpoint_class", Checkpoint)(trainer)
 
 
 def add_head_registry() -> None:

@@ -1,7 +1,11 @@
 """One run of MMF's launcher. A spawned process imports this module first, and so gets the fixes too."""
 
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from multiprocessing import active_children
+from tempfile import TemporaryDirectory
 
 import mmf_dpt.plugins  # noqa: F401
 
@@ -9,6 +13,7 @@ import mmf_dpt.plugins  # noqa: F401
 import mmf_cli.run
 import torch
 from huggingface_hub import logging as hub_logging
+from mmf.utils.distributed import infer_init_method
 from mmf.utils.flags import flags
 from torch import distributed
 from transformers.utils import logging as transformers_logging
@@ -16,7 +21,9 @@ from transformers.utils import logging as transformers_logging
 from mmf_dpt import console
 from mmf_dpt.host.checks import check_config, stages
 from mmf_dpt.host.configuration import Configuration
+from mmf_dpt.host.launch import plain_errors
 from mmf_dpt.host.stages import run_earlier_stages
+from mmf_dpt.training.stopping import on_sigterm
 
 run_one = mmf_cli.run.main  # MMF's own: it builds a config's trainer and starts it.
 
@@ -44,7 +51,32 @@ def run_job(arguments: Sequence[str], predict: bool) -> None:
     _quieten_libraries()
     mmf_cli.run.Configuration = lambda _: configuration
     mmf_cli.run.distributed_main, mmf_cli.run.main = run_process, run_stages
-    mmf_cli.run.run(configuration.args.opts, predict)
+    infer_init_method(config := configuration.get_config())
+    settings, is_local = config.distributed, config.distributed.init_method is None
+    spawns = settings.world_size > 1 if is_local else torch.cuda.device_count() > 1 and not settings.no_spawn
+    with _minding_children() if spawns else nullcontext():
+        if spawns and is_local and "cuda" not in config.training.device:
+            _spawn_on_cpu(configuration, predict)
+        else:
+            mmf_cli.run.run(configuration.args.opts, predict)
+
+
+def _spawn_on_cpu(configuration: Configuration, predict: bool) -> None:
+    """MMF spawns only on GPUs."""
+    config = configuration.get_config()
+    with TemporaryDirectory() as folder:
+        config.start_rank, config.distributed.rank, config.distributed.init_method = 0, None, f"file://{folder}/meet"
+        torch.multiprocessing.spawn(run_process, (configuration, predict), config.distributed.world_size)
+
+
+@contextmanager
+def _minding_children() -> Iterator[None]:
+    """Pass SIGTERM on to the spawned processes, and end as the first of them does."""
+    try:
+        with on_sigterm(lambda: [child.terminate() for child in active_children()]):
+            yield
+    except torch.multiprocessing.ProcessExitedException as error:
+        sys.exit(error.exit_code if error.exit_code > 0 else f"Error: {error}")
 
 
 def run_process(index: int, configuration: Configuration, predict: bool) -> None:
@@ -61,7 +93,8 @@ def run_process(index: int, configuration: Configuration, predict: bool) -> None
         torch.cuda.set_device(config.device_id)
     configuration.import_user_dir()
     mmf_cli.run.distributed_init(config)
-    run_stages(configuration, predict)
+    with plain_errors():
+        run_stages(configuration, predict)
     distributed.destroy_process_group()
 
 

@@ -46,6 +46,8 @@ class T5Options:
 
 @registry.register_model("dpt_t5")
 class T5Model(BaseModel):
+    export_folder = "declarer"  # In the run's folder.
+
     @classmethod
     def config_path(cls) -> str:
         return default_config("models/dpt_t5")
@@ -74,10 +76,10 @@ class T5Model(BaseModel):
         """MMF warns at every step of a model that computes its own loss."""
         return nn.Module.__call__(self, batch)
 
-    def export(self, run: Path) -> None:
-        self.t5.save_pretrained(run / "declarer")
-        self.text.tokenizer.save_pretrained(run / "declarer")
-        notice(f"The declarer is in {run / 'declarer'}")
+    def export(self, folder: Path) -> None:
+        self.t5.save_pretrained(folder)
+        self.text.tokenizer.save_pretrained(folder)
+        notice(f"The declarer is in {folder}")
 
 
 @dataclass

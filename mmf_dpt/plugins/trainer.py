@@ -1,14 +1,14 @@
 """MMF's trainer, with exact batches and counts, mixed precision and gradient accumulation.
 
-Building the model, optimizer and scheduler, checkpoints, early stopping, logs and TensorBoard stay MMF's.
+Building the model, optimizer and scheduler, the checkpoints' content, early stopping, logs and TensorBoard stay MMF's.
 """
 
 import random
-from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -19,27 +19,31 @@ from mmf.common.report import Report
 from mmf.common.sample import SampleList
 from mmf.trainers.base_trainer import BaseTrainer
 from mmf.utils.build import build_dataset
-from mmf.utils.distributed import broadcast_scalar, get_rank, get_world_size, is_master
+from mmf.utils.distributed import broadcast_scalar, get_rank, get_world_size, is_master, synchronize
 from mmf.utils.general import clip_gradients
 from mmf.utils.timer import Timer
 from omegaconf import DictConfig
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader
 
 from mmf_dpt.console import ProgressBar, notice, show_table
 from mmf_dpt.errors import UserError
 from mmf_dpt.host.checks import roles_in_use
 from mmf_dpt.plugins.checkpoints import checkpoint_to_load
 from mmf_dpt.plugins.evaluation import Outputs, collect, split_name
+from mmf_dpt.plugins.saving import SafeCheckpoint
 from mmf_dpt.plugins.trainer_config import complete_trainer_config
 from mmf_dpt.scoring.results import show_results
 from mmf_dpt.training.batches import BatchPlan, scoring_batches
 from mmf_dpt.training.memory import reuse_freed_memory
 from mmf_dpt.training.precision import Precision
+from mmf_dpt.training.stopping import STOPPED, deferred_sigterm, lasting_batches
+
+Batches = AbstractContextManager[Iterator[SampleList]]
 
 
 @registry.register_trainer("dpt")
 class DptTrainer(BaseTrainer):
+    checkpoint_class = SafeCheckpoint
     num_updates: int
     current_iteration: int
 
@@ -99,6 +103,7 @@ class DptTrainer(BaseTrainer):
         return min([limits[key] for key in limits if f"training.{key}" in typed] or limits.values())
 
     def load_extras(self) -> None:
+        self.precision.keep_scale_with(self.optimizer)
         super().load_extras()
         self.max_updates = registry.get("total_updates")
         if "train" in self.roles:
@@ -117,18 +122,26 @@ class DptTrainer(BaseTrainer):
     def train(self) -> None:
         self.writer.write(self.model)
         if "train" in self.roles:
-            self._training_loop()
-            self._finish_training()
+            self.checkpoint.begin()
+            self.train_timer, self.snapshot_timer = Timer(), Timer()
+            with deferred_sigterm(self.device) as must_stop:
+                # A checkpoint may be from just before its update's validation.
+                if not (self.num_updates and self._try_full_validation()):
+                    self._training_loop(must_stop)
+                self._finish_training()
+                if must_stop():
+                    self._exit()
         self.inference()
 
-    def _training_loop(self) -> None:
+    def _training_loop(self, must_stop: Callable[[], bool]) -> None:
         updates = range(self.num_updates, self.max_updates)
-        batches = self.training_batches(updates)
-        self.train_timer, self.snapshot_timer = Timer(), Timer()
         self.model.train()
         hardware = f"{get_world_size()} x {self.device.type}, in {self.precision.name}"
         notice(f"Training for {len(updates):,} updates on {hardware}")
-        with ProgressBar("Training", self.max_updates, self.num_updates) as bar:
+        with (
+            ProgressBar("Training", self.max_updates, self.num_updates) as bar,
+            self.training_batches(updates) as batches,
+        ):
             for update in updates:
                 self.current_epoch = update // self.plan.updates_per_epoch + 1
                 registry.register("current_epoch", self.current_epoch)
@@ -136,10 +149,18 @@ class DptTrainer(BaseTrainer):
                 if self.num_updates % self.log_interval == 0 or update in (updates[0], updates[-1]):
                     bar.detail = f"epoch {self.current_epoch}, loss {self._finite_loss(report):.3f}"
                 bar.advance()
+                if must_stop():
+                    self.checkpoint.save(self.num_updates, self.current_iteration)
+                    self._exit()
                 if self._logistics(report):
                     break
 
-    def training_batches(self, updates: range) -> Iterator[SampleList]:
+    def _exit(self) -> NoReturn:
+        notice("Stopped by SIGTERM, and saved. To go on, pass checkpoint.resume=true.")
+        synchronize()  # A launcher ends all processes when one exits.
+        raise SystemExit(STOPPED)
+
+    def training_batches(self, updates: range) -> Batches:
         indices = (part.indices for update in updates for part in self.plan.parts(update))
         return self._load(self.datasets["train"], indices)
 
@@ -179,13 +200,13 @@ class DptTrainer(BaseTrainer):
         with self.precision.autocast():
             return Report(batch, model(batch))
 
-    def _load(self, dataset: Any, batches: Iterable[list[int]]) -> Iterator[SampleList]:
+    def _load(self, dataset: Any, batches: Iterable[list[int]]) -> Batches:
         collate, training = BatchCollator(dataset.dataset_name, dataset.dataset_type), self.config.training
         options = {
             "num_workers": training.num_workers,
             "pin_memory": training.pin_memory and self.device.type == "cuda",
         }
-        return iter(DataLoader(dataset, batch_sampler=batches, collate_fn=collate, **options))
+        return lasting_batches(dataset, batch_sampler=batches, collate_fn=collate, **options)
 
     def _try_full_validation(self, force: bool = False) -> bool:
         return self.val_loader is not None and super()._try_full_validation(force)
@@ -201,13 +222,13 @@ class DptTrainer(BaseTrainer):
             self.checkpoint.restore()
         self.checkpoint.finalize()
         if is_master() and hasattr(self.model, "export"):
-            self.model.export(Path(self.config.env.save_dir))
+            self.model.export(Path(self.config.env.save_dir, self.model.export_folder))
 
     def _answer(self, dataset: Any) -> Outputs:
         batches = scoring_batches(len(dataset), self.config.training.batch_size, get_rank(), get_world_size())
         self.model.eval()
-        forward = partial(self._forward, self.model)
-        outputs = collect(dataset, self._load(dataset, batches), forward, self.metrics.required_params)
+        with self._load(dataset, batches) as loaded:
+            outputs = collect(dataset, loaded, partial(self._forward, self.model), self.metrics.required_params)
         self.model.train()
         return outputs
 

@@ -9,10 +9,12 @@ import torch
 from mmf.common.registry import registry
 from omegaconf import DictConfig, OmegaConf
 
+from mmf_dpt.data.pickles import load_torch
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.host.checks import require_registered, roles_in_use
 from mmf_dpt.host.configuration import Configuration, load_yaml
 from mmf_dpt.options import reject_unknown_keys, require_range
+from mmf_dpt.plugins.checkpoints import checkpoint_to_load
 from mmf_dpt.shipped import default_config
 from mmf_dpt.training.precision import PRECISIONS
 
@@ -28,6 +30,7 @@ LEAST_VALUES = {
     "training.max_epochs": 0,
     "training.seed": -1,
     "evaluation.examples": 0,
+    "checkpoint.max_to_keep": -1,
 }
 MAY_BE_NULL = ("training.max_updates", "training.max_epochs", "training.evaluation_interval", "training.seed")
 
@@ -51,6 +54,9 @@ def complete_trainer_config(config: DictConfig) -> None:
         raise UserError("The dpt trainer takes one dataset. For several, set training.trainer=base_trainer.")
     if "train" in roles_in_use(config.run_type) and config.training.max_updates is config.training.max_epochs is None:
         raise UserError("Set training.max_updates or training.max_epochs.")
+    if config.training.seed in (None, -1) and config.checkpoint.resume and (path := checkpoint_to_load(config)):
+        # The seed was drawn at random, and decides the batches that are left.
+        config.training.seed = load_torch(path).get("config", {}).get("training", {}).get("seed")
     _complete_optimizer(config.optimizer)
     if config.training.lr_scheduler:
         reject_unknown_keys(config.scheduler, ["type", "params"], "scheduler")

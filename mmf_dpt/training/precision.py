@@ -1,5 +1,7 @@
 """Mixed precision."""
 
+from typing import Any
+
 import torch
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -22,3 +24,14 @@ class Precision:
     def autocast(self) -> torch.autocast:
         mixed = self.name != "fp32"
         return torch.autocast(self.device.type, PRECISIONS[self.name] if mixed else None, enabled=mixed)
+
+    def keep_scale_with(self, optimizer: torch.optim.Optimizer) -> None:
+        """Make fp16's loss scale a part of the optimizer's state, so that a checkpoint has it."""
+
+        def restore(_: object, state: dict[str, Any]) -> None:
+            if "loss_scale" in state:
+                self.scaler.load_state_dict(state["loss_scale"])
+
+        if self.scaler.is_enabled():
+            optimizer.register_state_dict_post_hook(lambda _, state: {**state, "loss_scale": self.scaler.state_dict()})
+            optimizer.register_load_state_dict_pre_hook(restore)
