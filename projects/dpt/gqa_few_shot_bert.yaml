@@ -14,7 +14,7 @@ dataset_config:
   dpt_gqa:
     splits: {train: [train]}
     shots: 16
-    max_scored: 300
+    max_scored: 200
 
 training:
   batch_size: 4
