@@ -3,14 +3,17 @@ import shutil
 import sys
 from itertools import count
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
+import requests
 import torch
 from hypothesis import settings
 
 from mmf_dpt.host.locate import find_host
 from tests.support import oscar, published, tiny, uniter
 from tests.support.runs import Saved, run_here
+from tests.support.zoo import write_zoo
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
@@ -70,12 +73,16 @@ def private_caches(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_downloads(monkeypatch):
-    """MMF's downloader never gets to send a request."""
+    """MMF's downloader reaches nothing but a test's own server."""
+    send = requests.Session.send
 
-    def blocked(*_, **__):
-        raise ConnectionAbortedError("The tests block MMF's downloader.")
+    def guarded(session, request, **options):
+        if urlsplit(request.url).hostname != "127.0.0.1":
+            raise ConnectionAbortedError("The tests block MMF's downloader.")
+        return send(session, request, **options)
 
-    monkeypatch.setattr("mmf.utils.download.requests.Session", blocked)
+    monkeypatch.setattr(requests.Session, "send", guarded)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
 
 
 @pytest.fixture(scope="session")
@@ -171,3 +178,9 @@ def outputs(monkeypatch):
 
     monkeypatch.setattr(DptModel, "forward", recording)
     return seen
+
+
+@pytest.fixture(scope="session")
+def zoo(gqa, tmp_path_factory):
+    """A folder for `env.data_dir`."""
+    return write_zoo(tmp_path_factory.mktemp("zoo"), gqa)

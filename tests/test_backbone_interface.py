@@ -27,7 +27,7 @@ def backbone(request, bert, weights):
 
 
 def inputs(backbone, rows=(0, 1), order=(0, 1)):
-    images = [(PATCHES if backbone.reads == "photos" else IMAGES)[place] for place in order]
+    images = [(PATCHES if backbone.patch_grid(backbone.options) else IMAGES)[place] for place in order]
     builder = PromptBuilder(backbone.tokenizer, 1)
     prompts = builder.declared([QUESTIONS[row] for row in rows], [DECLARATIONS[row] for row in rows])
     return batch_prompts(prompts), backbone.encode_images(batch_images(backbone, [images[row] for row in rows]))

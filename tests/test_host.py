@@ -13,11 +13,12 @@ import torch
 from mmf.common.registry import registry
 from mmf.utils import distributed, logger
 from omegaconf import OmegaConf
+from torch.testing import assert_close
 
 from mmf_dpt.errors import UserError
 from mmf_dpt.host import libraries, locate
 from mmf_dpt.host.configuration import Configuration
-from tests.support.runs import command, run_here
+from tests.support.runs import command, release_only, run_here
 
 HOST = Path(os.environ["MMF_DPT_HOST"])
 
@@ -93,13 +94,16 @@ def test_an_installed_mmf_is_used_only_if_it_is_whole(no_host, monkeypatch):
         locate.find_host()
 
 
-def test_transformers_old_paths():
-    from transformers import BertConfig, BertModel
-    from transformers.configuration_bert import BertConfig as OldConfig
+def test_the_old_bert_computes_what_todays_does_and_gives_every_layer(bert):
+    from transformers import BertModel
     from transformers.modeling_bert import BertLayerNorm
     from transformers.modeling_bert import BertModel as OldModel
 
-    assert (OldConfig, OldModel, BertLayerNorm) == (BertConfig, BertModel, torch.nn.LayerNorm)
+    ids, mask = torch.tensor([[2, 11, 12, 0]]), torch.tensor([[1, 1, 1, 0]])
+    new, old = BertModel.from_pretrained(bert)(ids, mask, output_hidden_states=True), OldModel.from_pretrained(bert)
+    bias = (mask[:, None, None] - 1) * 1e4
+    assert_close(old.encoder(old.embeddings(ids), bias, output_hidden_states=True)[1], new.hidden_states)
+    assert (BertLayerNorm, type(BertModel(old.config).encoder).__module__[:12]) == (torch.nn.LayerNorm, "transformers")
 
 
 def test_adam_w_keeps_its_old_defaults():
@@ -127,6 +131,7 @@ def test_omegaconf_reads_mmfs_defaults(monkeypatch):
         _ = OmegaConf.create({}).mistyped
 
 
+@release_only
 def test_the_captured_stdout_is_no_terminal():
     assert logger.StreamToLogger(None).isatty() is False
 
@@ -140,7 +145,7 @@ def test_processes_are_counted_without_nccl(monkeypatch):
 
 def test_every_kind_of_part_is_in_mmfs_registry():
     names = {
-        "processor": ["dpt_rule_declarer", "dpt_prompt"],
+        "processor": ["dpt_declarer", "dpt_prompt"],
         "builder": ["dpt_gqa", "dpt_easy_vqa"],
         "model": ["dpt"],
         "transformer_head": ["dpt_mlm", "dpt_mlm_tags", "dpt_itm"],

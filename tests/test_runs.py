@@ -10,6 +10,8 @@ from torch.testing import assert_close
 
 from mmf_dpt.dpt.model import TEXTS_IN_A_PASS
 from mmf_dpt.errors import UserError
+from mmf_dpt.host.trainer import STOCK_TRAINER
+from mmf_dpt.plugins import trainer
 from mmf_dpt.plugins.trainer import DptTrainer
 from tests.support.runs import Saved
 from tests.support.tiny import convert_to_hdf5
@@ -69,8 +71,8 @@ def test_scores_do_not_depend_on_batches_or_workers(run, trained):
 
 
 def test_equation_11(run, outputs, monkeypatch):
-    totals, extract = [], DptTrainer._extract_loss
-    monkeypatch.setattr(DptTrainer, "_extract_loss", lambda *args: totals.append(extract(*args)) or totals[-1])
+    totals, extract = [], trainer._total_loss
+    monkeypatch.setattr(trainer, "_total_loss", lambda *args: totals.append(extract(*args)) or totals[-1])
     run("training.max_updates=1", "run_type=train")
     [(batch, output)] = outputs
     label = batch["targets"].argmax(1)
@@ -189,7 +191,8 @@ def test_a_checkpoint_brings_its_answers_and_predicts_an_unlabelled_split(run, t
 def test_a_given_answer_list_is_kept_and_unlisted_answers_are_misses(run, gqa, tmp_path):
     (tmp_path / "answers.txt").write_text("no\n")
     saved = run(f"{DATA}.answers={tmp_path / 'answers.txt'}")
-    assert saved.checkpoint["model"]["_extra_state"] == {"format_version": 1, "answers": ["no"]}
+    extra = torch.load(saved.folder / "dpt_final.pth", weights_only=True)["_extra_state"]
+    assert extra == {"format_version": 1, "answers": ["no"], "config": saved.checkpoint["config"]}
     assert saved.metrics["accuracy"] == pytest.approx(list(truths(gqa).values()).count("no") / 0.29)
 
 
@@ -236,7 +239,7 @@ def test_a_diverging_run_stops(run):
 
 def test_dpt_trains_under_mmfs_own_trainer(run, monkeypatch):
     monkeypatch.setattr(DptTrainer, "__init__", lambda *_: pytest.fail("Our trainer was used."))
-    stock = ["training.trainer=base_trainer", "training.max_epochs=null", "training.max_updates=120"]
+    stock = [f"training.trainer={STOCK_TRAINER}", "training.max_epochs=null", "training.max_updates=120"]
     saved = run(*stock, f"{DATA}.splits.train=train", f"{DATA}.splits.val=val", "training.evaluation_interval=200")
     log = (saved.folder / "train.log").read_text()
     assert "train/dpt_gqa/dpt_mlm" in log

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmf_dpt import console
-from mmf_dpt.training.batches import BatchPlan, scoring_batches
+from mmf_dpt.training.batches import BatchPlan, ScoringPlan
 from mmf_dpt.training.precision import Precision
 from mmf_dpt.training.schedules import ScheduleOptions, build_schedule
 
@@ -36,7 +36,7 @@ def test_processes_and_accumulation_only_slice_the_batch(questions, batch_size, 
 
 @given(st.integers(0, 50), st.integers(1, 9), st.integers(1, 5))
 def test_scoring_takes_each_question_once_and_in_order(questions, batch_size, processes):
-    batches = [batch for rank in range(processes) for batch in scoring_batches(questions, batch_size, rank, processes)]
+    batches = [batch for rank in range(processes) for batch in ScoringPlan(questions, batch_size, rank, processes)]
     assert [index for batch in batches for index in batch] == list(range(questions))
 
 

@@ -69,14 +69,7 @@ def load_bert_tokenizer(options: TextOptions, config: Any, usual: str) -> Tokeni
     """The one that `options` name; else the weights' own; else, for a bare file, the `usual` one."""
     weights = Published(options.weights)
     source = Published(options.tokenizer or (usual if weights.is_bare else options.weights)).source
-    # Without either, transformers makes up an empty vocabulary.
-    require_file(source, "tokenizer.json", "vocab.txt", advice="The backbone's `tokenizer` may name another place.")
-    if find_file(source, "tokenizer_config.json") and find_file(source, "tokenizer.json"):
-        pretrained = AutoTokenizer.from_pretrained(source)
-    else:
-        is_cased = any(word.istitle() and word.isascii() for word in BertTokenizer.from_pretrained(source).get_vocab())
-        pretrained = BertTokenizer.from_pretrained(source, do_lower_case=not is_cased)
-    tokenizer = Tokenizer(pretrained, min(options.max_text_length, config.max_position_embeddings))
+    tokenizer = read_tokenizer(source, min(options.max_text_length, config.max_position_embeddings))
     # A model may have spare rows, but another tokenizer's ids would mean other words.
     is_own = source == weights.source
     if tokenizer.size > config.vocab_size or (tokenizer.size < config.vocab_size and not is_own):
@@ -85,6 +78,17 @@ def load_bert_tokenizer(options: TextOptions, config: Any, usual: str) -> Tokeni
             "Name the right one in the backbone's `tokenizer`."
         )
     return tokenizer
+
+
+def read_tokenizer(source: str, max_length: int) -> Tokenizer:
+    # Without either, transformers makes up an empty vocabulary.
+    require_file(source, "tokenizer.json", "vocab.txt", advice="The backbone's `tokenizer` may name another place.")
+    if find_file(source, "tokenizer_config.json") and find_file(source, "tokenizer.json"):
+        pretrained = AutoTokenizer.from_pretrained(source)
+    else:
+        is_cased = any(word.istitle() and word.isascii() for word in BertTokenizer.from_pretrained(source).get_vocab())
+        pretrained = BertTokenizer.from_pretrained(source, do_lower_case=not is_cased)
+    return Tokenizer(pretrained, max_length)
 
 
 class TextEmbeddings(nn.Module):

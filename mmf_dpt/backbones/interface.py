@@ -110,7 +110,6 @@ class Backbone(nn.Module, ABC):
     """Encodes an image once, then reads any number of texts against it."""
 
     options_class: ClassVar[type]
-    reads: ClassVar[Literal["regions", "photos"]] = "regions"
     sites: Sequence[Site] = (Site("regions"),)  # Where `read` calls `refine`, in order.
     tokenizer: Tokenizer
     hidden_size: int
@@ -131,9 +130,9 @@ class Backbone(nn.Module, ABC):
         """The tokenizer alone, for the data loader."""
 
     @classmethod
-    def patch_grid(cls, options: Any) -> PatchGrid:
-        """How the data loader cuts photos, for a backbone that reads them."""
-        raise NotImplementedError
+    def patch_grid(cls, options: Any) -> PatchGrid | None:
+        """How the data loader cuts photos. None for a backbone that reads regions."""
+        return None
 
     @abstractmethod
     def encode_images(self, images: Images) -> EncodedImages: ...

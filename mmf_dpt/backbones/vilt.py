@@ -70,7 +70,6 @@ def _patch_size(published: Published, layout: Layout) -> int:
 
 class Vilt(SingleStream):
     options_class = ViltOptions
-    reads = "photos"
 
     def __init__(self, options: ViltOptions, config: BertConfig, patches: PatchEmbeddings, norm_eps: float) -> None:
         super().__init__()

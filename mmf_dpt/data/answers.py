@@ -11,6 +11,9 @@ from mmf_dpt.errors import UserError, some
 
 YES_NO = ("yes", "no")
 
+# MMF's vocabularies hold this for all other answers. It is never the answer.
+UNKNOWN = "<unk>"
+
 
 def answers_by_frequency(seen: pa.Array | pa.ChunkedArray, least: int = 1) -> list[str]:
     """The answers seen at least `least` times, the commonest first and then by alphabet."""

@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from mmf_dpt.cache import digest, file_stamps
 from mmf_dpt.data.regions import Regions
 from mmf_dpt.errors import UserError, some
 
@@ -67,6 +69,13 @@ class PatchGrid:
         return Regions(image, patches, boxes, *photo.size)
 
 
+class WholePhoto(PatchGrid):
+    """One patch: the photo, squeezed into a square."""
+
+    def shape(self, width: int, height: int) -> tuple[int, int]:
+        return 1, 1
+
+
 class PatchStore:
     """Offers what a `RegionStore` does. Photos are decoded as they are read: their patches are ten times their size."""
 
@@ -75,6 +84,10 @@ class PatchStore:
     def __init__(self, photos: Photos, grid: PatchGrid) -> None:
         self.photos, self.grid = photos, grid
         self.feature_size = 3 * grid.patch_size**2
+
+    @cached_property
+    def key(self) -> str:
+        return digest(file_stamps(self.photos.paths.values()))
 
     def read(self, image_ids: Sequence[str]) -> list[Regions]:
         found = {}

@@ -27,11 +27,11 @@ def load_plain(data: bytes) -> Any:
 
 
 def load_npy(path: Path) -> Any:
-    """A saved array, or the dict that was saved as one."""
+    """A saved array, or the dict or list that was saved as one."""
     with path.open("rb") as file:
         np.lib.format.read_magic(file)
         *_, dtype = np.lib.format.read_array_header_1_0(file)
-        return load_plain(file.read()).item() if dtype.hasobject else np.load(path)
+        return load_plain(file.read()).tolist() if dtype.hasobject else np.load(path)
 
 
 class _Ignored:
@@ -44,15 +44,15 @@ class _Ignored:
         pass
 
 
-def load_torch(path: Path) -> dict[Any, Any]:
-    """A dict that `torch.save` wrote. Its tensors are memory-mapped, unless it is older than torch 1.6."""
+def load_torch(path: Path, mapped: bool = True) -> dict[Any, Any]:
+    """A dict that `torch.save` wrote. Its tensors may be memory-`mapped`, unless it is older than torch 1.6."""
     import torch
 
     try:
         is_zip = zipfile.is_zipfile(path)
         classes = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else []
         with torch.serialization.safe_globals([(_Ignored, name) for name in classes]):
-            content = torch.load(path, "cpu", weights_only=True, mmap=is_zip)
+            content = torch.load(path, "cpu", weights_only=True, mmap=is_zip and mapped)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError) as error:
         raise UserError(f"{path} is damaged, or holds more than tensors: {str(error).partition('.')[0]}") from error
     if not isinstance(content, dict):

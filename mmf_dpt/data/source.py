@@ -22,6 +22,10 @@ class ImageStore(Protocol):
     @property
     def detector(self) -> str | None: ...
 
+    @property
+    def key(self) -> str:
+        """Changes when the files do."""
+
     def read(self, image_ids: Sequence[str]) -> list[Regions]: ...
 
     def require(self, image_ids: Iterable[str], source: object) -> None:
@@ -65,7 +69,7 @@ class Archives:
             what, origin = self.HINTS[images]
             lines += [f"  {what}", f"    {origin}"]
         if lines:
-            ending = f"Nothing is downloaded for you. If {self.NAME} is in another folder, name it in {self.VARIABLE}."
+            ending = f"Nothing is downloaded unasked. If {self.NAME} is in another folder, name it in {self.VARIABLE}."
             raise UserError("\n".join([f"{self.NAME}'s files are missing from {self.root}:", *lines, ending]))
 
     def regions(self) -> RegionStore:

@@ -29,7 +29,9 @@ class Selection:
     rows: NDArray[np.int64]
 
     def column(self, name: str) -> pa.ChunkedArray:
-        return self.table.arrow[name].take(self.rows)
+        """Rows that follow each other stay in the mapped file."""
+        whole, rows = self.table.arrow[name], self.rows
+        return whole.slice(rows[0], len(rows)) if len(rows) and (np.diff(rows) == 1).all() else whole.take(rows)
 
     @property
     def key(self) -> list[str]:

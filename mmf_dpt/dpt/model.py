@@ -9,11 +9,15 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from mmf_dpt.backbones.interface import Backbone, EncodedImages, Images, Reading, Refine, Texts
+from mmf_dpt.data.answers import UNKNOWN
 from mmf_dpt.dpt.prompts import Fillers, batch_answers, fill_blanks
 from mmf_dpt.dpt.rerank import rerank, sample_candidates, top_candidates
 
 # Bounds the memory of reranking, whatever K is. A CPU is fastest on what its caches hold.
 TEXTS_IN_A_PASS = {"cpu": 32, "cuda": 512}
+
+# A logit whose probability is 0, and which still gives a finite loss.
+NEVER = -1e4
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,10 @@ class Dpt(nn.Module):
     ) -> None:
         super().__init__()
         self.backbone, self.mlm_head, self.itm_head = backbone, mlm_head, itm_head
-        self.reads_blank, self.candidates, self.training_candidates = reads_blank, candidates, training_candidates
+        self.reads_blank, self.training_candidates = reads_blank, training_candidates
         self.calibration = calibration
+        self.unknown = answers.index(UNKNOWN) if UNKNOWN in answers else None
+        self.candidates = min(candidates, len(answers) - (self.unknown is not None))
         tokens = batch_answers(backbone.tokenizer, answers)
         self.register_buffer("answer_ids", tokens.ids, persistent=False)
         self.register_buffer("answer_lengths", tokens.lengths, persistent=False)
@@ -68,6 +74,8 @@ class Dpt(nn.Module):
         if self.calibration and not self.training:
             blank = self.backbone.encode_images(images.blank())
             mlm_logits = mlm_logits - self.calibration * self._score(self.mlm_head, asking, blank, None)
+        if self.unknown is not None:
+            mlm_logits = mlm_logits.index_fill(1, self.answer_ids.new_tensor([self.unknown]), NEVER)
         if self.itm_head is None:
             return DptOutput(mlm_logits.argmax(1), mlm_logits.detach().softmax(1), mlm_logits, reading)
 

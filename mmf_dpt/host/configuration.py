@@ -11,7 +11,7 @@ import yaml
 from mmf.common.registry import registry
 from mmf.utils import configuration as stock
 from mmf.utils.general import get_mmf_root
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mmf_dpt.cache import digest
@@ -22,6 +22,9 @@ from mmf_dpt.options import require_section
 from mmf_dpt.shipped import SHIPPED_ROOT
 
 DECIDING_SECTIONS = ("run_type", "model_config", "dataset_config", "optimizer", "scheduler", "training", "checkpoint")
+
+# On these datasets of MMF's, any model gets our trainer unless its config names another.
+QUESTION_DATASETS = ("vqa2", "vqa2_train_val", "vizwiz", "gqa")
 
 _stock_load_yaml = stock.load_yaml
 _open_files: list[Path] = []
@@ -57,8 +60,15 @@ class Configuration(stock.Configuration):
     """`overrides` holds what the command line set, as it was typed."""
 
     def __init__(self, args: Namespace | None = None, default_only: bool = False) -> None:
-        self.overrides = split_overrides(args.opts if args else [])
-        super().__init__(args, default_only)
+        """MMF's steps, in its order. Git main's version would also resolve, so that no option follows another."""
+        self.args, self.overrides = args or Namespace(opts=[]), split_overrides(args.opts if args else [])
+        self._register_resolvers()
+        self._default_config = self.defaults()
+        others = self._build_other_configs() if args and not default_only else {}
+        self.config = self._apply_overrides(OmegaConf.merge(self._default_config, others))
+        self._update_specific(self.config)
+        self.upgrade(self.config)
+        registry.register("config", self.config)
 
     @classmethod
     def of(cls, arguments: list[str]) -> "Configuration":
@@ -84,9 +94,6 @@ class Configuration(stock.Configuration):
     @staticmethod
     def defaults() -> Any:
         return OmegaConf.merge(load_yaml(stock.get_default_config_path()), {"env": {"download_datasets": False}})
-
-    def _build_default_config(self) -> Any:
-        return self.defaults()
 
     def _build_opt_list(self, _: object) -> DictConfig:
         """The few options that decide which files are read. Missing keys are None, as they were in omegaconf 2.0."""
@@ -114,7 +121,10 @@ class Configuration(stock.Configuration):
     def _build_dataset_config(self, opts: DictConfig) -> Any:
         for name in opts.datasets.split(","):
             require_choice("dataset", name, registry.mapping["builder_name_mapping"])
-        return super()._build_dataset_config(opts)
+        config = super()._build_dataset_config(opts)
+        if opts.datasets in QUESTION_DATASETS and opts.model != "dpt":
+            return OmegaConf.merge(config, {"training": {"trainer": "dpt", "precision": "fp32"}})
+        return config
 
     def _build_demjson_config(self, text: str | None) -> Any:
         """`--config_override`. demjson no longer builds, and YAML reads the same lax JSON."""
@@ -123,7 +133,7 @@ class Configuration(stock.Configuration):
             raise UserError(f"--config_override needs a JSON object, not {text}")
         return OmegaConf.create(values)
 
-    def _merge_with_dotlist(self, config: DictConfig, _: object) -> DictConfig:
+    def _apply_overrides(self, config: Any) -> DictConfig:
         """A model or a dataset with `add_defaults` fills in more options, such as those of a backbone's type."""
         overrides = {key: text for key, text in self.overrides.items() if key not in ("model", "datasets")}
         for key, text in overrides.items():
@@ -138,12 +148,12 @@ class Configuration(stock.Configuration):
         return config
 
     def _update_specific(self, config: DictConfig) -> DictConfig:
-        """MMF reads an optional `learning_rate`, and warns on every machine without a GPU."""
+        """MMF fails without the optional `learning_rate`, and warns on every machine without a GPU."""
         for name, default in self._default_config.items():
             if OmegaConf.is_dict(default):
                 require_section(config[name], name)
         if not torch.cuda.is_available():
             config.training.device = "cpu"
-        with open_dict(config):
-            config.setdefault("learning_rate", None)
-        return super()._update_specific(config)
+        if config.get("learning_rate") is not None:
+            OmegaConf.update(config, "optimizer.params.lr", config.learning_rate)
+        return config

@@ -1,31 +1,27 @@
-"""Fixes to MMF's own modules, applied once it is imported. Each replaces a name inside MMF, and nothing else."""
+"""Fixes to the modules of either MMF, applied once it is imported. Each replaces a name inside MMF."""
 
-import collections.abc
-import logging
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-import mmf.trainers.base_trainer
 import mmf.utils.configuration
 import mmf.utils.distributed
-import mmf.utils.logger
 import mmf_cli.run
 import torch
-from mmf.common.registry import Registry
-from mmf.utils.checkpoint import Checkpoint
+from mmf.common.registry import registry
+from mmf.datasets.base_dataset_builder import BaseDatasetBuilder
+from mmf.datasets.databases.readers import feature_readers
 from torch import distributed
 
+from mmf_dpt.data.features.databases import Database
 from mmf_dpt.host.configuration import Configuration, load_yaml
 from mmf_dpt.host.downloads import guard_dataset_downloads
 
 
 def apply() -> None:
     use_our_configuration()
-    mend_logger()
     mend_distributed()
-    add_head_registry()
-    let_trainers_choose_their_checkpoint()
+    register_loaded_datasets()
+    share_feature_databases()
     guard_dataset_downloads()
 
 
@@ -33,13 +29,6 @@ def use_our_configuration() -> None:
     """MMF's class relies on omegaconf 2.0, and misreads the command line. See `host.configuration`."""
     mmf.utils.configuration.Configuration = mmf_cli.run.Configuration = Configuration
     mmf.utils.configuration.load_yaml = load_yaml
-
-
-def mend_logger() -> None:
-    """`collections.Mapping` is gone; libraries ask stdout for `isatty`; and the launcher prints its own arguments."""
-    mmf.utils.logger.collections = collections.abc
-    mmf.utils.logger.StreamToLogger.isatty = lambda _: False
-    mmf_cli.run.print = logging.getLogger("mmf").debug
 
 
 def mend_distributed() -> None:
@@ -58,21 +47,19 @@ def _join_processes(config: Any) -> None:
     mmf.utils.distributed.suppress_output(settings.rank == 0)
 
 
-def let_trainers_choose_their_checkpoint() -> None:
-    """MMF's trainer makes its Checkpoint and loads it in one step, where a subclass cannot come between."""
-    mmf.trainers.base_trainer.Checkpoint = lambda trainer: getattr(trainer, "checkpoint_class", Checkpoint)(trainer)
+def register_loaded_datasets() -> None:
+    """MMF gives models and metrics no way to a dataset. Here each is `<name>_<role>_dataset` in the registry."""
+    load = BaseDatasetBuilder.load_dataset
+
+    def load_and_register(builder: Any, config: Any, dataset_type: str = "train", *more: Any, **named: Any) -> Any:
+        if (dataset := load(builder, config, dataset_type, *more, **named)) is not None:
+            for name in (builder.dataset_name, getattr(dataset, "dataset_name", builder.dataset_name)):
+                registry.register(f"{name}_{dataset_type}_dataset", dataset)
+        return dataset
+
+    BaseDatasetBuilder.load_dataset = load_and_register
 
 
-def add_head_registry() -> None:
-    """The release has none. These are the names that MMF's git main gives it."""
-    heads = Registry.mapping.setdefault("transformer_head_name_mapping", {})
-
-    def register(name: str) -> Callable[[type], type]:
-        def wrap(head: type) -> type:
-            heads[name] = head
-            return head
-
-        return wrap
-
-    Registry.register_transformer_head = staticmethod(register)
-    Registry.get_transformer_head_class = staticmethod(heads.get)
+def share_feature_databases() -> None:
+    """MMF opens an LMDB for each split that reads it, which today's lmdb refuses."""
+    feature_readers.lmdb = SimpleNamespace(open=Database)

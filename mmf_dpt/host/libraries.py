@@ -13,6 +13,7 @@ import torch
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from mmf_dpt.errors import UserError
+from mmf_dpt.host import old_bert
 
 MOVED_MODULES = {
     "transformers.modeling_bert": "transformers.models.bert.modeling_bert",
@@ -42,10 +43,16 @@ def _module(name: str, look_up: Callable[[str], Any]) -> ModuleType:
 
 
 def restore_transformers_paths() -> None:
-    """transformers 4 moved its model modules, and dropped the name BertLayerNorm."""
+    """transformers 4 moved its model modules. Code that names an old path also gets the old behaviour."""
     for old, new in MOVED_MODULES.items():
         sys.modules[old] = _module(old, partial(getattr, import_module(new)))
-    vars(sys.modules["transformers.modeling_bert"])["BertLayerNorm"] = torch.nn.LayerNorm
+    vars(sys.modules["transformers.modeling_bert"]).update({name: vars(old_bert)[name] for name in old_bert.__all__})
+
+
+def allow_cuda_calls_without_a_gpu() -> None:
+    """VisualBERT and ViLBERT call `.cuda()` on tensors that they make. Where that could only fail, it does nothing."""
+    if not torch.cuda.is_available():
+        torch.Tensor.cuda = lambda self, *_, **__: self  # type: ignore[method-assign]
 
 
 class LegacyAdamW(torch.optim.AdamW):

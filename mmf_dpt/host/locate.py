@@ -18,6 +18,9 @@ WHEEL_SHA256 = "e416250ea75fd21dc89921f76c280f87c7a60fd1e25287f778bb8f470f83e7a0
 # Only this build of the release has its YAML files. It is pure Python but for an OCR module that stays unused.
 WHEEL_OPTIONS = ["--no-deps", "--only-binary=:all:", "--python-version=3.8", "--platform=manylinux1_x86_64"]
 
+# What git main cannot be imported without.
+MAIN_PACKAGES = ("pandas", "pytorch_lightning", "torchvision")
+
 
 def find_host() -> Path:
     """The folder that holds `mmf/`: `MMF_DPT_HOST`, else an installed MMF that is whole, else the released wheel."""
@@ -36,9 +39,13 @@ def _fault(folder: Path) -> str | None:
     for part in ("mmf/configs/defaults.yaml", "mmf_cli/run.py"):
         if not (folder / part).is_file():
             return f"is not a whole MMF: it has no {part}"
-    if (folder / "mmf/trainers/mmf_trainer.py").is_file():
-        return f"is newer than {RELEASE}, the MMF that mmf-dpt runs on"
+    if is_git_main(folder) and (absent := [name for name in MAIN_PACKAGES if not find_spec(name)]):
+        return f"is MMF's git main, and needs {', '.join(absent)}: install mmf-dpt with its extra [mmf-main]"
     return None
+
+
+def is_git_main(folder: Path) -> bool:
+    return (folder / "mmf/trainers/mmf_trainer.py").is_file()
 
 
 def _fetch_release(into: Path) -> None:

@@ -15,6 +15,9 @@ from mmf_dpt.host.configuration import Configuration
 # Written last, so a folder that has it is finished.
 STAMP = "finished"
 
+# Those to which either MMF adds handlers.
+LOGGERS = ("", "mmf", "mmf.train", "py.warnings", "stdout")
+
 
 def run_earlier_stages(configuration: Configuration, run: Callable[[Configuration], None]) -> None:
     """Run those that the model's `earlier_stages` yields. It may go on to name their results in the job's config."""
@@ -37,12 +40,13 @@ def run_earlier_stages(configuration: Configuration, run: Callable[[Configuratio
 def isolated() -> Iterator[None]:
     """MMF keeps a run in global state, in its registry, in the loggers and in sys.stdout: put all of it back."""
     state, stdout = dict(registry.mapping["state"]), sys.stdout
+    handlers = {logger: {*logger.handlers} for logger in map(logging.getLogger, LOGGERS)}
     try:
         yield
     finally:
         sys.stdout, registry.mapping["state"] = stdout, state
         logging.captureWarnings(False)
-        for logger in map(logging.getLogger, ("mmf.train", "py.warnings", "stdout")):
-            for handler in logger.handlers[:]:
+        for logger, before in handlers.items():
+            for handler in {*logger.handlers} - before:
                 logger.removeHandler(handler)
                 handler.close()

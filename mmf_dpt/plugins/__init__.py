@@ -4,4 +4,16 @@ from mmf_dpt.host.load import load_mmf
 
 load_mmf()
 
-from mmf_dpt.plugins import datasets, declarer, grounder, losses, metrics, model, processors, scheduler, trainer  # noqa: E402, F401
+from mmf_dpt.plugins import (  # noqa: E402, F401
+    adapter,
+    datasets,
+    declarer,
+    grounder,
+    losses,
+    metrics,
+    model,
+    processors,
+    scheduler,
+    trainer,
+    zoo,
+)

@@ -1,4 +1,4 @@
-"""What our dataset builders have in common. None downloads anything."""
+"""What our dataset builders have in common."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -24,8 +24,8 @@ from mmf_dpt.plugins.dataset import BatchedDataset, ImageQuestions, Parts
 from mmf_dpt.plugins.dataset_options import DatasetOptions, ImageOptions
 from mmf_dpt.plugins.grounder import GROUNDER, find_grounder, grounder_key, load_grounder, require_same_features
 from mmf_dpt.plugins.grounder_data import ObjectNames, QuestionsAndImages
-from mmf_dpt.scoring.exact import ExactMatch
 from mmf_dpt.scoring.scores import Benchmark
+from mmf_dpt.scoring.tables import TableBenchmark
 from mmf_dpt.shipped import default_config, with_defaults
 
 
@@ -60,7 +60,7 @@ class ImageQuestionsBuilder(OfflineBuilder):
         raise NotImplementedError
 
     def benchmark(self, source: Any, splits: list[str], questions: Selection) -> Benchmark:
-        return ExactMatch(questions.table)
+        return TableBenchmark(questions.table)
 
     @classmethod
     def options(cls, section: DictConfig, model: str) -> ImageOptions:
@@ -76,18 +76,25 @@ class ImageQuestionsBuilder(OfflineBuilder):
     @classmethod
     def check_config(cls, config: DictConfig) -> None:
         options = cls.options(config.dataset_config[cls.name], config.model)
-        source, roles = cls.source(options), options.roles(config.run_type, cls.section())
+        source, roles, images = cls.source(options), options.roles(config.run_type, cls.section()), ["regions"]
+        if "vqa_accuracy" in config.evaluation.metrics:
+            raise UserError(f"vqa_accuracy takes answer 0 for <unk>, which {cls.name} has not. Use dpt_accuracy.")
         if isinstance(options, DatasetOptions):
             options.check_processors(f"{cls.section()}.processors")
             if not (options.answers or checkpoint_to_load(config)):
                 roles.append("train")  # The answer list comes from it.
-            backbone, _ = parse_backbone(options.backbone, f"{cls.section()}.backbone")
-            source.require(options.files_of(roles), backbone.reads)
-            if options.grounder is None:
-                return
-        if not options.max_regions:
+            backbone, settings = parse_backbone(options.backbone, f"{cls.section()}.backbone")
+            if backbone.patch_grid(settings):
+                images = ["photos", "regions"] if options.grounder else ["photos"]
+        if not options.max_regions and getattr(options, "grounder", True):
             raise UserError(f"GAP's grounder needs regions, but {cls.section()}.max_regions is 0.")
-        source.require(options.files_of(roles), "regions")
+        cls.fetch(config, options, {*images})
+        for kind in images:
+            source.require(options.files_of(roles), kind)
+
+    @classmethod
+    def fetch(cls, config: DictConfig, options: ImageOptions, images: set[str]) -> None:
+        """Only the zoo's datasets can be downloaded."""
 
     @classmethod
     def training_data_key(cls, config: DictConfig) -> list[str]:
@@ -154,8 +161,7 @@ class ImageQuestionsBuilder(OfflineBuilder):
         run = registry.get("config")
         if registry.get(f"{self.name}_run", no_warning=True) is not run:
             backbone, settings = parse_backbone(options.backbone, f"{self.section()}.backbone")
-            from_photos = backbone.reads == "photos"
-            store = PatchStore(source.photos(), backbone.patch_grid(settings)) if from_photos else source.regions()
+            store = PatchStore(source.photos(), grid) if (grid := backbone.patch_grid(settings)) else source.regions()
             answers = [a for a in self._answers(options, source) if options.yes_no or a not in YES_NO]
             if not answers:
                 raise UserError(f"The answer list is empty. See min_answer_count and yes_no in {self.section()}.")

@@ -1,10 +1,10 @@
-"""What our models add to MMF's checkpoints: a format version, the answer list, and any grounder."""
+"""What our models add to MMF's checkpoints: a format version, the answer list, the config, and any grounder."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from mmf_dpt.backbones.weights import require_fit
 from mmf_dpt.data.pickles import load_torch
@@ -16,8 +16,10 @@ FORMAT_VERSION = 1
 EXTRA_STATE = "_extra_state"
 
 
-def extra_state(answers: Sequence[str], grounder: Mapping[str, Any] | None) -> dict[str, Any]:
-    return {"format_version": FORMAT_VERSION, "answers": list(answers), **({"grounder": grounder} if grounder else {})}
+def extra_state(answers: Sequence[str], config: DictConfig, grounder: Mapping[str, Any] | None) -> dict[str, Any]:
+    options = OmegaConf.to_container(config, resolve=True)
+    state = {"format_version": FORMAT_VERSION, "answers": list(answers), "config": options}
+    return {**state, "grounder": grounder} if grounder else state
 
 
 def stored_answers(state: Mapping[str, Any]) -> list[str]:

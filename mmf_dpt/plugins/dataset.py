@@ -1,6 +1,6 @@
 """Questions on images as an MMF dataset. It builds whole batches, each padded only to its own longest."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,6 @@ from mmf_dpt.declarations.column import declaration_table
 from mmf_dpt.dpt.prompts import answer_tokens, batch_prompts
 from mmf_dpt.gap.priors import Grounding, PriorStore
 from mmf_dpt.plugins.fields import image_fields, prior_fields, text_fields
-from mmf_dpt.plugins.metrics import register_dataset
 from mmf_dpt.scoring.grounding import attention_hits
 from mmf_dpt.scoring.scores import Benchmark, Figure, Scores
 from mmf_dpt.scoring.vqa_answers import SoftTargets
@@ -38,10 +37,6 @@ PROMPT_SCHEMA = pa.schema(
 
 class BatchedDataset(BaseDataset):
     """torch's DataLoader calls `__getitems__` for a batch, and MMF's collator takes the result as it is."""
-
-    def __init__(self, name: str, config: DictConfig, role: str) -> None:
-        super().__init__(name, config, role)
-        register_dataset(self)
 
     def __getitem__(self, index: int) -> Sample:
         return Sample({field: column[0] for field, column in self.__getitems__([index]).items()})
@@ -94,6 +89,7 @@ class ImageQuestions(BatchedDataset):
         )
         max_regions = None if isinstance(self.store, PatchStore) else self.config.max_regions
         self._batch_images = ImageBatcher(tokenizer, max_regions, self.config.tags)
+        self.key = [*self.questions.key, self._prompts.key, self.store.key]
 
     def __len__(self) -> int:
         return len(self.questions.rows)
@@ -139,7 +135,7 @@ class ImageQuestions(BatchedDataset):
     def format_for_prediction(self, report: Mapping[str, Any]) -> list[dict[str, Any]]:
         return [self.benchmark.entry(*pair) for pair in self._answered(report["row"], report["answer"]).items()]
 
-    def examples(self, predictions: Sequence[Mapping[str, Any]], count: int) -> list[dict[str, str]]:
+    def examples(self, predictions: Iterable[Mapping[str, Any]], count: int) -> list[dict[str, str]]:
         """One question for each declaration, in the split's order."""
         found: dict[str, dict[str, str]] = {}
         indices = range(min(len(self), 100 * count))

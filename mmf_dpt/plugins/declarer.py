@@ -1,8 +1,9 @@
 """Training the T5 declarer under MMF: its model, and its dataset of pairs from GQA."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -154,8 +155,8 @@ class Pairs(BatchedDataset):
         declared = zip(report["row"].tolist(), self._declared(report["row"], report["answer"]), strict=True)
         return [{"questionId": self.ids[row], "declaration": declaration} for row, declaration in declared]
 
-    def examples(self, predictions: Sequence[Mapping[str, str]], count: int) -> list[dict[str, str]]:
-        rows = zip(self.questions, predictions[:count], self.declarations, strict=False)
+    def examples(self, predictions: Iterable[Mapping[str, str]], count: int) -> list[dict[str, str]]:
+        rows = zip(self.questions, islice(predictions, count), self.declarations, strict=False)
         return [{"question": q, "declaration": ours["declaration"], "reference": theirs} for q, ours, theirs in rows]
 
 

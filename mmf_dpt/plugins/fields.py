@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mmf_dpt.backbones.interface import Images, Texts
 from mmf_dpt.gap.model import Priors
+from mmf_dpt.plugins.stock_data import stock_images
 
 TEXT_FIELDS = {"ids": "input_ids", "mask": "input_mask", "word_index": "word_index", "asked": "blank"}
 IMAGE_FIELDS = {
@@ -36,7 +37,12 @@ def priors_in(batch: Mapping[str, Tensor]) -> Priors:
     return Priors(*(batch[f"prior_{field.name}"] for field in fields(Priors)))
 
 
-def model_inputs(batch: Mapping[str, Tensor]) -> tuple[Texts, Images]:
+def model_inputs(batch: Mapping[str, Tensor], needs_regions: bool = True) -> tuple[Texts, Images]:
+    """Another's dataset has padded each prompt to the backbone's limit, and has MMF's fields for the image."""
     own_image = torch.arange(len(batch["input_ids"]), device=batch["input_ids"].device)
-    texts = Texts(image_index=own_image, **{name: batch[field] for name, field in TEXT_FIELDS.items()})
-    return texts, Images(**{name: batch[field] for name, field in IMAGE_FIELDS.items()})
+    is_ours = IMAGE_FIELDS["features"] in batch
+    width = None if is_ours else int(batch["input_mask"].sum(1).max())
+    texts = Texts(image_index=own_image, **{name: batch[field][:, :width] for name, field in TEXT_FIELDS.items()})
+    if is_ours:
+        return texts, Images(**{name: batch[field] for name, field in IMAGE_FIELDS.items()})
+    return texts, stock_images(batch, needs_regions)

@@ -1,6 +1,7 @@
 """What the grounder reads of a dataset: questions and their images to learn from, and scene graphs to be scored by."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -85,5 +86,5 @@ class ObjectNames(GrounderData):
         rankings = [[region for region in best if region >= 0] for best in report["answer"].tolist()]
         return [{"imageId": q.image_id, "name": q.name, "regions": r} for q, r in zip(asked, rankings, strict=True)]
 
-    def examples(self, predictions: Sequence[Mapping[str, Any]], count: int) -> list[dict[str, str]]:
-        return [{key: str(value) for key, value in predicted.items()} for predicted in predictions[:count]]
+    def examples(self, predictions: Iterable[Mapping[str, Any]], count: int) -> list[dict[str, str]]:
+        return [{key: str(value) for key, value in predicted.items()} for predicted in islice(predictions, count)]

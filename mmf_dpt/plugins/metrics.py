@@ -8,13 +8,9 @@ from mmf.common.registry import registry
 from mmf.modules.metrics import BaseMetric
 from torch import Tensor
 
+from mmf_dpt.errors import UserError
 from mmf_dpt.scoring.grounding import RANKS
 from mmf_dpt.scoring.scores import Figure, Unavailable
-
-
-def register_dataset(dataset: Any) -> None:
-    """Let metrics find a split's truths. A batch holds only its questions' `row` numbers."""
-    registry.register(f"{dataset.dataset_name}_{dataset.dataset_type}_dataset", dataset)
 
 
 class OfficialMetric(BaseMetric):
@@ -33,6 +29,8 @@ class OfficialMetric(BaseMetric):
         if self.field not in output:  # The declarer writes nothing while it trains.
             return nan
         dataset = registry.get(f"{batch['dataset_name']}_{batch['dataset_type']}_dataset")
+        if "row" not in batch:
+            raise UserError(f"dpt_{self.key} needs a dataset of questions and, on MMF's own, training.trainer=dpt.")
         value = self._figure(dataset, batch["row"], output[self.field])
         return nan if value is None or isinstance(value, Unavailable) else value / (100 if self.is_share else 1)
 
@@ -46,8 +44,8 @@ class AttentionMetric(OfficialMetric):
 
     key, field, is_share = "attention", "focus", True
 
-    def _figure(self, dataset: Any, rows: Tensor, answers: Tensor) -> Figure:
-        return dataset.score_attention(rows, answers)
+    def _figure(self, dataset: Any, rows: Tensor, answers: Tensor) -> Figure | None:
+        return dataset.score_attention(rows, answers) if hasattr(dataset, "score_attention") else None
 
 
 def _register(key: str, figure: str | None = None, field: str = "answer", is_share: bool = True) -> None:

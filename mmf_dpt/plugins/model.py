@@ -22,9 +22,12 @@ from mmf_dpt.gap.model import Gap, Refiner
 from mmf_dpt.gap.rubi import Rubi
 from mmf_dpt.options import parse_options, require_section
 from mmf_dpt.plugins import checkpoints
+from mmf_dpt.plugins.adapter import Adapter
+from mmf_dpt.plugins.builders import ImageQuestionsBuilder
 from mmf_dpt.plugins.fields import model_inputs, priors_in
 from mmf_dpt.plugins.gap_stages import gap_stages
 from mmf_dpt.plugins.model_options import SECTION, ModelOptions
+from mmf_dpt.plugins.stock_data import register_facts, set_up_for_dpt
 from mmf_dpt.shipped import default_config
 
 registry.register_transformer_head("dpt_mlm")(MlmHead)
@@ -52,16 +55,27 @@ class DptModel(BaseModel):
         require_section(config.model_config, "model_config")
         require_section(section := config.model_config.dpt, SECTION)
         section.backbone = complete_backbone(section.backbone, f"{SECTION}.backbone")
+        if is_adapted := section.backbone.type == "mmf":
+            Adapter.add_defaults(config)
+        if not _is_ours(config.datasets):
+            set_up_for_dpt(config, keeps_boxes=is_adapted and config.model_config.dpt.backbone.boxes == "pixels")
 
     @classmethod
     def check_config(cls, config: DictConfig) -> None:
-        parse_backbone(parse_options(ModelOptions, config.model_config.dpt, SECTION).backbone, f"{SECTION}.backbone")
+        options = parse_options(ModelOptions, config.model_config.dpt, SECTION)
+        backbone, settings = parse_backbone(options.backbone, f"{SECTION}.backbone")
+        if options.gap_options.prior != "none" and not backbone.sites:
+            raise UserError(f"GAP refines attention, which the backbone type {options.backbone['type']} does not show.")
+        needs_photos = backbone is not Adapter and backbone.patch_grid(settings)
+        if (needs_photos or options.gap_options.prior == "grounder") and not _is_ours(config.datasets):
+            lacked = "photos as patches" if needs_photos else "priors"
+            raise UserError(f"{config.datasets} loads no {lacked}. The datasets dpt_zoo_* add them to the zoo's files.")
 
     def build(self) -> None:
         options, dataset = self.options, registry.get("config").datasets
-        self.answers = registry.get(f"{dataset}_answers", no_warning=True)
-        if self.answers is None:
-            raise UserError(f"The dpt model needs one dataset of mmf-dpt, such as dpt_gqa, and not '{dataset}'.")
+        if not _is_ours(dataset):
+            register_facts(dataset)
+        self.answers, self.run_config = registry.get(f"{dataset}_answers"), registry.get("config")
         backbone = self._load_backbone(dataset)
         reads_blank, head_class = options.task != "baseline", registry.get_transformer_head_class
         if reads_blank and options.prompt == "dynamic":
@@ -91,7 +105,7 @@ class DptModel(BaseModel):
             notice(
                 f"Warning: the weights were pre-trained on features of the detector '{backbone.detector}', but these "
                 f"are of '{detector}'. Their width fits, but expect less accuracy. If one detector made both, "
-                f"set dataset_config.{dataset}.detector={backbone.detector}."
+                f"set `detector: {backbone.detector}` in dataset_config.{dataset}."
             )
         return backbone
 
@@ -105,7 +119,8 @@ class DptModel(BaseModel):
         self.losses = Losses(["dpt_prior"] if self.options.gap_options.only_attention else losses)
 
     def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        (prompts, images), gap, backbone = model_inputs(batch), self.options.gap_options, self.dpt.backbone
+        gap, backbone = self.options.gap_options, self.dpt.backbone
+        prompts, images = model_inputs(batch, needs_regions=not isinstance(backbone, Adapter))
         priors = priors_in(batch) if gap.prior == "grounder" else None
         refine = Refiner(self.gap, backbone, priors, gap.only_attention) if self.gap else None
         if refine and gap.only_attention and self.training:
@@ -113,7 +128,9 @@ class DptModel(BaseModel):
             return {"divergence": refine.divergence}
 
         output = self.dpt(prompts, images, batch.get("draw"), refine)
-        fields = {"answer": output.answers, "scores": output.scores, "focus": _focus(output.reading, images)}
+        fields = {"answer": output.answers, "scores": output.scores}
+        if backbone.sites:
+            fields["focus"] = _focus(output.reading, images)
         fields |= {"mlm_logits": output.mlm_logits, "mlm_answer": output.mlm_logits.argmax(1)}
         if output.candidates is not None and output.itm_logits is not None:
             fields |= {"candidates": output.candidates, "itm_logits": output.itm_logits}
@@ -136,7 +153,7 @@ class DptModel(BaseModel):
         ]
 
     def get_extra_state(self) -> dict[str, Any]:
-        return checkpoints.extra_state(self.answers, self.grounder)
+        return checkpoints.extra_state(self.answers, self.run_config, self.grounder)
 
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
         checkpoints.require_same_answers(self.answers, {checkpoints.EXTRA_STATE: state})
@@ -146,6 +163,10 @@ class DptModel(BaseModel):
         checkpoints.require_same_answers(self.answers, state)
         checkpoints.require_same_weights(self.state_dict(), state)
         return nn.Module.load_state_dict(self, state)
+
+
+def _is_ours(dataset: str) -> bool:
+    return issubclass(registry.get_builder_class(dataset) or object, ImageQuestionsBuilder)
 
 
 def _focus(reading: Reading, images: Images) -> Tensor:

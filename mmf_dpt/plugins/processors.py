@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,8 +12,10 @@ from mmf.datasets.processors.processors import BaseProcessor
 from omegaconf import MISSING
 
 from mmf_dpt.backbones import parse_backbone
+from mmf_dpt.backbones.interface import NO_INDEX
+from mmf_dpt.data.answers import read_answers
 from mmf_dpt.declarations import MASK, Declarer, load_declarer
-from mmf_dpt.dpt.prompts import FORMS, Prompt, PromptBuilder, batch_prompts
+from mmf_dpt.dpt.prompts import FORMS, Prompt, PromptBuilder, answer_tokens, batch_prompts
 from mmf_dpt.errors import require_choice
 from mmf_dpt.options import parse_options
 from mmf_dpt.plugins.fields import text_fields
@@ -78,3 +81,35 @@ class PromptProcessor(BaseProcessor):
     def __call__(self, item: Mapping[str, Any]) -> dict[str, torch.Tensor]:
         prompts = self.prompts([item["text"]], [item["declaration"]], item.get("answer_length", 1))
         return {name: column[0] for name, column in text_fields(batch_prompts(prompts)).items()}
+
+
+@dataclass
+class TextOptions(PromptOptions):
+    declarer: str = "rules"
+    answers: str = MISSING
+
+
+@registry.register_processor("dpt_text")
+class TextProcessor(BaseProcessor):
+    """Both of the above as the `text_processor` of MMF's own datasets, which need all prompts to be of one length.
+
+    `answers` is their vocabulary file, for whose longest answer a prompt leaves room.
+    """
+
+    def __init__(self, config: Mapping[str, Any], data_dir: str = ".", **_: object) -> None:
+        options = parse_options(TextOptions, config, "dpt_text")
+        self.declare = DeclarerProcessor({"model": options.declarer})
+        self.prompt = PromptProcessor({key: config[key] for key in ("backbone", "task", "prompt") if key in config})
+        answers = read_answers(Path(data_dir, options.answers).expanduser())
+        self.answer_length = max(map(len, answer_tokens(self.prompt.tokenizer, answers)))
+
+    def get_vocab_size(self) -> int:
+        return self.prompt.tokenizer.size
+
+    def __call__(self, item: Mapping[str, Any]) -> dict[str, Any]:
+        declared = self.declare(item) if self.prompt.has_declaration else {**item, "declaration": MASK}
+        fields = self.prompt({**declared, "answer_length": self.answer_length})
+        padding = (0, self.prompt.tokenizer.max_length - len(fields["input_ids"]))
+        for name, fill in {"input_ids": 0, "input_mask": 0, "word_index": NO_INDEX}.items():
+            fields[name] = torch.nn.functional.pad(fields[name], padding, value=fill)
+        return {"text": item["text"], **fields}

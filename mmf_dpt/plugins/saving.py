@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy
 from itertools import count
@@ -13,6 +13,7 @@ from mmf.utils.checkpoint import Checkpoint
 from mmf.utils.distributed import is_master, synchronize
 
 from mmf_dpt.console import notice
+from mmf_dpt.data.pickles import load_torch
 
 # What a run replaces besides its checkpoints.
 RESULTS = ("config.yaml", "metrics.json", "predictions.json", "splits")
@@ -68,10 +69,11 @@ class SafeCheckpoint(Checkpoint):
         if not self.trainer.num_updates:
             vars(self.trainer.early_stopping).update(fresh)
 
-    def _load_counts(self, content: Mapping[str, Any]) -> None:
+    def _torch_load(self, file: str) -> Any:
         """MMF forgets when the best score was, and so loses patience too soon."""
-        super()._load_counts(content)
+        content = load_torch(Path(file), mapped=False)
         self.trainer.early_stopping.best_monitored_update = content.get("best_update", 0)
+        return content
 
     def _path(self, name: str) -> Path:
         return Path(self.save_dir, f"{self.ckpt_prefix}{name}.ckpt")
@@ -83,6 +85,7 @@ class SafeCheckpoint(Checkpoint):
         shutil.rmtree(partial, ignore_errors=True)
         (partial / "models").mkdir(parents=True)
         staged.ckpt_foldername, staged.models_foldername = str(partial), str(partial / "models")
+        staged.max_to_keep = -1  # Git main would prune too.
         staged.pth_filepath = str(partial / Path(self.pth_filepath).name)
         yield staged
         for path in sorted(filter(Path.is_file, partial.rglob("*"))):

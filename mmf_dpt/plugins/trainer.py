@@ -6,34 +6,29 @@ Building the model, optimizer and scheduler, the checkpoints' content, early sto
 import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
 import torch
 from mmf.common.batch_collator import BatchCollator
-from mmf.common.meter import Meter
 from mmf.common.registry import registry
 from mmf.common.report import Report
 from mmf.common.sample import SampleList
-from mmf.trainers.base_trainer import BaseTrainer
 from mmf.utils.build import build_dataset
 from mmf.utils.distributed import broadcast_scalar, get_rank, get_world_size, is_master, synchronize
-from mmf.utils.general import clip_gradients
-from mmf.utils.timer import Timer
 from omegaconf import DictConfig
 from torch.nn.parallel import DistributedDataParallel
 
-from mmf_dpt.console import ProgressBar, notice, show_table
+from mmf_dpt.console import ProgressBar, notice
 from mmf_dpt.errors import UserError
 from mmf_dpt.host.checks import roles_in_use
-from mmf_dpt.plugins.checkpoints import checkpoint_to_load
-from mmf_dpt.plugins.evaluation import Outputs, collect, split_name
+from mmf_dpt.host.trainer import HostTrainer
+from mmf_dpt.plugins.inference import Inference
 from mmf_dpt.plugins.saving import SafeCheckpoint
+from mmf_dpt.plugins.stock_data import with_truths
 from mmf_dpt.plugins.trainer_config import complete_trainer_config
-from mmf_dpt.scoring.results import show_results
-from mmf_dpt.training.batches import BatchPlan, scoring_batches
+from mmf_dpt.training.batches import BatchPlan
 from mmf_dpt.training.memory import reuse_freed_memory
 from mmf_dpt.training.precision import Precision
 from mmf_dpt.training.stopping import STOPPED, deferred_sigterm, lasting_batches
@@ -42,7 +37,7 @@ Batches = AbstractContextManager[Iterator[SampleList]]
 
 
 @registry.register_trainer("dpt")
-class DptTrainer(BaseTrainer):
+class DptTrainer(HostTrainer):
     checkpoint_class = SafeCheckpoint
     num_updates: int
     current_iteration: int
@@ -51,7 +46,7 @@ class DptTrainer(BaseTrainer):
     def check_config(cls, config: DictConfig) -> None:
         complete_trainer_config(config)
 
-    def _set_device(self) -> None:
+    def configure_device(self) -> None:
         on_gpu = "cuda" in self.config.training.device
         self.local_rank = self.config.device_id
         self.device = torch.device("cuda", self.local_rank) if on_gpu else torch.device("cpu")
@@ -60,10 +55,13 @@ class DptTrainer(BaseTrainer):
             reuse_freed_memory()
         registry.register("global_device", self.local_rank)
         registry.register("current_device", self.device)
+        if self.config.training.get("detect_anomaly"):
+            torch.autograd.set_detect_anomaly(True)
 
-    def config_based_setup(self) -> None:
+    def configure_seed(self) -> None:
         """MMF takes seed 0 for no seed, and draws a random seed anew in each process."""
-        super().config_based_setup()
+        torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.benchmark = self.config.training.get("cudnn_benchmark", False)
         seed = self.config.training.seed
         self.seed = broadcast_scalar(random.getrandbits(31) if seed is None else seed, device=self.device)
         self.config.training.seed = self.seed
@@ -73,19 +71,20 @@ class DptTrainer(BaseTrainer):
         for set_seed in (random.seed, np.random.seed, torch.manual_seed):
             set_seed(self.seed)
 
-    def load_model_and_optimizer(self) -> None:
+    def before_model(self) -> None:
         """Filling the cache draws random numbers, and the first weights must not depend on what it held."""
         self._reseed()
-        super().load_model_and_optimizer()
 
     def load_datasets(self) -> None:
         """Load only the splits that the run uses."""
         name, self.roles = self.config.datasets, roles_in_use(self.run_type)
         validates = self.config.training.validate
         self.roles = {role: needed for role, needed in self.roles.items() if needed or validates}
-        self.datasets = {role: build_dataset(name, self.config.dataset_config[name], role) for role in self.roles}
-        self.val_loader = self.datasets.get("val") if validates else None  # MMF hands this to `evaluate`.
-        self.snapshot_iterations = len(self.val_loader or ()) // self.config.training.batch_size
+        section = self.config.dataset_config.get(name)
+        self.datasets = {role: with_truths(build_dataset(name, section, role)) for role in self.roles}
+        if absent := [role for role, needed in self.roles.items() if needed and self.datasets[role] is None]:
+            raise UserError(f"run_type={self.run_type} needs a {absent[0]} split, and {name} has none.")
+        self.val_loader = self.datasets.get("val") if validates else None  # MMF's name for it.
         total = self._plan_training(self.datasets["train"]) if "train" in self.roles else 0
         registry.register("total_updates", total)
 
@@ -94,7 +93,9 @@ class DptTrainer(BaseTrainer):
         training = self.config.training
         sizes = len(dataset), training.batch_size, training.update_frequency
         self.plan = BatchPlan(*sizes, self.seed, get_rank(), get_world_size(), getattr(dataset, "lengths", None))
-        if not len(dataset):  # Zero shots.
+        if not len(dataset):
+            if self.config.dataset_config.get(self.config.datasets, {}).get("shots") != 0:
+                raise UserError(f"The training split of {self.config.datasets} is empty.")
             return 0
         epochs = training.max_epochs
         limits = {"max_updates": training.max_updates, "max_epochs": epochs and epochs * self.plan.updates_per_epoch}
@@ -102,9 +103,10 @@ class DptTrainer(BaseTrainer):
         typed = registry.get("configuration").overrides
         return min([limits[key] for key in limits if f"training.{key}" in typed] or limits.values())
 
-    def load_extras(self) -> None:
+    def before_checkpoint(self) -> None:
         self.precision.keep_scale_with(self.optimizer)
-        super().load_extras()
+
+    def after_checkpoint(self) -> None:
         self.max_updates = registry.get("total_updates")
         if "train" in self.roles:
             self.evaluation_interval = self.config.training.evaluation_interval or max(self.plan.updates_per_epoch, 1)
@@ -120,13 +122,13 @@ class DptTrainer(BaseTrainer):
             self.parallel_model = DistributedDataParallel(self.model, find_unused_parameters=unused)
 
     def train(self) -> None:
-        self.writer.write(self.model)
+        self.log(self.model)
         if "train" in self.roles:
             self.checkpoint.begin()
-            self.train_timer, self.snapshot_timer = Timer(), Timer()
+            self.begin_training()
             with deferred_sigterm(self.device) as must_stop:
                 # A checkpoint may be from just before its update's validation.
-                if not (self.num_updates and self._try_full_validation()):
+                if not (self.num_updates and self._validation_ends_training()):
                     self._training_loop(must_stop)
                 self._finish_training()
                 if must_stop():
@@ -146,13 +148,14 @@ class DptTrainer(BaseTrainer):
                 self.current_epoch = update // self.plan.updates_per_epoch + 1
                 registry.register("current_epoch", self.current_epoch)
                 report = self.update(update, batches)
-                if self.num_updates % self.log_interval == 0 or update in (updates[0], updates[-1]):
+                if self.num_updates % self.config.training.log_interval == 0 or update in (updates[0], updates[-1]):
                     bar.detail = f"epoch {self.current_epoch}, loss {self._finite_loss(report):.3f}"
                 bar.advance()
                 if must_stop():
                     self.checkpoint.save(self.num_updates, self.current_iteration)
                     self._exit()
-                if self._logistics(report):
+                self.end_update(report)
+                if self._validation_ends_training():
                     break
 
     def _exit(self) -> NoReturn:
@@ -162,7 +165,7 @@ class DptTrainer(BaseTrainer):
 
     def training_batches(self, updates: range) -> Batches:
         indices = (part.indices for update in updates for part in self.plan.parts(update))
-        return self._load(self.datasets["train"], indices)
+        return self.batches(self.datasets["train"], indices)
 
     def update(self, update: int, batches: Iterator[SampleList]) -> Report:
         """One optimizer step on the mean loss of the update's global batch."""
@@ -172,35 +175,39 @@ class DptTrainer(BaseTrainer):
             torch.manual_seed(part.dropout_seed)
             batch.draw = torch.from_numpy(part.draws)
             with self.parallel_model.no_sync() if self.parallel_model and part is not parts[-1] else nullcontext():
-                report = self._forward(self.parallel_model or self.model, batch)
+                report = self.run(self.parallel_model or self.model, batch)
                 weight = part.share * get_world_size()  # DDP averages over the processes.
-                scaler.scale(self._extract_loss(report) * weight).backward()
+                scaler.scale(_total_loss(report) * weight).backward()
             losses = {name: losses.get(name, 0) + loss.detach() * weight for name, loss in report.losses.items()}
             self.current_iteration += 1
-        if self.should_clip_gradients:
+        if self.config.training.clip_gradients:
             scaler.unscale_(self.optimizer)
-            clip_gradients(self.model, update, self.tb_writer, self.config)
+            self.clip()
         scaler.step(self.optimizer)
         scaler.update()
         self.optimizer.zero_grad()
         if self.lr_scheduler is not None:
             self.lr_scheduler.step()
         self.num_updates += 1
+        registry.register("num_updates", self.num_updates)
         report.losses = losses
         return report
 
     def _finite_loss(self, report: Report) -> float:
-        loss = self._extract_loss(report)
+        loss = _total_loss(report)
         if not loss.isfinite():
             raise UserError(f"The loss is {loss.item()} at update {self.num_updates}. Try a lower learning rate.")
         return loss.item()
 
-    def _forward(self, model: torch.nn.Module, batch: SampleList) -> Report:
+    def run(self, model: torch.nn.Module, batch: SampleList) -> Report:
         batch = self.datasets[batch.dataset_type].prepare_batch(batch)
         with self.precision.autocast():
-            return Report(batch, model(batch))
+            report = Report(batch, model(batch))
+        if "answer" not in report and "scores" in report:  # Another's model, for the official metrics.
+            report.answer = report.scores.argmax(-1)
+        return report
 
-    def _load(self, dataset: Any, batches: Iterable[list[int]]) -> Batches:
+    def batches(self, dataset: Any, batches: Iterable[list[int]]) -> Batches:
         collate, training = BatchCollator(dataset.dataset_name, dataset.dataset_type), self.config.training
         options = {
             "num_workers": training.num_workers,
@@ -208,13 +215,14 @@ class DptTrainer(BaseTrainer):
         }
         return lasting_batches(dataset, batch_sampler=batches, collate_fn=collate, **options)
 
-    def _try_full_validation(self, force: bool = False) -> bool:
-        return self.val_loader is not None and super()._try_full_validation(force)
+    def _validation_ends_training(self) -> bool:
+        """Validates, if it is time to."""
+        return self.val_loader is not None and not self.num_updates % self.evaluation_interval and self.validate()
 
     def _finish_training(self) -> None:
         """Keep the final weights, unless this run's validation split preferred earlier ones."""
-        if self.num_updates % self.evaluation_interval:
-            self._try_full_validation(force=True)
+        if self.val_loader is not None and self.num_updates % self.evaluation_interval:
+            self.validate()
         if not self.early_stopping.activated or not self.early_stopping.should_stop:
             self.checkpoint.save(self.num_updates, self.current_iteration)
         has_best = self.val_loader is not None and self.early_stopping.best_monitored_iteration > 0
@@ -224,39 +232,12 @@ class DptTrainer(BaseTrainer):
         if is_master() and hasattr(self.model, "export"):
             self.model.export(Path(self.config.env.save_dir, self.model.export_folder))
 
-    def _answer(self, dataset: Any) -> Outputs:
-        batches = scoring_batches(len(dataset), self.config.training.batch_size, get_rank(), get_world_size())
-        self.model.eval()
-        with self._load(dataset, batches) as loaded:
-            outputs = collect(dataset, loaded, partial(self._forward, self.model), self.metrics.required_params)
-        self.model.train()
-        return outputs
-
-    def evaluate(self, dataset: Any) -> tuple[None, Meter]:
-        """Validation during training, in the form that MMF's early stopping reads."""
-        outputs, role, meter = self._answer(dataset), dataset.dataset_type, Meter()
-        metrics, losses = outputs.metrics(self.metrics, dataset), outputs.losses()
-        named = {f"{role}/{dataset.dataset_name}/{name}": value for name, value in metrics.items()}
-        meter.update({f"{role}/total_loss": sum(losses.values()), **losses, **named}, outputs.questions)
-        figures = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
-        notice(f"Update {self.num_updates:,}, {split_name(dataset)}: {figures}")
-        return None, meter
+    def validation_figures(self) -> dict[str, float]:
+        return Inference(self).validation_figures(self.val_loader)
 
     def inference(self) -> None:
-        """Score the splits that `run_type` names. The last of them leaves its files at the top of the folder."""
-        datasets = [self.datasets[role] for role in ("val", "test") if self.roles.get(role)]
-        is_untrained = "train" not in self.roles and getattr(self.model, "needs_training", True)
-        if datasets and is_untrained and not checkpoint_to_load(self.config):
-            notice("No checkpoint is loaded: to use one, pass checkpoint.resume=true or checkpoint.resume_file=FILE.")
-        results = [self._answer(dataset).result(self.metrics, dataset) for dataset in datasets]
-        if not (results and is_master()):
-            return
-        folder = Path((self.config.evaluation.predict and self.config.env.report_dir) or self.config.env.save_dir)
-        for result in results:
-            self.writer.log_progress({"split": result.split, **result.metrics})
-            result.write(folder)
-        if count := self.config.evaluation.examples:
-            rows = datasets[-1].examples(results[-1].predictions, count)
-            show_table("Examples", list(rows[0]), [list(row.values()) for row in rows])
-        show_results(results)
-        notice(f"The results are in {folder}")
+        Inference(self).score([self.datasets[role] for role in ("val", "test") if self.roles.get(role)])
+
+
+def _total_loss(report: Report) -> torch.Tensor:
+    return torch.stack([loss.mean() for loss in report.losses.values()]).sum()

@@ -12,7 +12,8 @@ from omegaconf import DictConfig, OmegaConf
 from mmf_dpt.data.pickles import load_torch
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.host.checks import require_registered, roles_in_use
-from mmf_dpt.host.configuration import Configuration, load_yaml
+from mmf_dpt.host.configuration import QUESTION_DATASETS, Configuration, load_yaml
+from mmf_dpt.host.trainer import STOCK_TRAINER
 from mmf_dpt.options import reject_unknown_keys, require_range
 from mmf_dpt.plugins.checkpoints import checkpoint_to_load
 from mmf_dpt.shipped import default_config
@@ -41,6 +42,7 @@ def complete_trainer_config(config: DictConfig) -> None:
     for section in SECTIONS:
         _check_section(config[section], defaults[section], section)
         config[section] = OmegaConf.merge(defaults[section], config[section])
+    _follow_git_mains_options(config)
     for key, least in LEAST_VALUES.items():
         value = OmegaConf.select(config, key)
         if type(value) is not int and not (value is None and key in MAY_BE_NULL):
@@ -48,10 +50,12 @@ def complete_trainer_config(config: DictConfig) -> None:
         require_range(key, value, least)
     require_choice("training.precision", config.training.precision, ["auto", *PRECISIONS])
     require_choice("evaluation.predict_file_format", config.evaluation.predict_file_format, ["json"])
+    if config.datasets in QUESTION_DATASETS and "dpt_accuracy" not in config.evaluation.metrics:
+        config.evaluation.metrics.append("dpt_accuracy")
     for metric in config.evaluation.metrics:
         require_registered("evaluation.metrics", metric, "metric")
     if "," in config.datasets:
-        raise UserError("The dpt trainer takes one dataset. For several, set training.trainer=base_trainer.")
+        raise UserError(f"The dpt trainer takes one dataset. For several, set training.trainer={STOCK_TRAINER}.")
     if "train" in roles_in_use(config.run_type) and config.training.max_updates is config.training.max_epochs is None:
         raise UserError("Set training.max_updates or training.max_epochs.")
     if config.training.seed in (None, -1) and config.checkpoint.resume and (path := checkpoint_to_load(config)):
@@ -63,6 +67,16 @@ def complete_trainer_config(config: DictConfig) -> None:
         require_registered("scheduler.type", config.scheduler, "scheduler")
         if check := getattr(registry.get_scheduler_class(config.scheduler.type), "check_config", None):
             check(config)
+
+
+def _follow_git_mains_options(config: DictConfig) -> None:
+    training = config.training
+    if training.get("fp16"):
+        training.precision = "fp16"
+    if training.get("batch_size_per_device"):
+        training.batch_size = training.batch_size_per_device * config.distributed.world_size
+    if config.optimizer.get("enable_state_sharding"):
+        raise UserError(f"optimizer.enable_state_sharding needs training.trainer={STOCK_TRAINER}.")
 
 
 @cache
@@ -81,7 +95,7 @@ def _check_section(section: Any, defaults: Mapping[str, Any], path: str) -> None
 
 
 def _complete_optimizer(section: DictConfig) -> None:
-    reject_unknown_keys(section, ["type", "params"], "optimizer")
+    reject_unknown_keys(section, ["type", "params", *_defaults().optimizer], "optimizer")
     from_torch = {name: cls for name, cls in vars(torch.optim).items() if isinstance(cls, type) and name != "Optimizer"}
     classes = {**registry.mapping["optimizer_name_mapping"], **from_torch}
     require_choice("optimizer.type", section.get("type"), classes)

@@ -34,3 +34,4 @@ class Submission:
 
 GQA = Submission("questionId", str, "prediction")
 VQA = Submission("question_id", int, "answer")
+VIZWIZ = Submission("image", str, "answer")

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 _ORDER, _DRAWS, _DROPOUT = range(3)
 
 BATCHES_SORTED_TOGETHER = 16
+QUESTIONS_IN_A_BLOCK = 16_384
 
 
 class Slice(list[int]):
@@ -84,9 +85,27 @@ def _epoch_order(plan: BatchPlan, epoch: int) -> NDArray[np.int64]:
     return order
 
 
-def scoring_batches(questions: int, batch_size: int, rank: int = 0, processes: int = 1) -> Iterator[list[int]]:
-    """Each process takes one stretch of the split, so their results join in input order, with no repeats."""
-    stretch = range(questions * rank // processes, questions * (rank + 1) // processes)
-    size = max(batch_size // processes, 1)
-    for start in range(0, len(stretch), size):
-        yield list(stretch[start : start + size])
+@dataclass(frozen=True)
+class ScoringPlan:
+    """A split from its question `first` on, in blocks, which bound what is held and what a kill loses.
+
+    Each process takes one stretch of a block, so their results join in input order, with no repeats.
+    """
+
+    questions: int
+    batch_size: int  # Over all processes.
+    rank: int = 0
+    processes: int = 1
+    first: int = 0
+
+    def blocks(self) -> Iterator[range]:
+        starts = range(self.first, self.questions, QUESTIONS_IN_A_BLOCK)
+        return (range(start, min(start + QUESTIONS_IN_A_BLOCK, self.questions)) for start in starts)
+
+    def batches(self, block: range) -> Iterator[list[int]]:
+        stretch = block[len(block) * self.rank // self.processes : len(block) * (self.rank + 1) // self.processes]
+        size = max(self.batch_size // self.processes, 1)
+        return (list(stretch[start : start + size]) for start in range(0, len(stretch), size))
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return (batch for block in self.blocks() for batch in self.batches(block))

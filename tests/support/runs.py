@@ -4,11 +4,20 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
+from http.server import ThreadingHTTPServer
 from pathlib import Path
+from threading import Thread
 
+import pytest
 import torch
 
+from mmf_dpt.host.locate import find_host, is_git_main
+
 BIN = Path(sys.executable).parent
+ON_MAIN = is_git_main(find_host())
+release_only = pytest.mark.skipif(ON_MAIN, reason="This is about MMF's release.")
+main_only = pytest.mark.skipif(not ON_MAIN, reason="MMF_DPT_HOST does not name MMF's git main.")
 
 
 def command(name, *arguments, cwd=None, stdin=None, **environment):
@@ -50,3 +59,14 @@ class Saved:
     def weights(self):
         state = torch.load(next(self.folder.glob("*_final.pth")), weights_only=True)
         return {key: value for key, value in state.items() if isinstance(value, torch.Tensor)}
+
+
+@contextmanager
+def serving(handler):
+    """A web server on loopback, and its address."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -40,7 +40,8 @@ def open_features(places: Sequence[Path], detector: str | None, photos: Photos) 
     `detector` replaces the one that their format implies. `photos` give the sizes that some formats lack.
     """
     files = [found for place in places for found in _find(place)]
-    beside = [path for place in places if place.is_file() for path, reader in _find(place.parent, False) if not reader]
+    single = [place for place in places if place.is_file() or place.suffix == ".lmdb"]
+    beside = [path for place in single for path, reader in _find(place.parent, False) if not reader]
 
     def read() -> Iterator[Regions]:
         folders = {parent: Folder(parent, photos) for parent in {path.parent for path, _ in files}}

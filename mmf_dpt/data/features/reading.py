@@ -29,7 +29,7 @@ class Folder:
     """What a feature file leaves to other files: the names of its classes, and the sizes of its images."""
 
     def __init__(self, path: Path, photos: Photos) -> None:
-        self.path, self.photos = path, photos
+        self.path, self.photos = path.parent if path.suffix == ".lmdb" else path, photos
 
     @cached_property
     def vocabularies(self) -> dict[str, list[str]]:

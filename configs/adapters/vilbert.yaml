@@ -1,0 +1,7 @@
+# DPT on MMF's ViLBERT. Include this after the config that trains that model.
+model: dpt
+
+model_config:
+  dpt:
+    backbone: {type: mmf, model: vilbert, states: "model.bert:0", summary: "model.classifier:in", boxes: shares}
+  vilbert: {training_head_type: classification, num_labels: 1}

@@ -1,0 +1,6 @@
+# DPT on the ViLT of MMF's git main.
+model: dpt
+
+model_config:
+  dpt:
+    backbone: {type: mmf, model: vilt, states: "encoder:0", photo_size: 224}

@@ -1,0 +1,1 @@
+"""What only MMF's git main needs."""

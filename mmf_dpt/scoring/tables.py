@@ -1,0 +1,37 @@
+"""Accuracy from a question table alone, for a dataset whose official files are not at hand."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mmf_dpt.data.tables import MappedTable, Row
+from mmf_dpt.scoring import submissions
+from mmf_dpt.scoring.scores import Scores, interval, percent
+from mmf_dpt.scoring.vqa_answers import credit
+
+
+def score_rows(rows: Sequence[Row], answers: Sequence[str]) -> Scores:
+    """VQA's credit where several people answered, and else an exact match."""
+    credits = [
+        credit(answer, row["answers"]) if len(row["answers"] or ()) > 1 else float(answer == row["answer"])
+        for row, answer in zip(rows, answers, strict=True)
+    ]
+    images = [row["image_id"] for row in rows]
+    return Scores(len(rows), {"accuracy": percent(credits)}, interval=interval(credits, images))
+
+
+@dataclass
+class TableBenchmark:
+    questions: MappedTable
+    submission: submissions.Submission = submissions.GQA
+
+    def entry(self, question_id: str, answer: str) -> dict[str, Any]:
+        return self.submission.entry(question_id, answer)
+
+    def score(self, answers: Mapping[str, str]) -> Scores:
+        table = self.questions.arrow
+        rows = table.filter(pc.is_in(table["id"], pa.array(list(answers)))).to_pylist()
+        return score_rows(rows, [answers[row["id"]] for row in rows])
