@@ -2,14 +2,22 @@
 
 import json
 import os
+import random
 import signal
 import subprocess
+import sys
 import time
+from itertools import product
 
 import pytest
+import yaml
 from torch.testing import assert_close
 
+from tests import kills
+from tests.support import tiny
 from tests.support.runs import BIN, Saved, command
+
+TORCHRUN = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
 
 
 def test_torchruns_two_processes_reach_the_result_of_one(run, config, tmp_path):
@@ -17,7 +25,7 @@ def test_torchruns_two_processes_reach_the_result_of_one(run, config, tmp_path):
     common = ["model_config.dpt.training_candidates=1", "optimizer.type=SGD", "dataset_config.dpt_gqa.held_out=0.25"]
     common += ["training.early_stop.enabled=true", "training.early_stop.patience=0", "training.evaluation_interval=5"]
     common += ["training.max_updates=100"]
-    launcher = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "--no-python", "mmf_run"]
+    launcher = [*TORCHRUN, "--no-python", "mmf_run"]
     result = command("torchrun", *launcher, f"config={config}", f"env.save_dir={tmp_path / 'two'}", *common)
     assert result.returncode == 0, result.stderr
     one, two = run(*common), Saved(tmp_path / "two")
@@ -82,3 +90,40 @@ def test_a_spawned_process_that_fails_ends_the_job_with_its_error(config, tmp_pa
     meeting = [f"distributed.init_method=file://{tmp_path / 'meet'}", "distributed.world_size=2"]
     result = command("python", script, f"config={config}", *meeting, cwd=tmp_path)
     assert (result.returncode, "Error: The second fails." in result.stderr) == (1, True), result.stderr
+
+
+def test_a_run_that_is_killed_in_a_cache_build_and_in_a_save_ends_like_an_unbroken_one(run, config, tmp_path):
+    rng = random.Random(0)
+    for moment, half_done in {"a cache build": "cache/", "a save": "save/.partial/"}.items():
+        assert any(path.startswith(half_done) for path in kills.kill(config, tmp_path, moment, rng))
+    kills.assert_same(kills.finish(config, tmp_path), run(*kills.OPTIONS))
+
+
+def test_each_backbone_trains_over_two_processes_as_over_one(run, config, weights, grounder_config, tmp_path):
+    """With DPT, with GAP and with both. The jobs share their two processes, which take longer to start than to run."""
+    methods = {"dpt": {}, "gap": {"task": "baseline"}, "both": {}}
+    jobs = {}
+    for kind, (method, changes) in product(["vinvl", "uniter", "vilt", "updn"], methods.items()):
+        gap = {"prior": "none" if method == "dpt" else "grounder", "grounder": str(grounder_config)}
+        model = {**changes, "gap": gap, "backbone": tiny.backbone_section(weights[kind], kind)}
+        own = yaml.safe_load(config.read_text())
+        own["model_config"]["dpt"] |= model
+        own["optimizer"] = {"type": "SGD", "params": {"lr": 0.01}}
+        (tmp_path / f"{kind}_{method}.yaml").write_text(yaml.safe_dump(own))
+        jobs[f"{kind}_{method}"] = [f"config={tmp_path / f'{kind}_{method}.yaml'}", "training.max_updates=5"]
+    script = tmp_path / "jobs.py"
+    script.write_text(
+        "from mmf_dpt.host import job\n"
+        "from tests.support.runs import run_here\n"
+        "job.distributed.init_process_group('gloo')\n"
+        "job.mmf_cli.run.distributed_init = job.distributed.destroy_process_group = lambda *_: None\n"
+        f"for name, arguments in {jobs!r}.items():\n"
+        "    run_here([*arguments, f'env.save_dir={name}'])\n"
+    )
+    result = command("torchrun", *TORCHRUN, script, cwd=tmp_path, PYTHONPATH=os.pathsep.join(sys.path))
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("Training for 5 updates on 2 x cpu") == len(jobs) + 2 * 8  # With GAP's two stages.
+    for name, (path, limit) in jobs.items():
+        one, two = run(limit, config=path.removeprefix("config=")), Saved(tmp_path / name)
+        assert_close(two.weights, one.weights, atol=1e-5, rtol=0, msg=lambda text, name=name: f"{name}: {text}")
+        assert two.predictions == one.predictions

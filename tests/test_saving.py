@@ -2,12 +2,14 @@
 
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 import torch
 from torch.testing import assert_close
 
+from mmf_dpt.plugins.journal import Journal
 from mmf_dpt.plugins.trainer import DptTrainer
 from tests.support.runs import Saved
 
@@ -121,3 +123,31 @@ def test_a_run_that_counts_anew_has_a_best_checkpoint_of_its_own(run, trained, t
     ]
     folder = run(*options, "dataset_config.dpt_gqa.held_out=0.25").folder
     assert torch.load(folder / "best.ckpt")["num_updates"] == 1
+
+
+def test_prediction_goes_on_from_its_last_block_but_not_with_other_weights(
+    run, trained, outputs, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("mmf_dpt.training.batches.QUESTIONS_IN_A_BLOCK", 8)
+    other, append = run("training.max_updates=1").folder, Journal.append
+
+    def predict(folder, blocks=4):
+        """How many questions it answers."""
+
+        def append_so_many(journal, block):
+            if len(outputs) > blocks:
+                raise KeyboardInterrupt
+            append(journal, block)
+
+        outputs.clear()
+        monkeypatch.setattr(Journal, "append", append_so_many)
+        with suppress(KeyboardInterrupt):
+            run(f"checkpoint.resume_file={folder / 'dpt_final.pth'}", save=tmp_path / "save", predict=True)
+        return sum(len(batch["row"]) for batch, _ in outputs)
+
+    predict(trained.folder, blocks=2)
+    assert not (tmp_path / "save/predictions.json").exists()
+    assert (predict(other), predict(trained.folder)) == (29, 29 - 16)
+    saved = Saved(tmp_path / "save")
+    assert (saved.predictions, saved.metrics) == (trained.predictions, trained.metrics)
+    assert not (saved.folder / ".answers").exists()

@@ -3,6 +3,7 @@
 import typer
 
 from mmf_dpt.cli.declare import declare
+from mmf_dpt.cli.prepare import prepare
 from mmf_dpt.cli.run import run
 from mmf_dpt.cli.score import score
 from mmf_dpt.cli.setup import setup
@@ -17,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(setup)
-for verb in (run, sweep):
+for verb in (prepare, run, sweep):
     app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(verb)
 app.command()(declare)
 app.add_typer(score, name="score")

@@ -1,6 +1,7 @@
 """Files of a pre-trained model, in a folder or on the hub."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,16 @@ def find_file(source: str, *names: str) -> Path | None:
         except (OSError, HFValidationError) as error:
             raise UserError(f"'{source}' is neither a file, a folder nor a model that the hub will give.") from error
     return None
+
+
+def bytes_to_fetch(source: str) -> int:
+    """The size of a hub model's weights, unless they are on this machine. Loading it will name any fault."""
+    if not Path(source).expanduser().exists():
+        for name in WEIGHT_FILES:
+            with suppress(EntryNotFoundError, OSError, HFValidationError):
+                file = hf_hub_download(source, name, dry_run=True)
+                return file.file_size if file.will_download else 0
+    return 0
 
 
 def require_file(source: str, *names: str, advice: str = "") -> Path:

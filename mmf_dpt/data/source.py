@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import ClassVar, Protocol
 
-from mmf_dpt.data.features import has_features, open_features
+from mmf_dpt.data.features import has_features, open_features, store_bytes
 from mmf_dpt.data.photos import Photos
 from mmf_dpt.data.regions import Regions, RegionStore
 from mmf_dpt.data.tables import MappedTable
@@ -74,6 +74,9 @@ class Archives:
 
     def regions(self) -> RegionStore:
         return open_features(self._feature_places(), self.detector, self.photos())
+
+    def region_bytes(self) -> int:
+        return store_bytes(self._feature_places())
 
     def photos(self) -> Photos:
         return Photos.inside(self.root / folder for folder in self.PHOTO_FOLDERS)

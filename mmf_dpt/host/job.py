@@ -22,6 +22,7 @@ from mmf_dpt import console
 from mmf_dpt.host.checks import check_config, stages
 from mmf_dpt.host.configuration import Configuration
 from mmf_dpt.host.launch import plain_errors
+from mmf_dpt.host.slurm import join_slurm_tasks
 from mmf_dpt.host.stages import run_earlier_stages
 from mmf_dpt.training.stopping import on_sigterm
 
@@ -34,6 +35,8 @@ def configure(arguments: Sequence[str], predict: bool = False) -> Configuration:
     parser.description = "Run MMF with the mmf-dpt plugin: config=FILE [key=value ...]"
     configuration = Configuration(parser.parse_args(arguments))
     config = configuration.get_config()
+    join_slurm_tasks(configuration)
+    infer_init_method(config)
     if predict:
         config.evaluation.predict = True
         config.run_type = scoring_run_type(config.run_type)
@@ -48,10 +51,10 @@ def scoring_run_type(run_type: str) -> str:
 
 def run_job(arguments: Sequence[str], predict: bool) -> None:
     configuration = configure(arguments, predict)
-    _quieten_libraries()
+    quieten_libraries()
     mmf_cli.run.Configuration = lambda _: configuration
     mmf_cli.run.distributed_main, mmf_cli.run.main = run_process, run_stages
-    infer_init_method(config := configuration.get_config())
+    config = configuration.get_config()
     settings, is_local = config.distributed, config.distributed.init_method is None
     spawns = settings.world_size > 1 if is_local else torch.cuda.device_count() > 1 and not settings.no_spawn
     with _minding_children() if spawns else nullcontext():
@@ -88,7 +91,7 @@ def run_process(index: int, configuration: Configuration, predict: bool) -> None
         config.device_id = int(os.environ.get("LOCAL_RANK", config.get("device_id", index)))
     if config.distributed.rank:
         console.silence()
-    _quieten_libraries()
+    quieten_libraries()
     if torch.cuda.is_available():
         torch.cuda.set_device(config.device_id)
     configuration.import_user_dir()
@@ -103,7 +106,7 @@ def run_stages(configuration: Configuration, predict: bool) -> None:
     run_one(configuration, predict=predict)
 
 
-def _quieten_libraries() -> None:
+def quieten_libraries() -> None:
     """Python's warnings go to the run's log file; these two print past that."""
     transformers_logging.set_verbosity_error()
     hub_logging.set_verbosity_error()

@@ -76,21 +76,26 @@ class ImageQuestionsBuilder(OfflineBuilder):
     @classmethod
     def check_config(cls, config: DictConfig) -> None:
         options = cls.options(config.dataset_config[cls.name], config.model)
-        source, roles, images = cls.source(options), options.roles(config.run_type, cls.section()), ["regions"]
+        source, roles = cls.source(options), options.roles(config.run_type, cls.section())
         if "vqa_accuracy" in config.evaluation.metrics:
             raise UserError(f"vqa_accuracy takes answer 0 for <unk>, which {cls.name} has not. Use dpt_accuracy.")
         if isinstance(options, DatasetOptions):
             options.check_processors(f"{cls.section()}.processors")
             if not (options.answers or checkpoint_to_load(config)):
                 roles.append("train")  # The answer list comes from it.
-            backbone, settings = parse_backbone(options.backbone, f"{cls.section()}.backbone")
-            if backbone.patch_grid(settings):
-                images = ["photos", "regions"] if options.grounder else ["photos"]
         if not options.max_regions and getattr(options, "grounder", True):
             raise UserError(f"GAP's grounder needs regions, but {cls.section()}.max_regions is 0.")
-        cls.fetch(config, options, {*images})
+        cls.fetch(config, options, {*(images := cls.image_kinds(options))})
         for kind in images:
             source.require(options.files_of(roles), kind)
+
+    @classmethod
+    def image_kinds(cls, options: ImageOptions) -> list[str]:
+        if isinstance(options, DatasetOptions):
+            backbone, settings = parse_backbone(options.backbone, f"{cls.section()}.backbone")
+            if backbone.patch_grid(settings):
+                return ["photos", "regions"] if options.grounder else ["photos"]
+        return ["regions"]
 
     @classmethod
     def fetch(cls, config: DictConfig, options: ImageOptions, images: set[str]) -> None:

@@ -27,14 +27,23 @@ def gap_stages(job: Configuration) -> Iterator[Configuration]:
     gap = config.model_config.dpt.gap
     if gap.prior != "grounder":
         return
-    if find_grounder(gap.grounder, config) is None:
-        yield (stage := _place(_grounder_stage(job), job, "grounder", []))
+    if stage := untrained_grounder(job):
+        yield _place(stage, job, "grounder", [])
         gap.grounder = stage.get_config().env.save_dir
     starts_anew = "train" in roles_in_use(config.run_type) and not checkpoint_to_load(config)
     if gap.attention_epochs and starts_anew and not gap.only_attention:
         yield (stage := _place(_attention_stage(job), job, "attention", file_stamps([grounder_file(gap.grounder)])))
         config.checkpoint.resume_file = str(Path(stage.get_config().env.save_dir, "dpt_final.pth"))
         config.checkpoint.resume_pretrained = False
+
+
+def untrained_grounder(job: Configuration) -> Configuration | None:
+    """The first stage, if the job needs a grounder and names only a config for one."""
+    config = job.get_config()
+    gap = config.model_config.dpt.gap
+    if gap.prior == "grounder" and find_grounder(gap.grounder, config) is None:
+        return _only_training(_grounder_stage(job), job)
+    return None
 
 
 def _grounder_stage(job: Configuration) -> Configuration:
@@ -57,11 +66,11 @@ def _attention_stage(job: Configuration) -> Configuration:
     own.model_config.dpt.gap.only_attention, own.checkpoint = True, Configuration.defaults().checkpoint
     own.training.max_epochs, own.training.max_updates = own.model_config.dpt.gap.attention_epochs, None
     own.training.find_unused_parameters = True
-    return stage
+    return _only_training(stage, job)
 
 
-def _place(stage: Configuration, job: Configuration, name: str, inputs: object) -> Configuration:
-    """Make `stage` a run that only trains, on the job's devices and in a folder under the job's."""
+def _only_training(stage: Configuration, job: Configuration) -> Configuration:
+    """Make `stage` a run that only trains, on the job's devices."""
     own, config = stage.get_config(), job.get_config()
     own.run_type, own.training.validate, stage.overrides = "train", False, {}
     own.training.update({key: config.training[key] for key in SHARED})
@@ -70,6 +79,12 @@ def _place(stage: Configuration, job: Configuration, name: str, inputs: object) 
     own.distributed, own.device_id, own.env = config.distributed, config.device_id, config.env
     own.checkpoint.resume = False
     check_config(own)
+    return stage
+
+
+def _place(stage: Configuration, job: Configuration, name: str, inputs: object) -> Configuration:
+    """Give `stage` its folder, under the job's."""
+    own, config = stage.get_config(), job.get_config()
     data = registry.get_builder_class(own.datasets).training_data_key(own)
     folder = Path(config.env.save_dir, "stages", f"{name}-{digest([stage.settings_key(), data, inputs])[:8]}")
     own.env.save_dir, own.checkpoint.resume = str(folder), (folder / "current.ckpt").is_file()

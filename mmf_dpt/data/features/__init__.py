@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import islice
 from pathlib import Path
 
 from mmf_dpt.cache import file_stamps
@@ -29,6 +30,9 @@ READERS: dict[str, Reader | None] = {
     "*.tsv.[0-9]*": tsv.read,
 }
 
+SAMPLE = 32
+BASE64_SHARE = 3 / 4
+
 
 def has_features(place: Path) -> bool:
     return any(reader for _, reader in _find(place))
@@ -53,6 +57,31 @@ def open_features(places: Sequence[Path], detector: str | None, photos: Photos) 
 
     key = [file_stamps([*(path for path, _ in files), *beside]), detector, len(photos.paths)]
     return region_store(key, lambda: track(read(), "Building the region store", None))
+
+
+def store_bytes(places: Sequence[Path]) -> int:
+    """About the size of their store. Files that may be compressed are sampled; the others hold float32."""
+    total, photos = 0.0, Photos({})
+    single: dict[Reader, list[Path]] = {npz.read: [], mmf_npy.read: []}
+    for path, reader in (found for place in places for found in _find(place)):
+        if reader in single:
+            single[reader].append(path)
+        elif reader is databases.read:
+            total += databases.count(path) * _mean_bytes(reader, [path], photos)
+        elif reader or path.suffix == ".h5":
+            total += path.stat().st_size / 2 * (BASE64_SHARE if reader is tsv.read else 1)
+    for reader, paths in single.items():
+        total += len(paths) * _mean_bytes(reader, paths[:: len(paths) // SAMPLE + 1], photos)
+    return round(total)
+
+
+def _mean_bytes(reader: Reader, paths: Sequence[Path], photos: Photos) -> float:
+    sizes = []
+    for path in paths:
+        with naming(path):
+            images = islice(reader(path, Folder(path.parent, photos)), SAMPLE)
+            sizes += [2 * image.features.size + 4 * image.boxes.size for image in images]
+    return sum(sizes) / max(len(sizes), 1)
 
 
 def _find(place: Path, deep: bool = True) -> Iterator[tuple[Path, Reader | None]]:

@@ -51,6 +51,15 @@ def read(path: Path, folder: Folder) -> Iterator[Regions]:
         raise UserError(f"Cannot read {path}: {error}") from error
 
 
+def count(path: Path) -> int:
+    """Its images: all entries but the one that lists them."""
+    try:
+        with Database(path).begin() as entries:
+            return int(entries.stat()["entries"]) - 1
+    except lmdb.Error as error:
+        raise UserError(f"Cannot read {path}: {error}") from error
+
+
 def _read_entry(path: Path, key: str, value: bytes, is_uniter: bool, folder: Folder) -> Regions:
     image = image_id(PurePosixPath(key).name.removesuffix(".npz"))
     with naming(f"entry {key} of {path}"):
