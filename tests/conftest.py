@@ -10,6 +10,7 @@ import requests
 import torch
 from hypothesis import settings
 
+from mmf_dpt.host.launch import lasting_objects
 from mmf_dpt.host.locate import find_host
 from tests.support import oscar, published, tiny, uniter
 from tests.support.runs import Saved, run_here
@@ -38,7 +39,8 @@ for name in (
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
-import mmf_dpt.plugins  # noqa: E402, F401
+with lasting_objects():
+    import mmf_dpt.plugins  # noqa: F401
 
 CONFIG = """
 includes: [projects/dpt/gqa.yaml]

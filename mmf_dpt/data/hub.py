@@ -36,7 +36,7 @@ def bytes_to_fetch(source: str) -> int:
         for name in WEIGHT_FILES:
             with suppress(EntryNotFoundError, OSError, HFValidationError):
                 file = hf_hub_download(source, name, dry_run=True)
-                return file.file_size if file.will_download else 0
+                return (file.file_size or 0) if file.will_download else 0
     return 0
 
 

@@ -75,8 +75,13 @@ def _spawn_on_cpu(configuration: Configuration, predict: bool) -> None:
 @contextmanager
 def _minding_children() -> Iterator[None]:
     """Pass SIGTERM on to the spawned processes, and end as the first of them does."""
+
+    def pass_on() -> None:
+        for child in active_children():
+            child.terminate()
+
     try:
-        with on_sigterm(lambda: [child.terminate() for child in active_children()]):
+        with on_sigterm(pass_on):
             yield
     except torch.multiprocessing.ProcessExitedException as error:
         sys.exit(error.exit_code if error.exit_code > 0 else f"Error: {error}")

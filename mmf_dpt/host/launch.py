@@ -1,5 +1,6 @@
 """The `mmf_run` and `mmf_predict` commands."""
 
+import gc
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,9 +19,21 @@ def plain_errors() -> Iterator[None]:
         sys.exit(130)
 
 
+@contextmanager
+def lasting_objects() -> Iterator[None]:
+    """For imports. Searching their objects for garbage is slow, and makes each forked worker copy them all."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def launch(arguments: Sequence[str], predict: bool = False) -> None:
     with plain_errors():
-        from mmf_dpt.host.job import run_job  # Loads torch and MMF, and may fetch the latter.
+        with lasting_objects():
+            from mmf_dpt.host.job import run_job  # Loads torch and MMF, and may fetch the latter.
 
         run_job(arguments, predict)
 

@@ -41,7 +41,7 @@ class BertPreTrainedModel(new.BertPreTrainedModel):
 class BertEncoder(new.BertEncoder):
     """Gives every layer's states if asked, which today's leaves to the model around it."""
 
-    def forward(  # type: ignore[override]
+    def forward(
         self,
         states: Tensor,
         attention_mask: Tensor | None = None,

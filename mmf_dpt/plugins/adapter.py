@@ -144,8 +144,8 @@ class Adapter(Backbone):
         if self.options.weights:
             self._load_weights(Published(self.options.weights), states.sum() + summary.sum())
         with torch.no_grad():
-            blanks = [self._states(texts, shown)[0][0, texts.asked[0]] for shown in (images, _scrambled(images))]
-        if torch.allclose(*blanks, rtol=0, atol=1e-7):
+            seen, other = (self._states(texts, shown)[0][0, texts.asked[0]] for shown in (images, _scrambled(images)))
+        if torch.allclose(seen, other, rtol=0, atol=1e-7):
             notice(
                 f"Warning: the state of [MASK] at '{self.options.states}' does not change with the image. "
                 f"Name a module in {SECTION}.states that comes after {self.options.model} has joined text and image."

@@ -43,7 +43,8 @@ class Outputs:
 
     @classmethod
     def joined(cls, parts: Iterable["Outputs"], with_predictions: bool = True) -> "Outputs":
-        whole, columns = cls(), defaultdict(list)
+        whole = cls()
+        columns: dict[str, list[Tensor]] = defaultdict(list)
         for part in parts:
             whole.predictions += part.predictions if with_predictions else []
             whole.questions += part.questions

@@ -29,7 +29,7 @@ def set_up_for_dpt(config: DictConfig, keeps_boxes: bool) -> None:
     """Give a dataset that is not ours the prompt in place of its own text, and have it load its regions' boxes."""
     path = f"dataset_config.{config.datasets}"
     section = config.dataset_config.get(config.datasets) or {}
-    processors = section.get("processors") or {}
+    processors: Any = section.get("processors") or {}
     if not (processors.get("text_processor") and processors.get("answer_processor")):
         raise UserError(
             f"The dpt model needs one dataset of questions, such as dpt_gqa or vqa2, and not '{config.datasets}': "
