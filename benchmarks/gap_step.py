@@ -12,11 +12,9 @@ from itertools import count
 from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 from time import perf_counter
-from unittest.mock import patch
 
-from mmf_dpt.host.job import configure, run_one
+from mmf_dpt.host.job import configure, load_trainer, run_one
 from mmf_dpt.host.stages import isolated, run_earlier_stages
-from mmf_dpt.plugins.trainer import DptTrainer
 
 WARM_UP, TIMED = 5, 60
 
@@ -29,9 +27,7 @@ def stepper(prior: str, folder: str, stack: ExitStack) -> Callable[[], float]:
     job.get_config().device_id = 0
     with isolated():
         run_earlier_stages(job, run_one)
-        with patch.object(DptTrainer, "train", autospec=True) as train:  # Load all, and keep the trainer.
-            run_one(job)
-    [trainer] = train.call_args.args
+    trainer = load_trainer(job)
     batches, updates = stack.enter_context(trainer.training_batches(range(WARM_UP + TIMED))), count()
 
     def step() -> float:

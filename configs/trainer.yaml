@@ -22,3 +22,6 @@ checkpoint:
 evaluation:
   # How many questions to print with their declarations and answers.
   examples: 0
+  # When a run ends by scoring a split, skip the candidates that cannot win. The answers are the same. Validation in
+  # training never does, nor does a run with a metric that may read other scores.
+  prune: true

@@ -19,7 +19,7 @@ IMAGES = [random_regions(2, ["red cube", "table"], seed=1), random_regions(4, ["
 PATCHES = [PatchGrid(10, 8).cut("a", random_photo(16, 10)), PatchGrid(16, 8).cut("b", random_photo(20, 20))]
 
 
-@pytest.fixture(params=["text", "links", "none", *sorted({*BACKBONES} - {"vinvl"})], scope="module")
+@pytest.fixture(params=["text", "links", "none", *sorted({*BACKBONES} - {"vinvl", "mmf"})], scope="module")
 def backbone(request, bert, weights):
     if request.param in BACKBONES:
         return load_backbone(weights[request.param], request.param).requires_grad_(False)
@@ -27,7 +27,7 @@ def backbone(request, bert, weights):
 
 
 def inputs(backbone, rows=(0, 1), order=(0, 1)):
-    images = [(PATCHES if backbone.patch_grid(backbone.options) else IMAGES)[place] for place in order]
+    images = [(PATCHES if isinstance(backbone, BACKBONES["vilt"]) else IMAGES)[place] for place in order]
     builder = PromptBuilder(backbone.tokenizer, 1)
     prompts = builder.declared([QUESTIONS[row] for row in rows], [DECLARATIONS[row] for row in rows])
     return batch_prompts(prompts), backbone.encode_images(batch_images(backbone, [images[row] for row in rows]))

@@ -17,7 +17,7 @@ from tests.support.runs import Saved, run_here
 from tests.support.tiny import backbone_section
 
 METHODS = {"plain": (False, False), "dpt": (True, False), "gap": (False, True), "both": (True, True)}
-CASES = [(kind, method) for kind in BACKBONES for method in METHODS]
+CASES = [(kind, method) for kind in BACKBONES if kind != "mmf" for method in METHODS]
 
 
 def launch(settings, folder, *overrides):
@@ -110,11 +110,15 @@ def test_with_the_methods_off_it_is_the_plain_model(case, tmp_path):
 
 def test_the_prior_counts_until_the_gates_shut_it_out(case, monkeypatch):
     model, batch = case.trainer.model, batch_of(case.trainer, list(range(6)))
+
+    def with_gates_at(logit):
+        monkeypatch.setattr(Gate, "forward", lambda _, image, *__: torch.full([len(image)], logit))
+        return model.forward(batch)["mlm_logits"]
+
     with torch.no_grad():
-        refined, unrefined = model.forward(batch)["mlm_logits"], model.dpt(*model_inputs(batch)).mlm_logits
-        assert torch.equal(refined, unrefined) != case.gap
-        monkeypatch.setattr(Gate, "forward", lambda _, image, *__: torch.full([len(image)], 1e4))
-        assert_close(model.forward(batch)["mlm_logits"], unrefined, atol=1e-4, rtol=1e-4)
+        unrefined = model.dpt(*model_inputs(batch)).mlm_logits
+        assert torch.equal(with_gates_at(0.0), unrefined) != case.gap
+        assert_close(with_gates_at(1e4), unrefined, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("form", FORMS)

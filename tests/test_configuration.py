@@ -88,7 +88,7 @@ def test_mmfs_other_ways_to_override_still_work():
         ("run_type=trian", "'trian' is no stage. Did you mean 'train'"),
         ("run_type=val", r"needs dataset_config\.dpt_gqa\.splits\.val"),
         ("model=dtp", "model cannot be 'dtp'"),
-        ("dataset=gqa", "dataset cannot be 'gqa'"),
+        ("dataset=gqaa", "dataset cannot be 'gqaa'"),
         ("training.max_update=3", r"'training\.max_update'. Did you mean 'max_updates'"),
         ("training.max_updates=two", r"training\.max_updates must be a whole number, not 'two'"),
         ("training.batch_size=0", r"training\.batch_size must be at least 1"),

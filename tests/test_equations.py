@@ -20,7 +20,7 @@ LOGITS = tensor([[1.0, 4.0, 2.0, 3.0], [5.0, 1.0, 1.0, 3.0]]).log()  # So p1 is 
 WORDS = tensor([[1.0, 0.0], [3.0, 4.0], [0.0, 1.0], [0.0, -3.0]])
 BACKBONE = SimpleNamespace(
     hidden_size=2,
-    words=SimpleNamespace(weight=WORDS),
+    words=SimpleNamespace(weight=WORDS, embedding_dim=2),
     word_vectors=lambda ids: WORDS[ids],
     tokenizer=SimpleNamespace(encode=lambda texts: [SimpleNamespace(ids=[*map(int, t.split())]) for t in texts]),
 )

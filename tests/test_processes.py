@@ -43,7 +43,7 @@ def test_three_processes_score_like_one_on_a_prime_split_and_on_a_smaller_one(ru
         "dataset_config.dpt_gqa.splits={train: [train], val: [val]}",
     ]
     result = command("mmf_run", f"config={config}", *options, "distributed.world_size=3", cwd=tmp_path)
-    assert result.returncode == 0, result.stderr
+    assert (result.returncode, "Warning" in result.stderr) == (0, False), result.stderr
     alone = run(*options).folder
     for split, size in {"val": 2, "testdev": 29}.items():
         one, three = (Saved(folder / "splits" / split) for folder in (alone, tmp_path / "save"))

@@ -11,6 +11,8 @@ max_text_length: 64
 ids_field: input_ids
 mask_field: input_mask
 segments_field: segment_ids
+# Fields that have one value for every batch.
+constants: {}
 # The module that gives the tokens' states, as path:item. An item is an index or key of its output, or `in` for its input.
 states: null
 # The same for a vector that sums up text and image. null: the state of the first token.

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from transformers.activations import ACT2FN
+
+from mmf_dpt.backbones.packing import Packing
 
 # Maps the last layer's log-attention [N, E, Q, S] to another.
 Adjust = Callable[[Tensor], Tensor]
@@ -29,26 +30,6 @@ class EncoderShape:
     dropout: float
     attention_dropout: float
     norm_first: bool = False
-
-
-class Packing:
-    """Moves between a padded layout [N, S, ...] and its real tokens [M, ...]."""
-
-    def __init__(self, mask: Tensor) -> None:
-        self.mask = mask
-        self._real = mask.flatten().nonzero().squeeze(1)
-
-    def pack(self, padded: Tensor) -> Tensor:
-        return padded.flatten(0, 1).index_select(0, self._real)
-
-    def unpack(self, packed: Tensor) -> Tensor:
-        padded = packed.new_zeros(self.mask.numel(), *packed.shape[1:])
-        return padded.index_copy_(0, self._real, packed).unflatten(0, self.mask.shape)
-
-    def without_gaps(self) -> "Packing":
-        """The same tokens in the same order, each sequence closed up to the left."""
-        lengths = self.mask.sum(1)
-        return Packing(torch.arange(int(lengths.max()), device=lengths.device) < lengths[:, None])
 
 
 class Layer(nn.Module):
@@ -70,16 +51,15 @@ class Layer(nn.Module):
     def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
         """Every token attends to its sequence: [M, H] -> [M, H]."""
         inputs = self._before_attention(tokens)
-        query, key, value = (self._split(packing.unpack(part(inputs))) for part in (self.query, self.key, self.value))
-        dropout = self.attention_dropout.p if self.training else 0.0
-        attended = F.scaled_dot_product_attention(query, key, value, packing.mask[:, None, None], dropout)
-        return self._finish(tokens, packing.pack(self._join(attended)))
+        query, key, value = (part(inputs).unflatten(1, (self.heads, -1)) for part in (self.query, self.key, self.value))
+        attended = packing.attend(query, key, value, self.attention_dropout.p if self.training else 0.0)
+        return self._finish(tokens, attended.flatten(1))
 
     def forward_rows(
         self, tokens: Tensor, packing: Packing, rows: Tensor, adjust: Adjust | None
     ) -> tuple[Tensor, Tensor]:
         """Only `rows` [N, Q] attend. Returns their states [N, Q, H] and their attention [N, E, Q, S]."""
-        asking = packing.unpack(tokens).take_along_dim(rows[..., None], dim=1)
+        asking = packing.select(tokens, rows)
         query, inputs = self._split(self.query(self._before_attention(asking))), self._before_attention(tokens)
         key, value = (self._split(packing.unpack(part(inputs))) for part in (self.key, self.value))
         log_attention = log_attention_of(query, key, packing.mask)
@@ -88,7 +68,9 @@ class Layer(nn.Module):
         return self._finish(asking, self._join(attended)), attention
 
     def _before_attention(self, tokens: Tensor) -> Tensor:
-        return self.attention_norm(tokens) if self.norm_first else tokens
+        """In the precision of the products, so that autocast need not convert it for each of the three."""
+        inputs, device = self.attention_norm(tokens) if self.norm_first else tokens, tokens.device.type
+        return inputs.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else inputs
 
     def _finish(self, inputs: Tensor, attended: Tensor) -> Tensor:
         states = inputs + self.dropout(self.mix(attended))
@@ -131,9 +113,9 @@ class Encoder(nn.Module):
         Returns the rows' states [N, Q, H] and their attention in the last layer [N, E, Q, S].
         """
         packing = Packing(mask)
-        tokens, tight = packing.pack(inputs), packing.without_gaps()
+        tokens = packing.pack(inputs)
         for layer in self.layers:
-            tokens = layer(tokens, tight)
+            tokens = layer(tokens, packing)
         states, attention = self.last.forward_rows(tokens, packing, rows, adjust)
         return self.norm(states), attention
 

@@ -11,13 +11,10 @@ from torch.utils.checkpoint import checkpoint
 from mmf_dpt.backbones.interface import Backbone, EncodedImages, Images, Reading, Refine, Texts
 from mmf_dpt.data.answers import UNKNOWN
 from mmf_dpt.dpt.prompts import Fillers, batch_answers, fill_blanks
-from mmf_dpt.dpt.rerank import rerank, sample_candidates, top_candidates
+from mmf_dpt.dpt.rerank import NEVER, match_all, match_contenders, rerank, sample_candidates, top_candidates
 
 # Bounds the memory of reranking, whatever K is. A CPU is fastest on what its caches hold.
 TEXTS_IN_A_PASS = {"cpu": 32, "cuda": 512}
-
-# A logit whose probability is 0, and which still gives a finite loss.
-NEVER = -1e4
 
 
 @dataclass(frozen=True)
@@ -64,9 +61,17 @@ class Dpt(nn.Module):
         self.register_buffer("answer_lengths", tokens.lengths, persistent=False)
 
     def forward(
-        self, prompts: Texts, images: Images, draw: Tensor | None = None, refine: Refine | None = None
+        self,
+        prompts: Texts,
+        images: Images,
+        draw: Tensor | None = None,
+        refine: Refine | None = None,
+        prune: bool = False,
     ) -> DptOutput:
-        """`draw` [B], uniform in [0, 1), picks the training sample of candidates; by default it is drawn here."""
+        """`draw` [B], uniform in [0, 1), picks the training sample of candidates; by default it is drawn here.
+
+        `prune` is for answers alone: the score of a candidate that cannot win lacks its p2.
+        """
         encoded = self.backbone.encode_images(images)
         asking = self.asking(prompts)
         reading = self.backbone.read(asking, encoded, refine)
@@ -83,7 +88,8 @@ class Dpt(nn.Module):
         if self.training and self.training_candidates:
             draw = torch.rand(len(candidates), device=candidates.device) if draw is None else draw
             candidates = sample_candidates(candidates, self.training_candidates, draw)
-        itm_logits = self._match(self.itm_head, prompts, encoded, candidates, refine)
+        match = partial(self.match, self.itm_head, prompts, encoded, refine)
+        itm_logits = match_contenders(mlm_logits, candidates, match) if prune else match_all(candidates, match)
         scores, answers = rerank(mlm_logits.detach(), candidates, itm_logits.detach())
         return DptOutput(answers, scores, mlm_logits, reading, candidates, itm_logits)
 
@@ -91,22 +97,26 @@ class Dpt(nn.Module):
         """The baseline asks for no token's state."""
         return prompts if self.reads_blank else replace(prompts, asked=prompts.asked[:, :0])
 
-    def _match(
-        self, head: nn.Module, prompts: Texts, images: EncodedImages, candidates: Tensor, refine: Refine | None
+    def match(
+        self,
+        head: nn.Module,
+        prompts: Texts,
+        images: EncodedImages,
+        refine: Refine | None,
+        questions: Tensor,
+        answers: Tensor,
     ) -> Tensor:
-        """Equations 5 to 7: the matching scores [B, K] of the filled-in declarations."""
-        pairs = torch.arange(candidates.numel(), device=candidates.device)
-        parts = pairs.split(TEXTS_IN_A_PASS.get(pairs.device.type, len(pairs)))
+        """Equations 5 to 7: the matching scores [N] of `questions` [N] with `answers` [N] in their blanks."""
+        size = TEXTS_IN_A_PASS.get(answers.device.type, len(answers))
+        parts = list(zip(questions.split(size), answers.split(size), strict=True))
         # With several passes, each is redone for its gradient: kept together they outgrow a laptop's memory.
         redo = len(parts) > 1 and torch.is_grad_enabled()
         score = partial(checkpoint, self._score, use_reentrant=False) if redo else self._score
         logits = []
-        for part in parts:
-            answers = candidates.flatten()[part]
-            fillers = Fillers(self.answer_ids[answers], self.answer_lengths[answers])
-            texts = fill_blanks(prompts, part // candidates.shape[1], fillers)
+        for rows, labels in parts:
+            texts = fill_blanks(prompts, rows, Fillers(self.answer_ids[labels], self.answer_lengths[labels]))
             logits.append(score(head, texts, images, refine))
-        return torch.cat(logits).view_as(candidates)
+        return torch.cat(logits)
 
     def _score(self, head: nn.Module, texts: Texts, images: EncodedImages, refine: Refine | None) -> Tensor:
         return _apply(head, self.backbone.read(texts, images, refine), texts, images.source)

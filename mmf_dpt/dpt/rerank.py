@@ -1,7 +1,15 @@
 """Choosing candidates, and choosing among them. Shape letters: B questions, C answers, K candidates."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
+
+# A logit whose probability is 0, and which still gives a finite loss.
+NEVER = -1e4
+
+# The matching scores [N] of N pairs of a question's index and an answer.
+Match = Callable[[Tensor, Tensor], Tensor]
 
 
 def top_candidates(logits: Tensor, count: int) -> Tensor:
@@ -20,6 +28,28 @@ def sample_candidates(candidates: Tensor, count: int, draw: Tensor) -> Tensor:
     start = (draw[:, None] * total).long()
     steps = torch.arange(count, device=candidates.device) * total // count
     return candidates.gather(1, (start + steps) % total)
+
+
+def match_all(candidates: Tensor, match: Match) -> Tensor:
+    """The matching scores [B, K]."""
+    questions = torch.arange(len(candidates), device=candidates.device)[:, None].expand_as(candidates)
+    return match(questions.flatten(), candidates.flatten()).view_as(candidates)
+
+
+def match_contenders(mlm_logits: Tensor, candidates: Tensor, match: Match) -> Tensor:
+    """The same, but NEVER for each candidate that cannot win, which so needs no pass. `rerank` gives the same answers.
+
+    p2 is at most 1, so p1 + 1 bounds a score, rounding included. A candidate that could only tie would lose.
+    """
+    p1 = mlm_logits.float().softmax(1).gather(1, candidates)
+    logits = torch.full_like(p1, NEVER)
+    best = torch.zeros_like(p1[:, 0])
+    for rank in range(candidates.shape[1]):
+        if not len(questions := (p1[:, rank] + 1 > best).nonzero().squeeze(1)):
+            break
+        logits[questions, rank] = match(questions, candidates[questions, rank]).float()
+        best = best.maximum(p1[:, rank] + logits[:, rank].sigmoid())
+    return logits
 
 
 def rerank(mlm_logits: Tensor, candidates: Tensor, itm_logits: Tensor) -> tuple[Tensor, Tensor]:

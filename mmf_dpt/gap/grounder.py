@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmf_dpt.backbones.bert import UNCASED, Bert, bert_prefix, load_bert_tokenizer, read_plain_sizes
-from mmf_dpt.backbones.encoder import Packing
 from mmf_dpt.backbones.interface import NO_INDEX, Images
 from mmf_dpt.backbones.options import SingleStreamOptions
+from mmf_dpt.backbones.packing import Packing
 from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.backbones.weights import Published
 from mmf_dpt.gap.batching import Phrases, batch_phrases

@@ -29,8 +29,10 @@ QUESTION_DATASETS = ("vqa2", "vqa2_train_val", "vizwiz", "gqa")
 _stock_load_yaml = stock.load_yaml
 _open_files: list[Path] = []
 
-# MMF's YAML files write an empty default as `${env:NAME,}`, which omegaconf still reads but warns of.
-warnings.filterwarnings("ignore", "In the sequence `.*,` some elements are missing")
+
+def allow_empty_defaults() -> None:
+    """MMF's YAML files write one as `${env:NAME,}`, which omegaconf still reads but warns of."""
+    warnings.filterwarnings("ignore", "In the sequence `.*,` some elements are missing")
 
 
 def load_yaml(file: str) -> DictConfig:

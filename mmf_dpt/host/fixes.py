@@ -13,7 +13,7 @@ from mmf.datasets.databases.readers import feature_readers
 from torch import distributed
 
 from mmf_dpt.data.features.databases import Database
-from mmf_dpt.host.configuration import Configuration, load_yaml
+from mmf_dpt.host.configuration import Configuration, allow_empty_defaults, load_yaml
 from mmf_dpt.host.downloads import guard_dataset_downloads
 
 
@@ -29,6 +29,7 @@ def use_our_configuration() -> None:
     """MMF's class relies on omegaconf 2.0, and misreads the command line. See `host.configuration`."""
     mmf.utils.configuration.Configuration = mmf_cli.run.Configuration = Configuration
     mmf.utils.configuration.load_yaml = load_yaml
+    allow_empty_defaults()
 
 
 def mend_distributed() -> None:
@@ -45,6 +46,7 @@ def _join_processes(config: Any) -> None:
         settings.backend, settings.init_method, world_size=settings.world_size, rank=settings.rank
     )
     mmf.utils.distributed.suppress_output(settings.rank == 0)
+    allow_empty_defaults()  # That has put a filter of its own first.
 
 
 def register_loaded_datasets() -> None:

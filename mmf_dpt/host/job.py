@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from multiprocessing import active_children
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
+from typing import Any
 
 import mmf_dpt.plugins  # noqa: F401
 
@@ -13,6 +15,7 @@ import mmf_dpt.plugins  # noqa: F401
 import mmf_cli.run
 import torch
 from huggingface_hub import logging as hub_logging
+from mmf.common.registry import registry
 from mmf.utils.distributed import infer_init_method
 from mmf.utils.flags import flags
 from torch import distributed
@@ -23,7 +26,7 @@ from mmf_dpt.host.checks import check_config, stages
 from mmf_dpt.host.configuration import Configuration
 from mmf_dpt.host.launch import plain_errors
 from mmf_dpt.host.slurm import join_slurm_tasks
-from mmf_dpt.host.stages import run_earlier_stages
+from mmf_dpt.host.stages import isolated, run_earlier_stages
 from mmf_dpt.training.stopping import on_sigterm
 
 run_one = mmf_cli.run.main  # MMF's own: it builds a config's trainer and starts it.
@@ -109,6 +112,24 @@ def run_process(index: int, configuration: Configuration, predict: bool) -> None
 def run_stages(configuration: Configuration, predict: bool) -> None:
     run_earlier_stages(configuration, run_one)
     run_one(configuration, predict=predict)
+
+
+def load_trainer(configuration: Configuration) -> Any:
+    """MMF's launcher, as one process and up to its trainer's `load`."""
+    build, trainers = mmf_cli.run.build_trainer, []
+
+    def build_idle(*arguments: Any) -> SimpleNamespace:
+        trainers.append(trainer := build(*arguments))
+        return SimpleNamespace(load=trainer.load, train=lambda: None)
+
+    configuration.get_config().device_id, mmf_cli.run.build_trainer = 0, build_idle
+    try:
+        with isolated():
+            registry.register("config", configuration.get_config())
+            run_one(configuration)
+    finally:
+        mmf_cli.run.build_trainer = build
+    return trainers[0]
 
 
 def quieten_libraries() -> None:

@@ -6,20 +6,14 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from mmf_dpt.host.job import configure, quieten_libraries, run_one
-
-# isort: split
-import mmf_cli.run
 from huggingface_hub.constants import HF_HUB_CACHE
-from mmf.common.registry import registry
 from omegaconf import DictConfig, OmegaConf
 from rich.filesize import decimal
 
 from mmf_dpt.cache import cache_root
 from mmf_dpt.console import notice
 from mmf_dpt.data.hub import bytes_to_fetch
-from mmf_dpt.host.configuration import Configuration
-from mmf_dpt.host.stages import isolated
+from mmf_dpt.host.job import Configuration, configure, load_trainer, quieten_libraries
 from mmf_dpt.plugins.checkpoints import checkpoint_to_load
 from mmf_dpt.plugins.disk import cache_bytes
 from mmf_dpt.plugins.gap_stages import untrained_grounder
@@ -67,21 +61,10 @@ def _say_disk(models: set[str], caches: dict[str, int]) -> None:
 
 
 def _load(run: Configuration) -> None:
-    """MMF's launcher, as one process and up to its trainer's `load`. The run's own folder is not touched."""
+    """The run's own folder is not touched."""
     config = run.get_config()
     if config.checkpoint.resume and (checkpoint := checkpoint_to_load(config)):
         config.checkpoint.resume_file, config.checkpoint.resume_pretrained = str(checkpoint), False
     config.training.tensorboard, config.env.log_dir = False, ""
-    build = mmf_cli.run.build_trainer
-
-    def build_idle(*arguments: Any) -> Any:
-        (trainer := build(*arguments)).inference = lambda: None
-        return trainer
-
-    with TemporaryDirectory() as config.env.save_dir, isolated():
-        registry.register("config", config)
-        mmf_cli.run.build_trainer = build_idle
-        try:
-            run_one(run, predict=True)
-        finally:
-            mmf_cli.run.build_trainer = build
+    with TemporaryDirectory() as config.env.save_dir:
+        load_trainer(run)

@@ -41,6 +41,7 @@ class AdapterOptions:
     ids_field: str = MISSING
     mask_field: str | None = MISSING
     segments_field: str | None = MISSING
+    constants: dict[str, Any] = MISSING
     states: str | None = MISSING
     summary: str | None = MISSING
     text_start: int = MISSING
@@ -115,7 +116,7 @@ class Adapter(Backbone):
         fields = repeat(image_fields(images, options.boxes, options.photo_size), texts.image_index, len(images.mask))
         ids = texts.ids.clamp(max=self.tokenizer.size - 1) * texts.mask
         prompt = {options.ids_field: ids, options.mask_field: texts.mask.long(), options.segments_field: 0 * ids}
-        batch = SampleList({**fields, **{name: value for name, value in prompt.items() if name}})
+        batch = SampleList({**fields, **{name: value for name, value in prompt.items() if name}, **options.constants})
         with ExitStack() as stack:
             if self.learned_tokens is not None:
                 vectors = self.word_vectors(texts.ids)

@@ -12,6 +12,7 @@ from mmf.modules.metrics import Accuracy, Metrics, VQAAccuracy
 from torch import Tensor, distributed
 
 from mmf_dpt.console import ProgressBar
+from mmf_dpt.plugins.metrics import OfficialMetric
 from mmf_dpt.scoring.results import Result
 from mmf_dpt.training.batches import ScoringPlan
 
@@ -80,6 +81,10 @@ class Outputs:
         if hasattr(dataset, "score") and "answer" in self.columns:
             scores = dataset.score(*(torch.cat(self.columns[name]) for name in ("row", "answer")))
         return Result(split_name(dataset), self.questions, predictions, shown, scores)
+
+
+def need_only_answers(metrics: Metrics) -> bool:
+    return all(type(metric) in MEANS or isinstance(metric, OfficialMetric) for metric in metrics.metrics.values())
 
 
 def _is_labelled(dataset: Any, losses: Mapping[str, Any]) -> bool:

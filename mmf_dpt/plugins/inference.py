@@ -10,7 +10,7 @@ from mmf.utils.distributed import broadcast_scalar, get_rank, get_world_size, is
 
 from mmf_dpt.console import notice, show_table
 from mmf_dpt.plugins.checkpoints import checkpoint_to_load
-from mmf_dpt.plugins.evaluation import Outputs, answer_blocks, split_name
+from mmf_dpt.plugins.evaluation import Outputs, answer_blocks, need_only_answers, split_name
 from mmf_dpt.plugins.journal import Journal, answers_key
 from mmf_dpt.scoring.results import Result, show_results
 from mmf_dpt.training.batches import ScoringPlan
@@ -34,7 +34,9 @@ class Inference:
         is_untrained = "train" not in self.trainer.roles and getattr(self.model, "needs_training", True)
         if datasets and is_untrained and not (checkpoint_to_load(self.config) or self.config.checkpoint.resume_zoo):
             notice("No checkpoint is loaded: to use one, pass checkpoint.resume=true or checkpoint.resume_file=FILE.")
+        self.model.only_answers = self.config.evaluation.prune and need_only_answers(self.metrics)
         journals = [self._answer(dataset) for dataset in datasets]
+        self.model.only_answers = False
         if not (datasets and is_master()):
             return
         results = [self._result(*pair) for pair in zip(datasets, journals, strict=True)]

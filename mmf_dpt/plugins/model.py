@@ -41,6 +41,7 @@ registry.register_transformer_head("dpt_itm_pretrained")(PretrainedItmHead)
 @registry.register_model("dpt")
 class DptModel(BaseModel):
     earlier_stages = staticmethod(gap_stages)
+    only_answers = False  # Our trainer sets it while no loss and no other score is wanted.
 
     def __init__(self, config: DictConfig) -> None:
         super().__init__(config)
@@ -127,7 +128,7 @@ class DptModel(BaseModel):
             backbone.read(self.dpt.asking(prompts), backbone.encode_images(images), refine)
             return {"divergence": refine.divergence}
 
-        output = self.dpt(prompts, images, batch.get("draw"), refine)
+        output = self.dpt(prompts, images, batch.get("draw"), refine, self.only_answers)
         fields = {"answer": output.answers, "scores": output.scores}
         if backbone.sites:
             fields["focus"] = _focus(output.reading, images)

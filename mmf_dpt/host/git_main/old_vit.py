@@ -8,6 +8,7 @@ from mmf.modules import vit as stock
 from omegaconf import OmegaConf
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
+from transformers.modeling_outputs import BaseModelOutput
 from transformers.models.bert.modeling_bert import BertSelfAttention
 
 from mmf_dpt.host.old_bert import finish_when_built
@@ -45,7 +46,8 @@ def _additive_mask(model: Any, mask: Tensor, *_: object) -> Tensor:
 
 
 def restore() -> None:
-    stock.vit = SimpleNamespace(**{**vars(stock.vit), "ViTIntermediate": _intermediate, "ViTOutput": _output})
+    removed = {"ViTIntermediate": _intermediate, "ViTOutput": _output, "BaseModelOutput": BaseModelOutput}
+    stock.vit = SimpleNamespace(**{**vars(stock.vit), **removed})
     stock.ViTAttention.__init__ = _build_attention
     stock.ViTModel.get_head_mask = lambda *_: None
     stock.ViTModel.get_extended_attention_mask = _additive_mask

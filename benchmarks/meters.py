@@ -1,0 +1,89 @@
+"""Clocks and counters for a CPU or a GPU."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import nn
+
+# Rows, inputs and outputs: BERT's own products at several batch sizes, and a square one.
+PRODUCTS = [(1024, 768, 3072), (4096, 768, 3072), (4096, 3072, 768), (16384, 768, 768), (2048, 2048, 2048)]
+GPU_PRODUCTS = [(65536, 768, 3072), (8192, 8192, 8192)]
+
+
+def now() -> float:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return perf_counter()
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = now()
+    work()
+    return now() - start
+
+
+def peak_bytes(work: Callable[[], object]) -> int:
+    """The most that its tensors take at a time, without those that existed before."""
+    if torch.cuda.is_available():
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    return max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
+
+
+def product_rate(dtype: torch.dtype, device: torch.device) -> float:
+    """The best rate of a bare matrix product, in operations a second."""
+    rates = []
+    for rows, inputs, outputs in PRODUCTS + GPU_PRODUCTS * (device.type == "cuda"):
+        left, right = (torch.randn(size, inputs, dtype=dtype, device=device) for size in (rows, outputs))
+        fastest = min(seconds(lambda: nn.functional.linear(left, right)) for _ in range(5))  # noqa: B023
+        rates.append(2 * rows * inputs * outputs / fastest)
+    return max(rates)
+
+
+@dataclass
+class Tally:
+    seconds: float = 0.0
+    operations: float = 0.0
+    texts: int = 0
+    tokens: int = 0
+
+
+@contextmanager
+def timing(module: nn.Module) -> Iterator[Tally]:
+    """The time spent in `module`."""
+    tally = Tally()
+
+    def enter(*_: object) -> None:
+        tally.seconds -= now()
+
+    def leave(*_: object) -> None:
+        tally.seconds += now()
+
+    with module.register_forward_pre_hook(enter), module.register_forward_hook(leave):
+        yield tally
+
+
+@contextmanager
+def counting(encoder: Any) -> Iterator[Tally]:
+    """The time spent in our encoder, and the operations that its real tokens need in its matrix products."""
+    inner, hidden = encoder.last.expand.weight.shape
+
+    def count(_: object, inputs: tuple[Any, ...]) -> None:
+        lengths, asked = inputs[1].sum(1).double(), inputs[2].shape[1]
+        as_key, as_query = 4 * hidden**2, 4 * hidden * (hidden + inner + lengths)
+        whole, last = lengths * (as_key + as_query), lengths * as_key + asked * as_query
+        tally.operations += float((len(encoder.layers) * whole + last).sum())
+        tally.texts, tally.tokens = tally.texts + len(lengths), tally.tokens + int(lengths.sum())
+
+    with encoder.register_forward_pre_hook(count), timing(encoder) as tally:
+        yield tally

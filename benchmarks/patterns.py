@@ -1,0 +1,62 @@
+"""What a trained small model needs of pruning, and a full-size model that needs the same."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+from mmf_dpt.dpt.rerank import NEVER
+from mmf_dpt.training.batches import ScoringPlan
+from mmf_dpt.training.precision import Precision
+
+
+@dataclass(frozen=True)
+class Answered:
+    """A split's questions, in order."""
+
+    answers: Tensor
+    mlm_logits: Tensor
+    candidates: Tensor
+    itm_logits: Tensor
+    accuracy: float
+
+    @property
+    def passes(self) -> Tensor:
+        return 1 + (self.itm_logits != NEVER).sum(1)
+
+    def sample(self, count: int) -> list[int]:
+        """Questions at even steps in the order of their passes, which so have nearly the split's mean."""
+        steps = ((torch.arange(count) + 0.5) * len(self.answers) / count).long()
+        return self.passes.argsort(stable=True)[steps].tolist()
+
+
+@torch.no_grad()
+def answer_split(trainer: Any, precision: str, prune: bool) -> Answered:
+    dataset, fields = trainer.datasets["test"], ("answer", "mlm_logits", "candidates", "itm_logits")
+    trainer.precision, trainer.model.only_answers = Precision(precision, trainer.device), prune
+    with trainer.batches(dataset, ScoringPlan(len(dataset), trainer.config.training.batch_size)) as batches:
+        reports = (trainer.run(trainer.model.eval(), batch) for batch in batches)
+        parts = [[report[field].cpu() for field in fields] for report in reports]
+    answers, logits, candidates, matches = map(torch.cat, zip(*parts, strict=True))
+    accuracy = dataset.score(torch.arange(len(dataset)), answers).figures["accuracy"]
+    return Answered(answers, logits, candidates, matches, accuracy)
+
+
+@contextmanager
+def deciding_like(dpt: Any, small: Answered, rows: Sequence[int]) -> Iterator[None]:
+    """`dpt` does all its own work on the questions `rows`, but goes on with the small model's scores."""
+    device, match = dpt.answer_ids.device, dpt.match
+    mlm_logits = small.mlm_logits[rows].to(device)
+    matches = torch.zeros_like(small.mlm_logits[rows]).scatter(1, small.candidates[rows], small.itm_logits[rows])
+    matches = matches.to(device)
+
+    def matching(*arguments: Any) -> Tensor:
+        match(*arguments)
+        return matches[arguments[-2], arguments[-1]]
+
+    with dpt.mlm_head.register_forward_hook(lambda *_: mlm_logits), patch.object(dpt, "match", matching):
+        yield

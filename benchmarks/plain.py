@@ -1,0 +1,75 @@
+"""DPT as one would write it on transformers' BERT: every pass whole and padded. It shares no code with our encoder."""
+
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers import BertModel
+
+from mmf_dpt.backbones.interface import NO_INDEX, Images, Reading, Texts
+
+PUBLISHED_POSITIONS = 165, 45
+
+
+class PlainDpt(nn.Module):
+    """With the weights of `dpt`, whose VinVL backbone started from a plain BERT.
+
+    As `published`, attention is eager and text and regions have fixed lengths. Else it is torch's fused kernel, and
+    they are padded to the batch's longest.
+    """
+
+    def __init__(self, dpt: Any, published: bool) -> None:
+        super().__init__()
+        options, self.end_id, self.candidates = dpt.backbone.options, dpt.backbone.tokenizer.end_id, dpt.candidates
+        self.published, self.longest = published, dpt.backbone.tokenizer.max_length
+        self.bert: Any = BertModel.from_pretrained(
+            options.weights,
+            add_pooling_layer=False,
+            attn_implementation="eager" if published else "sdpa",
+            hidden_dropout_prob=options.dropout,
+            attention_probs_dropout_prob=options.attention_dropout,
+        )
+        self.regions, self.mlm_head, self.itm_head = map(deepcopy, (dpt.backbone.regions, dpt.mlm_head, dpt.itm_head))
+        self.dropout = nn.Dropout(options.dropout)
+        self.answers = [ids[:length] for ids, length in zip(dpt.answer_ids.tolist(), dpt.answer_lengths, strict=True)]
+        self.to(dpt.answer_ids.device)
+
+    def forward(self, prompts: Texts, images: Images) -> tuple[Tensor, Tensor, Tensor]:
+        """The MLM scores [B, C], the candidates [B, K] and their matching scores [B, K]."""
+        texts, tags = _unpadded(prompts.ids, prompts.mask), _unpadded(images.tag_ids, images.tag_index != NO_INDEX)
+        blanks = prompts.asked[:, 0].tolist()
+        mlm_logits = self._pass(self.mlm_head, texts, tags, prompts, images)
+        candidates, matches = mlm_logits.topk(self.candidates).indices, []
+        for answers in candidates.T.tolist():
+            rows = zip(texts, blanks, answers, strict=True)
+            filled = [[*text[:blank], *self.answers[answer], *text[blank + 1 :]] for text, blank, answer in rows]
+            matches.append(self._pass(self.itm_head, filled, tags, prompts, images))
+        return mlm_logits, candidates, torch.stack(matches, 1)
+
+    def _pass(self, head: Any, texts: list[list[int]], tags: list[list[int]], prompts: Texts, images: Images) -> Tensor:
+        device, (width, count) = images.mask.device, PUBLISHED_POSITIONS
+        tags = [
+            own and [*own[: self.longest - len(text) - 1], self.end_id] for text, own in zip(texts, tags, strict=True)
+        ]
+        rows = [
+            torch.tensor([[*text, *own], [0] * len(text) + [1] * len(own), [1] * len(text + own)]).T
+            for text, own in zip(texts, tags, strict=True)
+        ]
+        fields, regions, region_mask = pad_sequence(rows, batch_first=True), self.regions(images), images.mask
+        if self.published:
+            fields = nn.functional.pad(fields, (0, 0, 0, width - fields.shape[1]))
+            regions = nn.functional.pad(regions, (0, 0, 0, count - regions.shape[1]))
+            region_mask = nn.functional.pad(region_mask, (0, count - region_mask.shape[1]))
+        ids, segments, mask = fields.to(device).unbind(-1)
+        states = torch.cat([self.bert.embeddings(ids, segments), self.dropout(regions)], 1)
+        mask = torch.cat([mask.bool(), region_mask], 1)[:, None, None]
+        states = self.bert.encoder(states, ~mask * -1e4 if self.published else mask)[0]
+        asked, unused = states.take_along_dim(prompts.asked[..., None], dim=1), states[:, 0]
+        with torch.autocast(device.type, enabled=False):
+            return head(Reading(states[:, 0], asked, unused, unused, unused), prompts, images)
+
+
+def _unpadded(ids: Tensor, mask: Tensor) -> list[list[int]]:
+    return [row[real].tolist() for row, real in zip(ids.cpu(), mask.cpu(), strict=True)]
