@@ -15,6 +15,7 @@ from benchmarks.meters import counting
 from benchmarks.patterns import answer_split, deciding_like
 from benchmarks.plain import PlainDpt
 from benchmarks.speed import training_errors
+from mmf_dpt.backbones.dropout import Dropout
 from mmf_dpt.backbones.encoder import Encoder, EncoderShape
 from mmf_dpt.backbones.packing import Packing
 from mmf_dpt.dpt.rerank import NEVER, match_all, match_contenders, rerank, top_candidates
@@ -127,6 +128,16 @@ def test_the_variable_length_kernel_is_given_each_sequence(monkeypatch):
         monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", by_hand)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     assert_close(Packing(MASK.to(device)).attend(*inputs.to(device), 0.0).float().cpu(), expected, atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize("rate", [0.0, 0.1, 0.3, 1.0])
+def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean(rate):
+    torch.manual_seed(0)
+    (dropped := Dropout(rate)(values := torch.ones(40_001, 3, requires_grad=True))).sum().backward()
+    assert (dropped == 0).float().mean(0).tolist() == pytest.approx([rate] * 3, abs=0.01)
+    assert (dropped == 0).all(1).float().mean() == pytest.approx(rate**3, abs=0.01)
+    assert (dropped.mean().item(), torch.equal(values.grad, dropped)) == (pytest.approx(float(rate < 1), abs=0.01), True)
+    assert Dropout(rate).eval()(values) is values
 
 
 def test_help_loads_no_heavy_library():

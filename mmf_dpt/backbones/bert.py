@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from transformers import AutoTokenizer, BertConfig, BertTokenizer
 
+from mmf_dpt.backbones.dropout import Dropout
 from mmf_dpt.backbones.encoder import Encoder, EncoderShape
 from mmf_dpt.backbones.options import SingleStreamOptions, TextOptions
 from mmf_dpt.backbones.tokenizer import Tokenizer
@@ -98,7 +99,7 @@ class TextEmbeddings(nn.Module):
         self.positions = nn.Embedding(config.max_position_embeddings, config.hidden_size)
         self.segments = nn.Embedding(config.type_vocab_size, config.hidden_size)
         self.norm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, words: Tensor, mask: Tensor, segments: Tensor) -> Tensor:
         """Place word vectors [N, T, H]. Positions count real tokens only, so `mask` may have gaps."""

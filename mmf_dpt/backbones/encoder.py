@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
 
+from mmf_dpt.backbones.dropout import Dropout
 from mmf_dpt.backbones.packing import Packing
 
 # Maps the last layer's log-attention [N, E, Q, S] to another.
@@ -45,8 +46,8 @@ class Layer(nn.Module):
         self.activation = ACT2FN[shape.activation]
         self.shrink = nn.Linear(shape.inner_size, size)
         self.output_norm = nn.LayerNorm(size, shape.norm_eps)
-        self.dropout = nn.Dropout(shape.dropout)
-        self.attention_dropout = nn.Dropout(shape.attention_dropout)
+        self.dropout = Dropout(shape.dropout)
+        self.attention_dropout = Dropout(shape.attention_dropout)
 
     def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
         """Every token attends to its sequence: [M, H] -> [M, H]."""

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mmf_dpt.backbones.dropout import dropout
+
 # What the variable-length kernel takes.
 HALF_PRECISIONS, AMPERE, HEAD_SIZES = (torch.bfloat16, torch.float16), (8, 0), range(8, 257, 8)
 
@@ -35,16 +37,24 @@ class Packing:
         places = self._starts[:-1, None] + self.mask.cumsum(1).gather(1, positions) - 1
         return packed.index_select(0, places.flatten()).unflatten(0, positions.shape)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout: float) -> Tensor:
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout_rate: float) -> Tensor:
         """Each token attends to its own sequence. All are [M, E, F]."""
-        if not dropout and has_variable_length_kernel(query):
+        if not dropout_rate and has_variable_length_kernel(query):
             from torch.nn.attention.varlen import varlen_attn  # It is slow to import.
 
             starts = self._starts.int()
             return varlen_attn(query, key, value, starts, starts, self._longest, self._longest)  # type: ignore[return-value]
         mask, sources, real = self._closed_up
-        parts = (part.index_select(0, sources).unflatten(0, mask.shape).transpose(1, 2) for part in (query, key, value))
-        attended = F.scaled_dot_product_attention(*parts, attn_mask=mask[:, None, None], dropout_p=dropout)
+        query, key, value = (
+            x.index_select(0, sources).unflatten(0, mask.shape).transpose(1, 2) for x in (query, key, value)
+        )
+        if query.is_cpu and query.requires_grad:  # The fused kernel's gradient takes three times as long there.
+            bias = ~mask[:, None, None] * query.new_tensor(torch.finfo(query.dtype).min / 2)
+            attended = (
+                dropout(((query * query.shape[-1] ** -0.5) @ key.mT).add_(bias).softmax(-1), dropout_rate) @ value
+            )
+        else:
+            attended = F.scaled_dot_product_attention(query, key, value, mask[:, None, None], dropout_rate)
         return attended.transpose(1, 2).flatten(0, 1).index_select(0, real)
 
     @cached_property
