@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import timedelta
 from time import monotonic
 from typing import TypeVar
@@ -22,6 +23,15 @@ _console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 def silence() -> None:
     """Leave the console to the first process of a distributed job."""
     _console.quiet = True
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    was_quiet, _console.quiet = _console.quiet, True
+    try:
+        yield
+    finally:
+        _console.quiet = was_quiet
 
 
 def notice(message: str) -> None:

@@ -136,7 +136,10 @@ def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean(rate):
     (dropped := Dropout(rate)(values := torch.ones(40_001, 3, requires_grad=True))).sum().backward()
     assert (dropped == 0).float().mean(0).tolist() == pytest.approx([rate] * 3, abs=0.01)
     assert (dropped == 0).all(1).float().mean() == pytest.approx(rate**3, abs=0.01)
-    assert (dropped.mean().item(), torch.equal(values.grad, dropped)) == (pytest.approx(float(rate < 1), abs=0.01), True)
+    assert (dropped.mean().item(), torch.equal(values.grad, dropped)) == (
+        pytest.approx(float(rate < 1), abs=0.01),
+        True,
+    )
     assert Dropout(rate).eval()(values) is values
 
 

@@ -21,7 +21,7 @@ class Tokenizer:
     """`max_length` is the longest text, with its start and end tokens, that the backbone reads."""
 
     def __init__(self, pretrained: Any, max_length: int) -> None:
-        self.max_length = max_length
+        self.max_length, self.save = max_length, pretrained.save_pretrained
         self.start_id: int = pretrained.cls_token_id
         self.end_id: int = pretrained.sep_token_id
         self.mask_id: int = pretrained.mask_token_id

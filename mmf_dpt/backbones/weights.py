@@ -1,11 +1,13 @@
 """Published weights: find them in a file, in a folder or on the hub, and load them strictly."""
 
+import json
 import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -18,16 +20,22 @@ from mmf_dpt.errors import UserError, some
 # From the name of one of our modules, or of a single weight, to its key in a published file.
 Keys = Mapping[str, str]
 
+SHAPES = "shapes.json"
+
 
 class Published:
-    """A hub model, a folder like one, or a bare file of tensors, which comes with no config and no tokenizer."""
+    """A hub model, a folder like one, or a bare file of tensors, which comes with no config and no tokenizer.
+
+    An export has only the outline of one: a folder with SHAPES in place of the tensors, which are then all zero.
+    """
 
     def __init__(self, source: str) -> None:
         path = Path(source).expanduser()
         if path.is_file() and path.name in WEIGHT_FILES and path.with_name("config.json").is_file():
             path = path.parent
         self.source = str(path) if path.exists() else source
-        self.is_bare = path.is_file()
+        self._shapes = path / SHAPES if (path / SHAPES).is_file() else None
+        self.is_bare = path.is_file() or bool(self._shapes and not (path / "config.json").is_file())
 
     def __str__(self) -> str:
         return f"'{self.source}'"
@@ -39,6 +47,8 @@ class Published:
     @cached_property
     def tensors(self) -> dict[str, Tensor]:
         """Without what trainers wrap around them, and with TensorFlow's `gamma` and `beta` under today's names."""
+        if self._shapes:
+            return {key: torch.zeros(()).expand(shape) for key, shape in json.loads(self._shapes.read_bytes()).items()}
         path = Path(self.source) if self.is_bare else require_file(self.source, *WEIGHT_FILES)
         try:
             content: Any = load_file(path) if path.suffix == ".safetensors" else load_torch(path)

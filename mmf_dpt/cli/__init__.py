@@ -2,8 +2,12 @@
 
 import typer
 
+from mmf_dpt.cli.ask import ask
 from mmf_dpt.cli.declare import declare
+from mmf_dpt.cli.export import export
+from mmf_dpt.cli.extract import extract
 from mmf_dpt.cli.prepare import prepare
+from mmf_dpt.cli.report import report
 from mmf_dpt.cli.run import run
 from mmf_dpt.cli.score import score
 from mmf_dpt.cli.setup import setup
@@ -20,7 +24,8 @@ app = typer.Typer(
 app.command()(setup)
 for verb in (prepare, run, sweep):
     app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(verb)
-app.command()(declare)
+for command in (extract, ask, export, report, declare):
+    app.command()(command)
 app.add_typer(score, name="score")
 
 

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from mmf_dpt import limits
 from mmf_dpt.declarations import describe_fallbacks, load_declarer
 from mmf_dpt.errors import UserError
 
@@ -26,6 +27,8 @@ def declare(
     try:
         while batch := [line.strip() for line in islice(lines, size)]:
             asked = list(filter(None, batch))
+            for question in asked:
+                limits.require_question(question)
             declared = dict(zip(asked, declarer(asked), strict=True))
             # An empty line stays, so that the output lines up with the input.
             print(*(declared.get(line, "") for line in batch), sep="\n", flush=True)

@@ -20,6 +20,7 @@ SPLITS = {
     "test": (easy_vqa.get_test_questions, easy_vqa.get_test_image_paths),
 }
 CROP_SIDE = 8
+PIXELS = "pixels"  # What its features have as their detector.
 
 
 class EasyVqa:
@@ -65,4 +66,4 @@ def pixel_regions(image_id: str, picture: Image.Image) -> Regions:
     boxes = [whole, Image.fromarray((pixels != background).any(axis=-1)).getbbox() or whole]
     crops = np.array([picture.crop(box).resize((CROP_SIDE, CROP_SIDE), Image.Resampling.BOX) for box in boxes])
     features = crops.reshape(len(boxes), -1) / 127.5 - 1
-    return Regions(image_id, features, np.array(boxes, np.float32), *picture.size, detector="pixels")
+    return Regions(image_id, features, np.array(boxes, np.float32), *picture.size, detector=PIXELS)

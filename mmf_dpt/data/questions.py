@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from mmf_dpt import limits
 from mmf_dpt.data.tables import MappedTable, Row, cached_table
 from mmf_dpt.errors import UserError
 
@@ -16,8 +17,10 @@ FORMAT_VERSION = 1
 
 # Ids are strings: GQA has both "01827492" and "1827492". `answer` is null in an unlabelled split.
 # Where several people answered, `answers` has what each said, and `answer` is the commonest.
+# Where several answers are right, `accepted` has them.
 SCHEMA = pa.schema(
-    [*((name, pa.string()) for name in ("id", "image_id", "question", "answer")), ("answers", pa.list_(pa.string()))]
+    [(name, pa.string()) for name in ("id", "image_id", "question", "answer")]
+    + [(name, pa.list_(pa.string())) for name in ("answers", "accepted")]
 )
 
 
@@ -28,16 +31,19 @@ def question_table(key: object, read: Callable[[], Iterable[Row]]) -> MappedTabl
             if row["id"] in seen:
                 raise UserError(f"The question id '{row['id']}' occurs twice in one split.")
             seen.add(row["id"])
+            limits.require_question(row["question"], f"The question {row['id']}")
             yield row
 
     return cached_table("questions", [FORMAT_VERSION, key], SCHEMA, checked)
 
 
+def in_drawn_order(images: Iterable[str]) -> list[str]:
+    return sorted(images, key=lambda image: (zlib.crc32(image.encode()), image))
+
+
 def held_out(questions: MappedTable, share: float) -> NDArray[np.bool_]:
     """Mark the questions on `share` of the images. The choice depends on the image ids alone."""
-    images = sorted(
-        pc.unique(questions.arrow["image_id"]).to_pylist(), key=lambda image: (zlib.crc32(image.encode()), image)
-    )
+    images = in_drawn_order(pc.unique(questions.arrow["image_id"]).to_pylist())
     count = max(1, round(share * len(images))) if share else 0
     return pc.is_in(questions.arrow["image_id"], pa.array(images[:count], pa.string())).to_numpy()
 

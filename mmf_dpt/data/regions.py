@@ -18,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from mmf_dpt import limits
 from mmf_dpt.cache import cached_folder
 from mmf_dpt.data.tables import MappedTable, Row, write_table
 from mmf_dpt.errors import UserError, some
@@ -62,6 +63,13 @@ class RegionStore:
 
     def __reduce__(self) -> tuple[type["RegionStore"], tuple[Path]]:
         return RegionStore, (self.folder,)
+
+    @property
+    def image_ids(self) -> list[str]:
+        return list(self._row)
+
+    def __contains__(self, image_id: str) -> bool:
+        return image_id in self._row
 
     def read(self, image_ids: Sequence[str]) -> list[Regions]:
         found = []
@@ -112,6 +120,7 @@ def _check(image: Regions, before: Mapping[str, Any]) -> None:
     name, features, boxes = f"Image {image.image_id}", image.features, image.boxes
     if features.ndim != 2 or boxes.shape != (len(features), 4):
         raise UserError(f"{name} has features {features.shape} and boxes {boxes.shape}, not (n, size) and (n, 4).")
+    limits.require_within(limits.REGIONS, len(features), "regions", name)
     if (size := before.get("feature_size", features.shape[1])) != features.shape[1]:
         raise UserError(f"{name} has features of size {features.shape[1]}; the images before it have {size}.")
     if (detector := before.get("detector", image.detector)) != image.detector:

@@ -90,6 +90,8 @@ class Splits:
         if not (names := self.files_of(role)):
             return None
         table, name = source.questions(names), "+".join(names)
+        if role == "val" and not len(table):
+            return None
         if role == "test" or not self.held_out:
             return Selection(name, table, np.arange(len(table)))
         rows = np.flatnonzero(held_out(table, self.held_out) == (role == "val"))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -110,6 +111,10 @@ class T5Declarer:
     def _model(self) -> Any:
         model: Any = load_t5(self.source, self._text)
         return model.to("cuda" if torch.cuda.is_available() else "cpu")
+
+    def save(self, folder: Path) -> None:
+        self._model.save_pretrained(folder)
+        self._text.tokenizer.save_pretrained(folder)
 
     def __call__(self, questions: Sequence[str]) -> list[str]:
         distinct, device = sorted(set(questions), key=lambda question: (len(question), question)), self._model.device

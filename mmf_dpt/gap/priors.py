@@ -57,22 +57,29 @@ class PriorStore:
             for start in range(0, count, QUESTIONS_AT_A_TIME):
                 asked = questions.read(range(start, min(start + QUESTIONS_AT_A_TIME, count)))
                 images = self.store.read([swapped.get(row["image_id"], row["image_id"]) for row in asked])
-                for joint in ground_questions(
-                    grounder, [row["question"] for row in asked], images, grounding.max_regions
-                ):
-                    parts = {"joint": joint, "words": joint.sum(1), "regions": joint.sum(0)}
-                    yield {name: part.astype(np.float16).tobytes() for name, part in parts.items()}
+                texts = [row["question"] for row in asked]
+                yield from map(prior_parts, ground_questions(grounder, texts, images, grounding.max_regions))
 
         key = [FORMAT_VERSION, grounding.key, self.store.key, grounding.max_regions, questions.key, swapped]
         self._table = cached_table("priors", key, SCHEMA, lambda: track(rows(), f"Grounding {questions.name}", count))
 
     def read(self, indices: Sequence[int], image_ids: Sequence[str]) -> Priors:
-        rows = [[np.frombuffer(part, np.float16) for part in row.values()] for row in self._table.rows(indices)]
-        size, width, count = len(rows), max(len(row[1]) for row in rows), max(len(row[2]) for row in rows)
-        shapes = (size, width, count), (size, width), (size, count), (size, count, 4)
-        joint, words, regions, boxes = (np.zeros(shape, np.float32) for shape in shapes)
-        for at, (row, image) in enumerate(zip(rows, self.store.read(image_ids), strict=True)):
-            w, p = len(row[1]), len(row[2])
-            joint[at, :w, :p], words[at, :w], regions[at, :p] = row[0].reshape(w, p), row[1], row[2]
-            boxes[at, :p] = image.boxes[:p]
-        return Priors(*map(torch.from_numpy, (joint, words, regions, boxes)))
+        return batch_priors(self._table.rows(indices), self.store.read(image_ids))
+
+
+def prior_parts(joint: Any) -> dict[str, bytes]:
+    """A prior [W, P] as a row of SCHEMA."""
+    parts = {"joint": joint, "words": joint.sum(1), "regions": joint.sum(0)}
+    return {name: part.astype(np.float16).tobytes() for name, part in parts.items()}
+
+
+def batch_priors(stored: Sequence[Row], images: Sequence[Regions]) -> Priors:
+    rows = [[np.frombuffer(part, np.float16) for part in row.values()] for row in stored]
+    size, width, count = len(rows), max(len(row[1]) for row in rows), max(len(row[2]) for row in rows)
+    shapes = (size, width, count), (size, width), (size, count), (size, count, 4)
+    joint, words, regions, boxes = (np.zeros(shape, np.float32) for shape in shapes)
+    for at, (row, image) in enumerate(zip(rows, images, strict=True)):
+        w, p = len(row[1]), len(row[2])
+        joint[at, :w, :p], words[at, :w], regions[at, :p] = row[0].reshape(w, p), row[1], row[2]
+        boxes[at, :p] = image.boxes[:p]
+    return Priors(*map(torch.from_numpy, (joint, words, regions, boxes)))

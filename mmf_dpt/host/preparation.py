@@ -14,9 +14,9 @@ from mmf_dpt.cache import cache_root
 from mmf_dpt.console import notice
 from mmf_dpt.data.hub import bytes_to_fetch
 from mmf_dpt.host.job import Configuration, configure, load_trainer, quieten_libraries
-from mmf_dpt.plugins.checkpoints import checkpoint_to_load
 from mmf_dpt.plugins.disk import cache_bytes
 from mmf_dpt.plugins.gap_stages import untrained_grounder
+from mmf_dpt.training.checkpoints import checkpoint_to_load
 
 # The options that name a hub model, in our configs and in MMF's.
 HUB_KEYS = ("weights", "tokenizer", "declarer", "bert_model_name", "pretrained_model_name")

@@ -13,13 +13,13 @@ from omegaconf import DictConfig
 from mmf_dpt.backbones import parse_backbone
 from mmf_dpt.console import notice
 from mmf_dpt.data.answers import YES_NO, answers_by_frequency, read_answers
+from mmf_dpt.data.catalog import open_source
 from mmf_dpt.data.photos import PatchStore
 from mmf_dpt.data.source import ImageStore, Source
 from mmf_dpt.data.splits import Selection
 from mmf_dpt.errors import UserError
 from mmf_dpt.gap.priors import Grounding
 from mmf_dpt.options import parse_options, require_section
-from mmf_dpt.plugins.checkpoints import checkpoint_to_load, read_state, stored_answers
 from mmf_dpt.plugins.dataset import BatchedDataset, ImageQuestions, Parts
 from mmf_dpt.plugins.dataset_options import DatasetOptions, ImageOptions
 from mmf_dpt.plugins.grounder import GROUNDER, find_grounder, grounder_key, load_grounder, require_same_features
@@ -27,6 +27,7 @@ from mmf_dpt.plugins.grounder_data import ObjectNames, QuestionsAndImages
 from mmf_dpt.scoring.scores import Benchmark
 from mmf_dpt.scoring.tables import TableBenchmark
 from mmf_dpt.shipped import default_config, with_defaults
+from mmf_dpt.training.checkpoints import checkpoint_to_load, read_state, stored_answers
 
 
 class OfflineBuilder(BaseDatasetBuilder):
@@ -57,7 +58,7 @@ class ImageQuestionsBuilder(OfflineBuilder):
 
     @classmethod
     def source(cls, options: ImageOptions) -> Source:
-        raise NotImplementedError
+        return open_source(cls.name, vars(options))
 
     def benchmark(self, source: Any, splits: list[str], questions: Selection) -> Benchmark:
         return TableBenchmark(questions.table)

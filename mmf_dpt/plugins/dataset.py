@@ -112,8 +112,9 @@ class ImageQuestions(BatchedDataset):
             if question["answers"]:
                 earned = self._soft_targets(question["answers"])
                 credits[list(earned)] = list(earned.values())
-            elif question["answer"] in self._labels:
-                credits[self._labels[question["answer"]]] = 1
+            else:
+                right = question["accepted"] or [question["answer"]]
+                credits[[self._labels[answer] for answer in right if answer in self._labels]] = 1
         return targets
 
     def _rows(self, indices: Sequence[int]) -> tuple[list[Any], list[Any]]:

@@ -51,8 +51,6 @@ class ImageOptions(SplitOptions):
         if not 0 < self.fraction <= 1:
             raise UserError(f"fraction must be above 0 and at most 1, not {self.fraction}.")
         require_range("max_regions", self.max_regions, 0)
-        places = self.features if isinstance(self.features, list) else [] if self.features is None else [self.features]
-        self.feature_places = [Path(str(place)).expanduser() for place in places]
 
 
 @dataclass

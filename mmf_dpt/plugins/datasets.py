@@ -2,25 +2,20 @@
 
 from mmf.common.registry import registry
 
-from mmf_dpt.data.easy_vqa import EasyVqa
 from mmf_dpt.data.gqa import Gqa
-from mmf_dpt.data.source import Source
 from mmf_dpt.data.splits import Selection
-from mmf_dpt.data.vqa import Vqa2, VqaCp2
+from mmf_dpt.data.vqa import Vqa2
 from mmf_dpt.plugins.builders import ImageQuestionsBuilder
-from mmf_dpt.plugins.dataset_options import ImageOptions
+from mmf_dpt.scoring import submissions
 from mmf_dpt.scoring.gqa import GqaBenchmark
 from mmf_dpt.scoring.scores import Benchmark
+from mmf_dpt.scoring.tables import TableBenchmark
 from mmf_dpt.scoring.vqa import VqaBenchmark
 
 
 @registry.register_builder("dpt_gqa")
 class GqaBuilder(ImageQuestionsBuilder):
     name = "dpt_gqa"
-
-    @classmethod
-    def source(cls, options: ImageOptions) -> Source:
-        return Gqa(options.root, options.feature_places, options.detector)
 
     def benchmark(self, source: Gqa, splits: list[str], questions: Selection) -> Benchmark:
         return GqaBenchmark(source.question_files(splits), source.choices_files(splits), questions)
@@ -30,10 +25,6 @@ class GqaBuilder(ImageQuestionsBuilder):
 class Vqa2Builder(ImageQuestionsBuilder):
     name, min_answer_count = "dpt_vqa2", 9
 
-    @classmethod
-    def source(cls, options: ImageOptions) -> Source:
-        return Vqa2(options.root, options.feature_places, options.detector)
-
     def benchmark(self, source: Vqa2, splits: list[str], questions: Selection) -> Benchmark:
         return VqaBenchmark(source.annotation_files(splits))
 
@@ -42,15 +33,15 @@ class Vqa2Builder(ImageQuestionsBuilder):
 class VqaCp2Builder(Vqa2Builder):
     name = "dpt_vqacp2"
 
-    @classmethod
-    def source(cls, options: ImageOptions) -> Source:
-        return VqaCp2(options.root, options.feature_places, options.detector)
-
 
 @registry.register_builder("dpt_easy_vqa")
 class EasyVqaBuilder(ImageQuestionsBuilder):
     name = "dpt_easy_vqa"
 
-    @classmethod
-    def source(cls, options: ImageOptions) -> Source:
-        return EasyVqa()
+
+@registry.register_builder("dpt_custom")
+class CustomBuilder(ImageQuestionsBuilder):
+    name = "dpt_custom"
+
+    def benchmark(self, source: object, splits: list[str], questions: Selection) -> Benchmark:
+        return TableBenchmark(questions.table, submissions.CUSTOM)

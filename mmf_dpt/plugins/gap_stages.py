@@ -15,8 +15,8 @@ from mmf_dpt.cache import digest, file_stamps
 from mmf_dpt.errors import UserError
 from mmf_dpt.host.checks import check_config, roles_in_use
 from mmf_dpt.host.configuration import Configuration
-from mmf_dpt.plugins.checkpoints import checkpoint_to_load
 from mmf_dpt.plugins.grounder import GROUNDER, find_grounder, grounder_file
+from mmf_dpt.training.checkpoints import checkpoint_to_load
 
 # What a stage takes from the job, whatever its own config says. Only the seed decides its result.
 SHARED = ("seed", "device", "precision", "num_workers", "pin_memory")

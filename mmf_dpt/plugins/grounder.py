@@ -18,9 +18,9 @@ from mmf_dpt.errors import UserError
 from mmf_dpt.gap.batching import Phrases
 from mmf_dpt.gap.grounder import Grounder, GrounderOptions
 from mmf_dpt.options import parse_options
-from mmf_dpt.plugins.checkpoints import EXTRA_STATE, checkpoint_to_load, read_state
 from mmf_dpt.scoring.grounding import RANKS
 from mmf_dpt.shipped import default_config
+from mmf_dpt.training.checkpoints import EXTRA_STATE, checkpoint_to_load, read_state
 
 GROUNDER = "dpt_grounder"
 SECTION = f"model_config.{GROUNDER}"

@@ -9,11 +9,11 @@ from mmf.common.sample import SampleList
 from mmf.utils.distributed import broadcast_scalar, get_rank, get_world_size, is_master
 
 from mmf_dpt.console import notice, show_table
-from mmf_dpt.plugins.checkpoints import checkpoint_to_load
 from mmf_dpt.plugins.evaluation import Outputs, answer_blocks, need_only_answers, split_name
 from mmf_dpt.plugins.journal import Journal, answers_key
 from mmf_dpt.scoring.results import Result, show_results
 from mmf_dpt.training.batches import ScoringPlan
+from mmf_dpt.training.checkpoints import checkpoint_to_load
 
 
 class Inference:
@@ -26,6 +26,7 @@ class Inference:
         metrics, losses = outputs.metrics(self.metrics, dataset), outputs.losses()
         figures = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
         notice(f"Update {self.trainer.num_updates:,}, {split_name(dataset)}: {figures}")
+        self.trainer.add_to_curves(metrics)
         named = {f"{role}/{dataset.dataset_name}/{name}": value for name, value in metrics.items()}
         return {f"{role}/total_loss": sum(losses.values()), **losses, **named}
 

@@ -10,18 +10,14 @@ from mmf.modules.losses import Losses
 from omegaconf import DictConfig
 from torch import Tensor, nn
 
+from mmf_dpt.answering.assembly import HEADS, assemble
 from mmf_dpt.backbones import complete_backbone, parse_backbone
 from mmf_dpt.backbones.interface import Backbone, Images, Reading
 from mmf_dpt.console import notice
-from mmf_dpt.dpt.heads import ClassifierHead, Inputs, ItmHead, MlmHead, TagMlmHead
-from mmf_dpt.dpt.model import Dpt
-from mmf_dpt.dpt.pretrained import PretrainedItmHead, PretrainedMlmHead
-from mmf_dpt.dpt.prompts import DYNAMIC_TOKENS
+from mmf_dpt.dpt.heads import ClassifierHead, ItmHead, MlmHead
 from mmf_dpt.errors import UserError
-from mmf_dpt.gap.model import Gap, Refiner
-from mmf_dpt.gap.rubi import Rubi
+from mmf_dpt.gap.model import Refiner
 from mmf_dpt.options import parse_options, require_section
-from mmf_dpt.plugins import checkpoints
 from mmf_dpt.plugins.adapter import Adapter
 from mmf_dpt.plugins.builders import ImageQuestionsBuilder
 from mmf_dpt.plugins.fields import model_inputs, priors_in
@@ -29,13 +25,10 @@ from mmf_dpt.plugins.gap_stages import gap_stages
 from mmf_dpt.plugins.model_options import SECTION, ModelOptions
 from mmf_dpt.plugins.stock_data import register_facts, set_up_for_dpt
 from mmf_dpt.shipped import default_config
+from mmf_dpt.training import checkpoints
 
-registry.register_transformer_head("dpt_mlm")(MlmHead)
-registry.register_transformer_head("dpt_mlm_tags")(TagMlmHead)
-registry.register_transformer_head("dpt_classifier")(ClassifierHead)
-registry.register_transformer_head("dpt_itm")(ItmHead)
-registry.register_transformer_head("dpt_mlm_pretrained")(PretrainedMlmHead)
-registry.register_transformer_head("dpt_itm_pretrained")(PretrainedItmHead)
+for _name, _head in HEADS.items():
+    registry.register_transformer_head(_name)(_head)
 
 
 @registry.register_model("dpt")
@@ -77,26 +70,9 @@ class DptModel(BaseModel):
         if not _is_ours(dataset):
             register_facts(dataset)
         self.answers, self.run_config = registry.get(f"{dataset}_answers"), registry.get("config")
-        backbone = self._load_backbone(dataset)
-        reads_blank, head_class = options.task != "baseline", registry.get_transformer_head_class
-        if reads_blank and options.prompt == "dynamic":
-            backbone.add_tokens(DYNAMIC_TOKENS)
-        inputs: Inputs = ["summary"] if not reads_blank else ["summary", "blank"] if options.with_cls else ["blank"]
-        mlm_head = head_class(options.mlm_head)(backbone, self.answers, inputs, options.head_dropout)
-        reranks = options.task == "mlm_itm" and options.candidates > 0
-        self.dpt = Dpt(
-            backbone,
-            self.answers,
-            mlm_head,
-            head_class(options.itm_head)(backbone, options.head_dropout) if reranks else None,
-            reads_blank=reads_blank,
-            candidates=options.candidates,
-            training_candidates=options.training_candidates,
-            calibration=options.calibration,
-        )
-        gap = options.gap_options
-        self.gap = None if gap.prior == "none" else Gap(backbone, gap.form, gap.gate, gap.steps)
-        self.rubi = Rubi(backbone.hidden_size, len(self.answers)) if options.rubi else None
+        self.features = {key: registry.get(f"{dataset}_{key}", no_warning=True) for key in ("feature_size", "detector")}
+        parts = assemble(options, self._load_backbone(dataset), self.answers, registry.get_transformer_head_class)
+        self.dpt, self.gap, self.rubi = parts
         self.grounder = registry.get(f"{dataset}_grounder", no_warning=True)
 
     def _load_backbone(self, dataset: str) -> Backbone:
@@ -154,7 +130,7 @@ class DptModel(BaseModel):
         ]
 
     def get_extra_state(self) -> dict[str, Any]:
-        return checkpoints.extra_state(self.answers, self.run_config, self.grounder)
+        return checkpoints.extra_state(self.answers, self.run_config, self.features, self.grounder)
 
     def set_extra_state(self, state: Mapping[str, Any]) -> None:
         checkpoints.require_same_answers(self.answers, {checkpoints.EXTRA_STATE: state})
@@ -162,6 +138,7 @@ class DptModel(BaseModel):
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Any:
         """Strict whatever `strict` says, because MMF always passes False."""
         checkpoints.require_same_answers(self.answers, state)
+        checkpoints.require_same_features(state[checkpoints.EXTRA_STATE].get("features", self.features), self.features)
         checkpoints.require_same_weights(self.state_dict(), state)
         return nn.Module.load_state_dict(self, state)
 

@@ -14,9 +14,10 @@ from mmf.utils.distributed import is_master, synchronize
 
 from mmf_dpt.console import notice
 from mmf_dpt.data.pickles import load_torch
+from mmf_dpt.training.curves import CURVES
 
 # What a run replaces besides its checkpoints.
-RESULTS = ("config.yaml", "metrics.json", "predictions.json", "splits")
+RESULTS = ("config.yaml", "metrics.json", "predictions.json", "splits", CURVES)
 
 
 class SafeCheckpoint(Checkpoint):
@@ -40,6 +41,8 @@ class SafeCheckpoint(Checkpoint):
                 (place / path.relative_to(folder)).parent.mkdir(parents=True, exist_ok=True)
                 path.rename(place / path.relative_to(folder))
             notice(f"Moved an earlier run to {place}. To go on with a run, pass checkpoint.resume=true.")
+        if not self.trainer.num_updates:  # Of a run that ended before its first save.
+            (folder / CURVES).unlink(missing_ok=True)
         super().save_config()
 
     def save(self, update: int, iteration: int | None = None, update_best: bool = False) -> None:

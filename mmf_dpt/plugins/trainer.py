@@ -29,6 +29,7 @@ from mmf_dpt.plugins.saving import SafeCheckpoint
 from mmf_dpt.plugins.stock_data import with_truths
 from mmf_dpt.plugins.trainer_config import complete_trainer_config
 from mmf_dpt.training.batches import BatchPlan
+from mmf_dpt.training.curves import add_point
 from mmf_dpt.training.memory import reuse_freed_memory
 from mmf_dpt.training.precision import Precision
 from mmf_dpt.training.stopping import STOPPED, deferred_sigterm, lasting_batches
@@ -138,6 +139,7 @@ class DptTrainer(HostTrainer):
     def _training_loop(self, must_stop: Callable[[], bool]) -> None:
         updates = range(self.num_updates, self.max_updates)
         self.model.train()
+        losses: list[torch.Tensor] = []
         hardware = f"{get_world_size()} x {self.device.type}, in {self.precision.name}"
         notice(f"Training for {len(updates):,} updates on {hardware}")
         with (
@@ -148,8 +150,11 @@ class DptTrainer(HostTrainer):
                 self.current_epoch = update // self.plan.updates_per_epoch + 1
                 registry.register("current_epoch", self.current_epoch)
                 report = self.update(update, batches)
+                losses.append(_total_loss(report))
                 if self.num_updates % self.config.training.log_interval == 0 or update in (updates[0], updates[-1]):
-                    bar.detail = f"epoch {self.current_epoch}, loss {self._finite_loss(report):.3f}"
+                    loss, losses = self._finite_loss(losses), []
+                    bar.detail = f"epoch {self.current_epoch}, loss {loss:.3f}"
+                    self.add_to_curves({"loss": loss})
                 bar.advance()
                 if must_stop():
                     self.checkpoint.save(self.num_updates, self.current_iteration)
@@ -193,8 +198,13 @@ class DptTrainer(HostTrainer):
         report.losses = losses
         return report
 
-    def _finite_loss(self, report: Report) -> float:
-        loss = _total_loss(report)
+    def add_to_curves(self, figures: dict[str, float]) -> None:
+        if is_master():
+            add_point(Path(self.config.env.save_dir), self.num_updates, figures)
+
+    def _finite_loss(self, losses: list[torch.Tensor]) -> float:
+        """Their mean."""
+        loss = torch.stack(losses).mean()
         if not loss.isfinite():
             raise UserError(f"The loss is {loss.item()} at update {self.num_updates}. Try a lower learning rate.")
         return loss.item()

@@ -15,8 +15,8 @@ from mmf_dpt.host.checks import require_registered, roles_in_use
 from mmf_dpt.host.configuration import QUESTION_DATASETS, Configuration, load_yaml
 from mmf_dpt.host.trainer import STOCK_TRAINER
 from mmf_dpt.options import reject_unknown_keys, require_range
-from mmf_dpt.plugins.checkpoints import checkpoint_to_load
 from mmf_dpt.shipped import default_config
+from mmf_dpt.training.checkpoints import checkpoint_to_load
 from mmf_dpt.training.precision import PRECISIONS
 
 SECTIONS = ("training", "evaluation", "checkpoint", "distributed", "env")

@@ -7,9 +7,7 @@ from mmf.common.registry import registry
 from mmf.datasets.mmf_dataset_builder import MMFDatasetBuilder
 from omegaconf import DictConfig
 
-from mmf_dpt.data.source import Source
 from mmf_dpt.data.splits import Selection
-from mmf_dpt.data.zoo import Zoo, ZooGqa, ZooVizWiz, ZooVqa2
 from mmf_dpt.plugins.builders import ImageQuestionsBuilder
 from mmf_dpt.plugins.dataset_options import ImageOptions
 from mmf_dpt.scoring import submissions
@@ -20,13 +18,8 @@ from mmf_dpt.scoring.tables import TableBenchmark
 class ZooBuilder(ImageQuestionsBuilder, MMFDatasetBuilder):
     """Downloads as MMF's builder does, and reads as ours do."""
 
-    layout: ClassVar[type[Zoo]]
     requirements: ClassVar[tuple[str, ...]]
     submission: ClassVar[submissions.Submission]
-
-    @classmethod
-    def source(cls, options: ImageOptions) -> Source:
-        return cls.layout(options.root, options.feature_places, options.detector)
 
     @classmethod
     def fetch(cls, config: DictConfig, options: ImageOptions, images: set[str]) -> None:
@@ -41,15 +34,15 @@ class ZooBuilder(ImageQuestionsBuilder, MMFDatasetBuilder):
 
 @registry.register_builder("dpt_zoo_vqa2")
 class ZooVqa2Builder(ZooBuilder):
-    name, layout, submission, min_answer_count = "dpt_zoo_vqa2", ZooVqa2, submissions.VQA, 9
+    name, submission, min_answer_count = "dpt_zoo_vqa2", submissions.VQA, 9
     requirements = ("coco.defaults", "vqa2.defaults")
 
 
 @registry.register_builder("dpt_zoo_vizwiz")
 class ZooVizWizBuilder(ZooBuilder):
-    name, layout, submission, requirements = "dpt_zoo_vizwiz", ZooVizWiz, submissions.VIZWIZ, ("vizwiz.v2019",)
+    name, submission, requirements = "dpt_zoo_vizwiz", submissions.VIZWIZ, ("vizwiz.v2019",)
 
 
 @registry.register_builder("dpt_zoo_gqa")
 class ZooGqaBuilder(ZooBuilder):
-    name, layout, submission, requirements = "dpt_zoo_gqa", ZooGqa, submissions.GQA, ("gqa.defaults",)
+    name, submission, requirements = "dpt_zoo_gqa", submissions.GQA, ("gqa.defaults",)

@@ -34,4 +34,5 @@ class Submission:
 
 GQA = Submission("questionId", str, "prediction")
 VQA = Submission("question_id", int, "answer")
+CUSTOM = Submission("id", str, "answer")
 VIZWIZ = Submission("image", str, "answer")

@@ -13,12 +13,15 @@ from mmf_dpt.scoring.scores import Scores, interval, percent
 from mmf_dpt.scoring.vqa_answers import credit
 
 
-def score_rows(rows: Sequence[Row], answers: Sequence[str]) -> Scores:
+def row_credit(row: Row, answer: str) -> float:
     """VQA's credit where several people answered, and else an exact match."""
-    credits = [
-        credit(answer, row["answers"]) if len(row["answers"] or ()) > 1 else float(answer == row["answer"])
-        for row, answer in zip(rows, answers, strict=True)
-    ]
+    if len(row["answers"] or ()) > 1:
+        return credit(answer, row["answers"])
+    return float(answer in (row.get("accepted") or [row["answer"]]))
+
+
+def score_rows(rows: Sequence[Row], answers: Sequence[str]) -> Scores:
+    credits = [row_credit(row, answer) for row, answer in zip(rows, answers, strict=True)]
     images = [row["image_id"] for row in rows]
     return Scores(len(rows), {"accuracy": percent(credits)}, interval=interval(credits, images))
 

@@ -38,6 +38,10 @@ def has_features(place: Path) -> bool:
     return any(reader for _, reader in _find(place))
 
 
+def is_feature_file(path: Path) -> bool:
+    return READERS.get(_pattern(path)) is not None
+
+
 def open_features(places: Sequence[Path], detector: str | None, photos: Photos) -> RegionStore:
     """The store of all feature files at or under `places`.
 

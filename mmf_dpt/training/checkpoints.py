@@ -1,4 +1,5 @@
-"""What our models add to MMF's checkpoints: a format version, the answer list, the config, and any grounder."""
+"""What our models add to MMF's checkpoints: a format version, the answer list, the config, the kind of features,
+and any grounder."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,9 +17,11 @@ FORMAT_VERSION = 1
 EXTRA_STATE = "_extra_state"
 
 
-def extra_state(answers: Sequence[str], config: DictConfig, grounder: Mapping[str, Any] | None) -> dict[str, Any]:
+def extra_state(
+    answers: Sequence[str], config: DictConfig, features: Mapping[str, Any], grounder: Mapping[str, Any] | None
+) -> dict[str, Any]:
     options = OmegaConf.to_container(config, resolve=True)
-    state = {"format_version": FORMAT_VERSION, "answers": list(answers), "config": options}
+    state = {"format_version": FORMAT_VERSION, "answers": list(answers), "config": options, "features": features}
     return {**state, "grounder": grounder} if grounder else state
 
 
@@ -40,6 +43,16 @@ def require_same_answers(ours: Sequence[str], state: Mapping[str, Any]) -> None:
         differing = sorted(set(ours) ^ set(theirs))
         how = f"Only one of them has {some(differing)}." if differing else "Their order differs."
         raise UserError(f"The checkpoint's {len(theirs)} answers are not this run's {len(ours)}. {how}")
+
+
+def require_same_features(trained_on: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    """Each has a `feature_size` and a `detector`."""
+    if dict(trained_on) != dict(given):
+        theirs, ours = ("'{detector}', of size {feature_size}".format_map(kind) for kind in (trained_on, given))
+        raise UserError(
+            f"The model was trained on features from {theirs}, and these are from {ours}. One extractor's features "
+            "mean nothing to a model of another's.\nIf one made both, name it in the dataset's `detector`."
+        )
 
 
 def require_same_weights(ours: Mapping[str, Any], state: Mapping[str, Any]) -> None:

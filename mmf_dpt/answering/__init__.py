@@ -1,0 +1,1 @@
+"""Answering without MMF: from a run's weights, from an export, or zero-shot."""

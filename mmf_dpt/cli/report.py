@@ -1,0 +1,15 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def report(
+    run_dirs: Annotated[list[Path], typer.Argument(metavar="RUN_DIR...", help="The others are set against the first.")],
+    output: Annotated[Path, typer.Option("--output", "-o")] = Path("report.html"),
+    examples: Annotated[int, typer.Option(min=0, help="How many questions to show, with pictures.")] = 12,
+) -> None:
+    """Write one offline HTML file that compares runs, and shows why they answered."""
+    from mmf_dpt.report.page import write_report
+
+    write_report(run_dirs, output, examples)

@@ -1,0 +1,1 @@
+"""Photos to regions, with a model from the hub."""

@@ -1,0 +1,1 @@
+"""Pictures of why a model answered, and the page that compares runs."""

@@ -1,0 +1,25 @@
+"""A run's learning curves: one JSON object on a line for each logged update and for each validation."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+CURVES = "curves.jsonl"
+
+
+def add_point(folder: Path, update: int, figures: Mapping[str, float]) -> None:
+    with (folder / CURVES).open("a") as file:
+        file.write(json.dumps({"update": update, **figures}) + "\n")
+
+
+def read_curves(folder: Path) -> dict[str, dict[int, float]]:
+    """Each figure by update. After a kill, a line may be cut short, and updates are made again."""
+    curves: dict[str, dict[int, float]] = defaultdict(dict)
+    for line in path.read_text().splitlines() if (path := folder / CURVES).is_file() else ():
+        with suppress(ValueError):
+            update = (point := json.loads(line)).pop("update")
+            for name, value in point.items():
+                curves[name][update] = value
+    return {name: dict(sorted(points.items())) for name, points in curves.items()}
