@@ -72,6 +72,11 @@ class Configuration(stock.Configuration):
         self.upgrade(self.config)
         registry.register("config", self.config)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A spawned process needs the resolvers too."""
+        vars(self).update(state)
+        self._register_resolvers()
+
     @classmethod
     def of(cls, arguments: list[str]) -> "Configuration":
         return cls(Namespace(opts=arguments, config_override=None))

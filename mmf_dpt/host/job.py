@@ -92,7 +92,7 @@ def _minding_children() -> Iterator[None]:
 
 def run_process(index: int, configuration: Configuration, predict: bool) -> None:
     """One of several processes. MMF's version gives GPU 0 to every process that torchrun or Slurm started."""
-    config = configuration.get_config()
+    registry.register("config", config := configuration.get_config())
     if config.distributed.rank is None:  # MMF spawned this process.
         config.distributed.rank, config.device_id = config.start_rank + index, index
     else:
