@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmf_dpt.backbones.batching import pad_rows
-from mmf_dpt.backbones.bert import load_bert_tokenizer
+from mmf_dpt.backbones.bert import read_tokenizer
 from mmf_dpt.dpt.prompts import Fillers, PromptBuilder, answer_tokens, batch_prompts, fill_blanks
 from mmf_dpt.errors import UserError
 from tests.support.tiny import VOCABULARY
@@ -12,7 +12,7 @@ from tests.support.tiny import VOCABULARY
 
 @pytest.fixture(scope="module")
 def tokenizer(bert):
-    return load_bert_tokenizer(str(bert), 24)
+    return read_tokenizer(str(bert), 24)
 
 
 def spelled(ids):

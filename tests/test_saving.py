@@ -77,11 +77,11 @@ def test_a_stop_changes_neither_the_best_checkpoint_nor_the_patience(run, stop, 
 def test_a_save_that_breaks_off_spoils_no_file(run, tmp_path, monkeypatch):
     options, save = [*COMMON, "training.checkpoint_interval=2"], torch.save
 
-    def break_off(content, path):
-        if content["num_updates"] == 4 and path.endswith("current.ckpt"):
+    def break_off(content, file):
+        if content["num_updates"] == 4 and (path := getattr(file, "name", file)).endswith("current.ckpt"):
             Path(path).write_bytes(b"PK")
             raise OSError("The disk is full.")
-        save(content, path)
+        save(content, file)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="disk is full"):
         patch.setattr(torch, "save", break_off)

@@ -63,7 +63,7 @@ class DptTrainer(HostTrainer):
         torch.backends.cudnn.deterministic = True
         torch.backends.cudnn.benchmark = self.config.training.get("cudnn_benchmark", False)
         seed = self.config.training.seed
-        self.seed = broadcast_scalar(random.getrandbits(31) if seed is None else seed, device=self.device)
+        self.seed = broadcast_scalar(random.getrandbits(31) if seed == -1 else seed, device=self.device)
         self.config.training.seed = self.seed
         self._reseed()
 

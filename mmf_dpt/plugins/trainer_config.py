@@ -61,6 +61,8 @@ def complete_trainer_config(config: DictConfig) -> None:
     if config.training.seed in (None, -1) and config.checkpoint.resume and (path := checkpoint_to_load(config)):
         # The seed was drawn at random, and decides the batches that are left.
         config.training.seed = load_torch(path).get("config", {}).get("training", {}).get("seed")
+    if config.training.seed is None:  # Git main knows only this spelling of a random seed.
+        config.training.seed = -1
     _complete_optimizer(config.optimizer)
     if config.training.lr_scheduler:
         reject_unknown_keys(config.scheduler, ["type", "params"], "scheduler")
