@@ -13,6 +13,7 @@ from hypothesis import settings
 from mmf_dpt.host.launch import lasting_objects
 from mmf_dpt.host.locate import find_host
 from tests.support import oscar, published, tiny, uniter
+from tests.support.own_data import write_extractors
 from tests.support.runs import Saved, run_here
 from tests.support.zoo import write_zoo
 
@@ -26,6 +27,7 @@ os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 for name in (
     "GQA_DIR",
     "VQA_DIR",
+    "DATA_DIR",
     "VINVL_DIR",
     "UNITER_WEIGHTS",
     "VILT_WEIGHTS",
@@ -104,6 +106,11 @@ def weights(bert, tmp_path_factory):
         **dict.fromkeys(tiny.RECURRENT, bert),
         "t5": published.write_t5(folder / "t5"),
     }
+
+
+@pytest.fixture(scope="session")
+def extractors(tmp_path_factory):
+    return write_extractors(tmp_path_factory.mktemp("extractors"))
 
 
 @pytest.fixture(scope="session")

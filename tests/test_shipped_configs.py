@@ -9,6 +9,7 @@ from mmf.common.registry import registry
 from mmf_dpt.host.job import configure
 from mmf_dpt.shipped import SHIPPED_ROOT
 from mmf_dpt.sweep.runs import plan_sweep
+from tests.support.own_data import write_own_data
 from tests.support.runs import Saved, run_here
 
 CONFIGS = [str(path.relative_to(SHIPPED_ROOT)) for path in sorted(SHIPPED_ROOT.glob("projects/*/*.yaml"))]
@@ -22,6 +23,8 @@ def shrink(own_gqa, vqa, weights, bert, grounder_config, tmp_path, monkeypatch):
     for split, name in {"train": "train_all_questions/train_all_questions_0", "val": "val_all_questions"}.items():
         (own_gqa / f"{name}.json").write_bytes((own_gqa / f"questions/{split}_balanced_questions.json").read_bytes())
     monkeypatch.setenv("GQA_DIR", str(own_gqa))
+    (write_own_data(tmp_path / "data", own_gqa) / "features").symlink_to(own_gqa / "features")
+    monkeypatch.setenv("DATA_DIR", str(tmp_path / "data"))
     monkeypatch.setenv("VQA_DIR", str(vqa))
     monkeypatch.setenv("GROUNDER_DIR", str(grounder_config))
     monkeypatch.setitem(registry.mapping["state"], "config", None)

@@ -26,6 +26,12 @@ def _block(key: re.Match[str]) -> str:
     return f"encoder.stages.{int(key[1]) - 1}.layers.{key[2]}"
 
 
+def resnet_key(key: str) -> str:
+    for pattern, name in RENAMES.items():
+        key = re.sub(RESNET + pattern, name, key)
+    return key
+
+
 def load_detector(source: str) -> Any:
     published = Published(source)
     settings, tensors = dict(published.config), published.tensors
@@ -34,8 +40,7 @@ def load_detector(source: str) -> Any:
             raise UserError(f"{published} must be a DETR on {' or '.join(DEPTHS)}, without dilation.")
         sizes: dict[str, Any] = {"depths": depths, "out_features": ["stage4"]}
         settings |= {"backbone_config": ResNetConfig(**sizes), "use_timm_backbone": False}
-        for pattern, name in RENAMES.items():
-            tensors = {re.sub(RESNET + pattern, name, key): value for key, value in tensors.items()}
+        tensors = {resnet_key(key): value for key, value in tensors.items()}
     return _whole(DetrForObjectDetection, source, None, config=DetrConfig(**settings), state_dict=tensors)
 
 

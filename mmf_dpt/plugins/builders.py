@@ -77,6 +77,8 @@ class ImageQuestionsBuilder(OfflineBuilder):
     @classmethod
     def check_config(cls, config: DictConfig) -> None:
         options = cls.options(config.dataset_config[cls.name], config.model)
+        if options.data_dir:  # So that the run's files lead to it from any folder.
+            config.dataset_config[cls.name].data_dir = str(options.root.absolute())
         source, roles = cls.source(options), options.roles(config.run_type, cls.section())
         if "vqa_accuracy" in config.evaluation.metrics:
             raise UserError(f"vqa_accuracy takes answer 0 for <unk>, which {cls.name} has not. Use dpt_accuracy.")

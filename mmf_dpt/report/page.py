@@ -73,7 +73,7 @@ def _breakdowns(first: Run, rows: Sequence[Row], credits: NDArray[np.float64]) -
 
 
 def _pick(rows: Sequence[Row], credits: NDArray[np.float64], count: int) -> list[Row]:
-    """By turns from each pattern of right and wrong, at random within it, and on different images while there are any."""
+    """By turns from each pattern of right and wrong, at random within it, and on different images if possible."""
     patterns: dict[tuple[bool, ...], list[Row]] = {}
     for index in np.random.default_rng(0).permutation(len(rows)):
         patterns.setdefault(tuple(credits[:, index] > 0), []).append(rows[index])

@@ -11,7 +11,9 @@ from threading import Thread
 
 import pytest
 import torch
+from typer.testing import CliRunner
 
+from mmf_dpt.cli import app
 from mmf_dpt.host.locate import find_host, is_git_main
 
 BIN = Path(sys.executable).parent
@@ -24,6 +26,11 @@ def command(name, *arguments, cwd=None, stdin=None, **environment):
     environment = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **environment}
     options = {"cwd": cwd, "env": environment, "input": stdin, "timeout": 300}
     return subprocess.run([BIN / name, *map(str, arguments)], capture_output=True, encoding="utf-8", **options)
+
+
+def mmf_dpt(*arguments):
+    """What the command prints, run in this process."""
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
 
 
 def run_here(arguments, predict=False):

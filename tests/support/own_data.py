@@ -1,0 +1,44 @@
+"""The tiny GQA as a user's folder, and tiny extractors."""
+
+import csv
+import json
+import shutil
+
+import torch
+from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig, ResNetModel, ViTConfig, ViTModel
+
+from tests.support import tiny
+
+RESNET = {"embedding_size": 8, "hidden_sizes": [8, 8, 16, 16], "depths": [1] * 4}
+
+
+def write_own_data(root, gqa):
+    shutil.copytree(gqa / "images", root / "images")
+    with (root / "questions.csv").open("w", newline="") as file:
+        (writer := csv.writer(file)).writerow(["image", "question", "answer", "split"])
+        for split, name in {"train": "train", "val": "val", "testdev": "test"}.items():
+            records = json.loads((gqa / f"questions/{split}_balanced_questions.json").read_text()).values()
+            writer.writerows(
+                [f"{record['imageId']}.jpg", record["question"], record["answer"], name] for record in records
+            )
+    return root
+
+
+def write_extractors(root):
+    torch.manual_seed(0)
+    sizes = {"d_model": 16, "num_queries": 6, "id2label": dict(enumerate(tiny.THINGS)), "init_std": 0.5}
+    for side in ("encoder", "decoder"):
+        sizes |= {f"{side}_layers": 1, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 16}
+    models = {
+        "detr": DetrForObjectDetection(
+            DetrConfig(backbone_config=ResNetConfig(**RESNET, out_features=["stage4"]), **sizes)
+        ),
+        "resnet": ResNetModel(ResNetConfig(**RESNET)),
+        "vit": ViTModel(ViTConfig(**tiny.SIZES, image_size=32, patch_size=8, initializer_range=0.2)),
+    }
+    for name, model in models.items():
+        model.save_pretrained(root / name)
+        (root / name / "preprocessor_config.json").write_text(
+            json.dumps({"image_mean": [0.4] * 3, "image_std": [0.2] * 3})
+        )
+    return {name: str(root / name) for name in models}
