@@ -100,9 +100,9 @@ def test_with_the_methods_off_it_is_the_plain_model(case, tmp_path):
     trainer = launch(case.settings, tmp_path, *off)
     model, batch = trainer.model, batch_of(trainer, list(range(6)))
     texts, images = model_inputs(batch)
-    reading = model.dpt.backbone.read(
-        replace(texts, asked=texts.asked[:, :0]), model.dpt.backbone.encode_images(images)
-    )
+    with torch.no_grad():
+        encoded = model.dpt.backbone.encode_images(images)
+        reading = model.dpt.backbone.read(replace(texts, asked=texts.asked[:, :0]), encoded)
     assert torch.equal(scores(trainer, batch), model.dpt.mlm_head(reading, texts, images).softmax(1))
     assert {name.split(".")[1] for name, _ in model.named_parameters()} == {"backbone", "mlm_head"}
     assert not (batch["input_ids"] == model.dpt.backbone.tokenizer.mask_id).any()

@@ -168,8 +168,8 @@ def stock_job(tmp_path, monkeypatch):
         raise InterruptedError("asked to download")
 
     monkeypatch.setattr("mmf.utils.download.download_resources", download)
-    places = [f"env.save_dir={tmp_path}", f"env.data_dir={tmp_path}"]
-    return ["model=pythia", "dataset=vqa2", "optimizer.type=Adam", *places]
+    (config := tmp_path / "own.yaml").write_text("optimizer: {type: Adam}")
+    return [f"config={config}", "model=pythia", "dataset=vqa2", f"env.save_dir={tmp_path}", f"env.data_dir={tmp_path}"]
 
 
 def test_the_zoo_is_not_downloaded_unasked(stock_job, capsys):

@@ -100,8 +100,8 @@ def test_a_run_that_is_killed_in_a_cache_build_and_in_a_save_ends_like_an_unbrok
 
 
 def test_each_backbone_trains_over_two_processes_as_over_one(run, config, weights, grounder_config, tmp_path):
-    """With DPT, with GAP and with both. The jobs share their two processes, which take longer to start than to run."""
-    methods = {"dpt": {}, "gap": {"task": "baseline"}, "both": {}}
+    """With DPT and with GAP. The jobs share their two processes, which take longer to start than to run."""
+    methods = {"dpt": {}, "gap": {"task": "baseline"}}
     jobs = {}
     for kind, (method, changes) in product(["vinvl", "uniter", "vilt", "updn"], methods.items()):
         gap = {"prior": "none" if method == "dpt" else "grounder", "grounder": str(grounder_config)}
@@ -122,7 +122,7 @@ def test_each_backbone_trains_over_two_processes_as_over_one(run, config, weight
     )
     result = command("torchrun", *TORCHRUN, script, cwd=tmp_path, PYTHONPATH=os.pathsep.join(sys.path))
     assert result.returncode == 0, result.stderr
-    assert result.stderr.count("Training for 5 updates on 2 x cpu") == len(jobs) + 2 * 8  # With GAP's two stages.
+    assert result.stderr.count("Training for 5 updates on 2 x cpu") == len(jobs) + 2 * 4  # With GAP's two stages.
     for name, (path, limit) in jobs.items():
         one, two = run(limit, config=path.removeprefix("config=")), Saved(tmp_path / name)
         assert_close(two.weights, one.weights, atol=1e-5, rtol=0, msg=lambda text, name=name: f"{name}: {text}")

@@ -239,6 +239,7 @@ def test_a_diverging_run_stops(run):
 
 def test_dpt_trains_under_mmfs_own_trainer(run, monkeypatch):
     monkeypatch.setattr(DptTrainer, "__init__", lambda *_: pytest.fail("Our trainer was used."))
+    monkeypatch.setattr(torch.autograd, "set_detect_anomaly", lambda _: None)  # It makes an update five times as slow.
     stock = [f"training.trainer={STOCK_TRAINER}", "training.max_epochs=null", "training.max_updates=120"]
     saved = run(*stock, f"{DATA}.splits.train=train", f"{DATA}.splits.val=val", "training.evaluation_interval=200")
     log = (saved.folder / "train.log").read_text()

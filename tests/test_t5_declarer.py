@@ -98,7 +98,7 @@ def test_each_distinct_question_is_declared_once_and_bad_outputs_go_to_the_rules
 
 def test_a_config_switch_picks_it(tuned, run, monkeypatch):
     monkeypatch.setattr(t5.T5Text, "declarations", lambda _, ids: ["big [MASK]"] * len(ids))
-    monkeypatch.setattr("mmf_dpt.plugins.trainer.show_table", lambda _, __, rows: shown.extend(rows))
+    monkeypatch.setattr("mmf_dpt.plugins.inference.show_table", lambda _, __, rows: shown.extend(rows))
     shown = []
     run(f"model_config.dpt.declarer={tuned.folder / 'declarer'}", "evaluation.examples=1", "run_type=test")
     assert shown[0][1] == "big [MASK]"

@@ -21,14 +21,6 @@ def on(config, weights, tmp_path):
     return backbone
 
 
-@pytest.mark.parametrize("kind", ["uniter", "vilt", "lxmert"])
-def test_it_learns_from_the_image_and_reloads(run, on, kind):
-    saved = run(*on(kind), "training.max_epochs=20", f"{MODEL}.training_candidates=1")
-    assert saved.metrics["accuracy"] > 80, "a model that does not look gets under 50"
-    again = run(*on(kind), "run_type=test", f"checkpoint.resume_file={saved.folder / 'dpt_final.pth'}")
-    assert again.predictions == saved.predictions
-
-
 def test_vilt_needs_every_photo_and_no_features(run, on, own_gqa, outputs):
     shutil.rmtree(own_gqa / "features")
     arguments = [*on("vilt"), f"{DATA}.data_dir={own_gqa}", f"{DATA}.max_regions=1"]

@@ -130,6 +130,11 @@ class Backbone(nn.Module, ABC):
         """The tokenizer alone, for the data loader."""
 
     @classmethod
+    def reads_photos(cls, options: Any) -> bool:
+        """Known without its weights, so that a config is checked before they are fetched."""
+        return False
+
+    @classmethod
     def patch_grid(cls, options: Any) -> PatchGrid | None:
         """How the data loader cuts photos. None for a backbone that reads regions."""
         return None

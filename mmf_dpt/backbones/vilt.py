@@ -101,6 +101,10 @@ class Vilt(SingleStream):
         return load_bert_tokenizer(options, _open(options)[2], UNCASED)
 
     @classmethod
+    def reads_photos(cls, options: ViltOptions) -> bool:
+        return True
+
+    @classmethod
     def patch_grid(cls, options: ViltOptions) -> PatchGrid:
         published, layout, _ = _open(options)
         if options.shorter_side < (patch_size := _patch_size(published, layout)):

@@ -92,6 +92,10 @@ class Adapter(Backbone):
         return read_tokenizer(Published(options.tokenizer).source, options.max_text_length)
 
     @classmethod
+    def reads_photos(cls, options: AdapterOptions) -> bool:
+        return bool(options.photo_size)
+
+    @classmethod
     def patch_grid(cls, options: AdapterOptions) -> PatchGrid | None:
         return WholePhoto(options.photo_size, options.photo_size) if options.photo_size else None
 

@@ -93,7 +93,7 @@ class ImageQuestionsBuilder(OfflineBuilder):
     def image_kinds(cls, options: ImageOptions) -> list[str]:
         if isinstance(options, DatasetOptions):
             backbone, settings = parse_backbone(options.backbone, f"{cls.section()}.backbone")
-            if backbone.patch_grid(settings):
+            if backbone.reads_photos(settings):
                 return ["photos", "regions"] if options.grounder else ["photos"]
         return ["regions"]
 

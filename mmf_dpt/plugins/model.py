@@ -67,7 +67,7 @@ class DptModel(BaseModel):
         backbone, settings = parse_backbone(options.backbone, f"{SECTION}.backbone")
         if options.gap_options.prior != "none" and not backbone.sites:
             raise UserError(f"GAP refines attention, which the backbone type {options.backbone['type']} does not show.")
-        needs_photos = backbone is not Adapter and backbone.patch_grid(settings)
+        needs_photos = backbone is not Adapter and backbone.reads_photos(settings)
         if (needs_photos or options.gap_options.prior == "grounder") and not _is_ours(config.datasets):
             lacked = "photos as patches" if needs_photos else "priors"
             raise UserError(f"{config.datasets} loads no {lacked}. The datasets dpt_zoo_* add them to the zoo's files.")
