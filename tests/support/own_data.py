@@ -36,6 +36,7 @@ def write_extractors(root):
         "resnet": ResNetModel(ResNetConfig(**RESNET)),
         "vit": ViTModel(ViTConfig(**tiny.SIZES, image_size=32, patch_size=8, initializer_range=0.2)),
     }
+    models["detr"].class_labels_classifier.bias.data[1] = 10  # Sure enough for tags.
     for name, model in models.items():
         model.save_pretrained(root / name)
         (root / name / "preprocessor_config.json").write_text(
