@@ -142,3 +142,8 @@ def test_a_few_answers_are_all_right_and_ten_are_votes(rows_of):
 def test_a_bad_table_is_refused_with_its_line(rows_of, content, said):
     with pytest.raises(UserError, match=f"questions.csv.*{said}"):
         rows_of(content)
+
+
+def test_an_accent_that_is_stored_apart_makes_no_other_answer(tmp_path):
+    (path := tmp_path / "questions.csv").write_text("image,question,answer\na,Where?,cafe\u0301", encoding="utf-8")
+    assert read_records(path)[0].answers == ["caf\xe9"]

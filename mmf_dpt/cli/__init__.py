@@ -1,5 +1,7 @@
 """The `mmf-dpt` command. Each verb imports what it needs when it runs, so that `--help` is quick."""
 
+import sys
+
 import typer
 
 from mmf_dpt.cli.ask import ask
@@ -30,5 +32,6 @@ app.add_typer(score, name="score")
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     with plain_errors():
         app()

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -137,12 +138,16 @@ def _record(where: str, cells: Sequence[tuple[str, Any]]) -> Record:
         if not found[column]:
             raise UserError(f"{where} has no {column}.")
     given = (item for name, value in cells if ANSWER_NAME.fullmatch(name) for item in _answers(name, value))
-    answers = [text for item in given if (text := " ".join(_text(item, where, "answer").split()))]
+    answers = [text for item in given if (text := _tidy(_text(item, where, "answer")))]
     limits.require_question(found["question"], f"{where}: the question")
     limits.require_within(
         limits.ANSWER_CHARACTERS, max(map(len, answers), default=0), "characters", f"{where}: an answer"
     )
-    return Record(where, **{**found, "question": " ".join(found["question"].split())}, answers=answers)
+    return Record(where, **{**found, "question": _tidy(found["question"])}, answers=answers)
+
+
+def _tidy(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def _answers(name: str, value: Any) -> Iterable[Any]:
