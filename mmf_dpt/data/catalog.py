@@ -1,17 +1,17 @@
 """The files behind each of our datasets, by the name that a config gives it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from mmf_dpt.data.custom import Custom
 from mmf_dpt.data.easy_vqa import EasyVqa
 from mmf_dpt.data.gqa import Gqa
-from mmf_dpt.data.source import Archives, Source
+from mmf_dpt.data.source import Source
 from mmf_dpt.data.vqa import Vqa2, VqaCp2
 from mmf_dpt.data.zoo import ZooGqa, ZooVizWiz, ZooVqa2
 
-FOLDERS: dict[str, type[Archives]] = {
+FOLDERS: dict[str, Callable[..., Source]] = {
     "dpt_custom": Custom,
     "dpt_gqa": Gqa,
     "dpt_vqa2": Vqa2,

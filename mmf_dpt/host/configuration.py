@@ -74,7 +74,7 @@ class Configuration(stock.Configuration):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A spawned process needs the resolvers too."""
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._register_resolvers()
 
     @classmethod

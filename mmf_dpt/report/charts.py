@@ -4,6 +4,7 @@ import io
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from textwrap import fill, shorten
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -12,7 +13,7 @@ from mmf_dpt.errors import UserError
 from mmf_dpt.report.explanations import Explanation
 from mmf_dpt.report.statistics import Breakdown
 
-STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "svg.fonttype": "none"}
+STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "svg.fonttype": "none"}
 Points = Mapping[int, float]
 
 
@@ -37,7 +38,7 @@ def curves(title: str, runs: Mapping[str, Points]) -> bytes:
 @rc_context(STYLE)
 def bars(breakdown: Breakdown, names: Sequence[str]) -> bytes:
     axes, width = (figure := Figure((9, 2.8), layout="constrained")).subplots(), 0.8 / len(names)
-    drawn = []
+    drawn: list[Any] = []
     for number in range(len(names)):
         cells = [group.cells[number] for group in breakdown.groups]
         places = [place + (number + 0.5) * width - 0.4 for place in range(len(cells))]

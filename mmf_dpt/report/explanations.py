@@ -53,7 +53,8 @@ def explain(answerer: Answerer, image: AnyImage, question: str, top_k: int = 5) 
     def picture(weights: Tensor, boxes: Tensor = boxes) -> Image.Image:
         return highlight(canvas, (boxes / size.repeat(2)).cpu().numpy(), weights.float().cpu().numpy())
 
-    pictures, rows = {"Image": canvas}, output.reading.attention[0] if len(boxes) else []
+    pictures = {"Image": canvas}
+    rows = output.reading.attention[0].unbind() if len(boxes) else ()
     pictures |= {f"{token} attention": picture(row) for token, row in zip(("[CLS]", "[MASK]"), rows, strict=False)}
     phrases = []
     if batch.priors:
