@@ -20,6 +20,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 from transformers import BertConfig, BertModel
 
 SOURCE, BIN = Path(os.environ["GQA_DIR"]).resolve(), Path(sys.executable).parent
@@ -42,15 +43,16 @@ def _children(task: Path) -> list[int]:
 
 def measure(title: str, folder: Path, command: Sequence[str]) -> None:
     environment = {**os.environ, "GQA_DIR": str(folder), "MMF_DPT_CACHE": str(folder / "cache")}
-    start, peak = time.perf_counter(), 0
+    start, sizes = time.perf_counter(), []
     with (folder / "log").open("w") as log:
         job = subprocess.Popen([BIN / command[0], *command[1:]], cwd=folder, env=environment, stdout=log, stderr=log)
         while job.poll() is None:
-            peak = max(peak, private_bytes(job.pid))
+            sizes.append(private_bytes(job.pid) / 1e6)
             time.sleep(0.2)
     if job.returncode:
         sys.exit((folder / "log").read_text())
-    print(f"{title}: {time.perf_counter() - start:.1f} s, {peak / 1e6:,.0f} MB", flush=True)
+    seconds, quarters = time.perf_counter() - start, ", ".join(f"{max(part):,.0f}" for part in np.array_split(sizes, 4))
+    print(f"{title}: {seconds:.1f} s, {max(sizes):,.0f} MB (in each quarter of the time: {quarters})", flush=True)
 
 
 def varied(name: str, copies: int) -> Iterator[dict[str, Any]]:

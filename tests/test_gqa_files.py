@@ -35,9 +35,10 @@ def read_questions(folder, content):
     ids=["clean", "notepad"],
 )
 def test_ids_stay_strings_and_the_full_answer_is_dropped(tmp_path, content):
-    assert read_questions(tmp_path, content) == [
-        {"id": "01827492", "image_id": "007", "question": "Is the caf\u00e9 open?", "answer": "no", "answers": None},
-        {"id": "1827492", "image_id": "7", "question": "Who is it?", "answer": None, "answers": None},
+    rows = read_questions(tmp_path, content)
+    assert [{key: value for key, value in row.items() if value is not None} for row in rows] == [
+        {"id": "01827492", "image_id": "007", "question": "Is the caf\u00e9 open?", "answer": "no"},
+        {"id": "1827492", "image_id": "7", "question": "Who is it?"},
     ]
 
 

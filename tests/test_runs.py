@@ -192,7 +192,8 @@ def test_a_given_answer_list_is_kept_and_unlisted_answers_are_misses(run, gqa, t
     (tmp_path / "answers.txt").write_text("no\n")
     saved = run(f"{DATA}.answers={tmp_path / 'answers.txt'}")
     extra = torch.load(saved.folder / "dpt_final.pth", weights_only=True)["_extra_state"]
-    assert extra == {"format_version": 1, "answers": ["no"], "config": saved.checkpoint["config"]}
+    features = {"detector": "bottom_up", "feature_size": 10}
+    assert extra == {"format_version": 1, "answers": ["no"], "config": saved.checkpoint["config"], "features": features}
     assert saved.metrics["accuracy"] == pytest.approx(list(truths(gqa).values()).count("no") / 0.29)
 
 
