@@ -17,11 +17,11 @@ HOW_TO_ASK = "Pass env.download_datasets=true to let MMF download it."
 
 
 def guard_dataset_downloads() -> None:
-    skipped: set[str] = set()
+    skipped: set[tuple[str, str]] = set()
 
     def use_local_files(_builder: object, _config: object, key: str, *_: object) -> None:
-        if key not in skipped:
-            skipped.add(key)
+        if (place := (get_mmf_env("data_dir"), key)) not in skipped:
+            skipped.add(place)
             notice(f"Using '{key}' as it is on this disk. {HOW_TO_ASK}")
 
     def refuse(url: str, folder: str, *_: object) -> None:
