@@ -11,7 +11,7 @@ import platform
 import re
 import sys
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -266,7 +266,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="for the full-size model")
     options = parser.parse_args()
     quieten_libraries()
-    with TemporaryDirectory() as folder, plain_errors():
+    with TemporaryDirectory() as folder, plain_errors(), redirect_stdout(sys.stderr):  # MMF prints.
         results = measure(options, Path(folder))
     print(json.dumps(results, indent=2)) if options.json else show(results)
 
