@@ -41,8 +41,11 @@ class TagLinks(nn.Module):
     Tag r is taken to describe region r. A tag beyond the regions still counts, but has no place.
     """
 
+    typical_box: Tensor
+
     def __init__(self, hidden_size: int) -> None:
         super().__init__()
+        self.register_buffer("typical_box", torch.tensor(TYPICAL_BOX), persistent=False)
         self.to_tokens = nn.Linear(1 + BOX_SIZE, hidden_size, bias=False)
         self.to_regions = nn.Linear(1, hidden_size, bias=False)
         for parameter in self.parameters():
@@ -64,7 +67,7 @@ class TagLinks(nn.Module):
             by_region = by_region.scatter_reduce(2, slot[:, None].expand_as(by_token), by_token, "amax")[..., :regions]
             by_region = by_region * mask[:, None]
             shares = (by_region * SHARPNESS).masked_fill(~mask[:, None], -1e4).softmax(2)
-            places = shares @ ((boxes - boxes.new_tensor(TYPICAL_BOX)) / BOX_SPREAD)
+            places = shares @ ((boxes - self.typical_box) / BOX_SPREAD)
             found = torch.cat([largest(by_token, 2)[..., None], largest(by_region, 2)[..., None] * places], dim=-1)
             named = largest(by_region * (texts.word_index != NO_INDEX)[..., None], 1)
         return self.to_tokens(found), self.to_regions(named[..., None])

@@ -63,6 +63,7 @@ class TagMlmHead(MlmHead):
     GATE_SCALE = 0.3
 
     answer_vectors: Tensor
+    start_weights: Tensor
 
     def __init__(self, backbone: Backbone, answers: Sequence[str], inputs: Inputs, dropout: float) -> None:
         super().__init__(backbone, answers, inputs, dropout)
@@ -70,13 +71,14 @@ class TagMlmHead(MlmHead):
         self.register_buffer(
             "answer_vectors", answer_means(backbone.words.weight.detach(), backbone.tokenizer, answers)
         )
+        self.register_buffer("start_weights", torch.tensor(self.START_WEIGHTS), persistent=False)
         self.gate = nn.Linear(backbone.hidden_size, len(self.START_WEIGHTS))
         for parameter in self.gate.parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, reading: Reading, texts: Texts, images: Images) -> Tensor:
         hidden = self.hidden(reading)
-        weights = hidden.new_tensor(self.START_WEIGHTS) + self.GATE_SCALE * self.gate(hidden)
+        weights = self.start_weights + self.GATE_SCALE * self.gate(hidden)
         return self.output(hidden) + torch.einsum("nck,nk->nc", self._clues(texts, images), weights)
 
     @torch.no_grad()

@@ -37,6 +37,7 @@ class Dpt(nn.Module):
 
     answer_ids: Tensor
     answer_lengths: Tensor
+    is_unknown: Tensor
 
     def __init__(
         self,
@@ -59,6 +60,7 @@ class Dpt(nn.Module):
         tokens = batch_answers(backbone.tokenizer, answers)
         self.register_buffer("answer_ids", tokens.ids, persistent=False)
         self.register_buffer("answer_lengths", tokens.lengths, persistent=False)
+        self.register_buffer("is_unknown", torch.tensor([answer == UNKNOWN for answer in answers]), persistent=False)
 
     def forward(
         self,
@@ -80,7 +82,7 @@ class Dpt(nn.Module):
             blank = self.backbone.encode_images(images.blank())
             mlm_logits = mlm_logits - self.calibration * self._score(self.mlm_head, asking, blank, None)
         if self.unknown is not None:
-            mlm_logits = mlm_logits.index_fill(1, self.answer_ids.new_tensor([self.unknown]), NEVER)
+            mlm_logits = mlm_logits.masked_fill(self.is_unknown, NEVER)
         if self.itm_head is None:
             return DptOutput(mlm_logits.argmax(1), mlm_logits.detach().softmax(1), mlm_logits, reading)
 
