@@ -7,13 +7,17 @@ Shape letters: N sequences, S positions, M real tokens, Q rows asked for, H hidd
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
 
 from mmf_dpt.backbones.dropout import Dropout
+from mmf_dpt.backbones.fused import FusedLayer
 from mmf_dpt.backbones.packing import Packing
 
 # Maps the last layer's log-attention [N, E, Q, S] to another.
@@ -39,7 +43,7 @@ class Layer(nn.Module):
     def __init__(self, shape: EncoderShape) -> None:
         super().__init__()
         size = shape.hidden_size
-        self.heads, self.norm_first = shape.heads, shape.norm_first
+        self.heads, self.norm_first, self.compiles = shape.heads, shape.norm_first, False
         self.query, self.key, self.value, self.mix = (nn.Linear(size, size) for _ in range(4))
         self.attention_norm = nn.LayerNorm(size, shape.norm_eps)
         self.expand = nn.Linear(size, shape.inner_size)
@@ -54,7 +58,8 @@ class Layer(nn.Module):
         inputs = self._before_attention(tokens)
         query, key, value = (part(inputs).unflatten(1, (self.heads, -1)) for part in (self.query, self.key, self.value))
         attended = packing.attend(query, key, value, self.attention_dropout.p if self.training else 0.0)
-        return self._finish(tokens, attended.flatten(1))
+        finish = _compiled(Layer._finish) if self.compiles and self.training else Layer._finish
+        return finish(self, tokens, attended.flatten(1))
 
     def forward_rows(
         self, tokens: Tensor, packing: Packing, rows: Tensor, adjust: Adjust | None
@@ -96,6 +101,21 @@ class Encoder(nn.Module):
         self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers - 1))
         self.last = Layer(shape)
         self.norm = nn.LayerNorm(shape.hidden_size, shape.norm_eps) if shape.norm_first else nn.Identity()
+        self._can_fuse = shape.activation == "gelu"
+        self._fused: tuple[object, list[FusedLayer]] | None = None
+
+    def train(self, mode: bool = True) -> "Encoder":
+        """Some optimizers change a weight and not its version."""
+        self._fused = None
+        return super().train(mode)
+
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        """A weight that was made in inference mode has no version."""
+        self._fused = None
+        super()._load_from_state_dict(*arguments)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_fused": None}
 
     def layer_names(self) -> list[str]:
         return [*(f"layers.{number}" for number in range(len(self.layers))), "last"]
@@ -114,11 +134,39 @@ class Encoder(nn.Module):
         Returns the rows' states [N, Q, H] and their attention in the last layer [N, E, Q, S].
         """
         packing = Packing(mask)
-        tokens = packing.pack(inputs)
-        for layer in self.layers:
-            tokens = layer(tokens, packing)
+        tokens = self._before_last(packing.pack(inputs), packing)
         states, attention = self.last.forward_rows(tokens, packing, rows, adjust)
         return self.norm(states), attention
+
+    def _before_last(self, tokens: Tensor, packing: Packing) -> Tensor:
+        device = tokens.device.type
+        answers = not (self.training or torch.is_grad_enabled())
+        fuses = self._can_fuse and answers and torch.is_autocast_enabled(device)
+        with torch.autocast(device, enabled=False) if fuses else nullcontext():
+            for layer in self._fused_layers(torch.get_autocast_dtype(device)) if fuses else self.layers:
+                tokens = layer(tokens, packing)
+        return tokens
+
+    def _fused_layers(self, dtype: torch.dtype) -> list[FusedLayer]:
+        weights = self.layers.parameters()
+        key = dtype, [(weight.data_ptr(), weight.is_inference() or weight._version) for weight in weights]
+        if self._fused is None or self._fused[0] != key:
+            self._fused = key, [FusedLayer(layer, dtype) for layer in self.layers]
+        return self._fused[1]
+
+
+def compile_layers(model: nn.Module) -> bool:
+    """Have torch.compile fuse what follows attention, in training. Returns whether `model` has such layers."""
+    layers = [module for module in model.modules() if isinstance(module, Layer)]
+    for layer in layers:
+        layer.compiles = True
+    return bool(layers)
+
+
+@cache
+def _compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """One program serves all layers and any number of tokens."""
+    return torch.compile(function, dynamic=True)
 
 
 def log_attention_of(query: Tensor, key: Tensor, mask: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ class Packing:
         # The one wait for the device in a pass: these two are sizes of tensors.
         self._total, self._longest = torch.stack([self._lengths.sum(), self._lengths.max()]).tolist()
         self._real = self._places(mask)
-        self._starts = F.pad(self._lengths.cumsum(0), (1, 0))
+        self._starts = F.pad(self._lengths.cumsum(0, dtype=torch.int32), (1, 0))
 
     def pack(self, padded: Tensor) -> Tensor:
         return padded.flatten(0, 1).index_select(0, self._real)
@@ -39,20 +39,18 @@ class Packing:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout_rate: float) -> Tensor:
         """Each token attends to its own sequence. All are [M, E, F]."""
-        if not dropout_rate and has_variable_length_kernel(query):
-            from torch.nn.attention.varlen import varlen_attn  # It is slow to import.
-
-            starts = self._starts.int()
-            return varlen_attn(query, key, value, starts, starts, self._longest, self._longest)  # type: ignore[return-value]
+        if has_variable_length_kernel(query):  # torch's varlen_attn calls the same operator, but offers no dropout.
+            sizes = self._starts, self._starts, self._longest, self._longest
+            return torch.ops.aten._flash_attention_forward(query, key, value, *sizes, dropout_rate, False, False)[0]
         mask, sources, real = self._closed_up
         query, key, value = (
             x.index_select(0, sources).unflatten(0, mask.shape).transpose(1, 2) for x in (query, key, value)
         )
-        if query.is_cpu and query.requires_grad:  # The fused kernel's gradient takes three times as long there.
+        # On a CPU torch's fused kernel takes twice as long as this in half precision, and its gradient three times.
+        if query.is_cpu and (query.requires_grad or query.dtype in HALF_PRECISIONS):
             bias = ~mask[:, None, None] * query.new_tensor(torch.finfo(query.dtype).min / 2)
-            attended = (
-                dropout(((query * query.shape[-1] ** -0.5) @ key.mT).add_(bias).softmax(-1), dropout_rate) @ value
-            )
+            scores = ((query * query.shape[-1] ** -0.5) @ key.mT).add_(bias)
+            attended = dropout(scores.softmax(-1), dropout_rate) @ value
         else:
             attended = F.scaled_dot_product_attention(query, key, value, mask[:, None, None], dropout_rate)
         return attended.transpose(1, 2).flatten(0, 1).index_select(0, real)

@@ -1,0 +1,86 @@
+"""An encoder layer for answering in half precision: its weights are converted once, and each product does more.
+
+Shape letters: M real tokens, H hidden size.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mmf_dpt.backbones.packing import Packing
+
+
+class Product:
+    """Linear layers with one input, as one."""
+
+    def __init__(self, dtype: torch.dtype, *parts: nn.Linear) -> None:
+        self.weight = torch.cat([part.weight.to(dtype) for part in parts])
+        self.bias = torch.cat([part.bias.to(dtype) for part in parts])
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return F.linear(inputs, self.weight, self.bias)
+
+    def plus(self, inputs: Tensor, residual: Tensor) -> Tensor:
+        return self(inputs).add_(residual)
+
+    def gelu(self, inputs: Tensor) -> Tensor:
+        """On a GPU this is GELU's tanh form, which is within 5e-4 of it."""
+        return torch._addmm_activation(self.bias, inputs, self.weight.T, use_gelu=True)
+
+
+class OneDnnProduct(Product):
+    """By the operators that torch.compile uses on x86, with the weights in the order in which they are read."""
+
+    def __init__(self, dtype: torch.dtype, *parts: nn.Linear) -> None:
+        super().__init__(dtype, *parts)
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 1024)
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
+
+    def gelu(self, inputs: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "gelu", [], "none")
+
+
+def has_one_dnn(dtype: torch.dtype, device: torch.device) -> bool:
+    is_on = device.type == "cpu" and torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+    return is_on and dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("avx512_bf16", False)
+
+
+class Norm:
+    def __init__(self, dtype: torch.dtype, norm: nn.LayerNorm) -> None:
+        self.arguments = norm.normalized_shape, norm.weight.to(dtype), norm.bias.to(dtype), norm.eps
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return F.layer_norm(inputs, *self.arguments)
+
+
+class FusedLayer:
+    """What `encoder.Layer` computes, with the weights that it has now. Autocast must be off.
+
+    Where the norms come first the residual is a long sum, and so stays in fp32.
+    """
+
+    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
+        product = OneDnnProduct if has_one_dnn(dtype, layer.mix.weight.device) else Product
+        self.heads, self.norm_first, self.dtype = layer.heads, layer.norm_first, dtype
+        self.project = product(dtype, layer.query, layer.key, layer.value)
+        self.mix, self.expand, self.shrink = (product(dtype, part) for part in (layer.mix, layer.expand, layer.shrink))
+        residual = torch.float32 if self.norm_first else dtype
+        self.attention_norm, self.output_norm = Norm(residual, layer.attention_norm), Norm(residual, layer.output_norm)
+
+    def __call__(self, tokens: Tensor, packing: Packing) -> Tensor:
+        """[M, H] -> [M, H]."""
+        if self.norm_first:
+            tokens = tokens.float()
+            tokens = tokens + self.mix(self._attend(self.attention_norm(tokens).to(self.dtype), packing))
+            return tokens + self.shrink(self.expand.gelu(self.output_norm(tokens).to(self.dtype)))
+        tokens = tokens.to(self.dtype)
+        tokens = self.attention_norm(self.mix.plus(self._attend(tokens, packing), tokens))
+        return self.output_norm(self.shrink.plus(self.expand.gelu(tokens), tokens))
+
+    def _attend(self, tokens: Tensor, packing: Packing) -> Tensor:
+        query, key, value = self.project(tokens).unflatten(1, (3, self.heads, -1)).unbind(1)
+        return packing.attend(query, key, value, 0.0).flatten(1)
