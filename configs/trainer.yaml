@@ -12,6 +12,8 @@ training:
   validate: true
   # auto is bf16 where the hardware has it, and else fp32. Also: bf16, fp16, fp32.
   precision: auto
+  # Train the layers of vinvl, uniter and vilt through torch.compile, which needs a C compiler. docs/speed.md says when it pays.
+  compile: false
   max_grad_l2_norm: 1.0
   pin_memory: true
 
@@ -20,6 +22,9 @@ checkpoint:
   max_to_keep: 3
 
 evaluation:
+  # How many questions a process scores at a time. null: its share of training.batch_size, but on a GPU at least 256 for
+  # the model dpt.
+  batch_size: null
   # How many questions to print with their declarations and answers.
   examples: 0
   # When a run ends by scoring a split, skip the candidates that cannot win. The answers are the same. Validation in

@@ -111,23 +111,24 @@ def test_the_operations_that_are_counted_are_those_that_are_done():
 
 
 def test_the_variable_length_kernel_is_given_each_sequence(monkeypatch):
-    """On a GPU, the real one. Else one that does what its manual says."""
+    """A stand-in for it, with the real one's arguments. test_gpu.py runs that."""
 
-    def by_hand(query, key, value, starts, key_starts, longest, longest_key):
-        assert (starts.dtype, longest, longest_key) == (torch.int32, 4, 4)
+    def by_hand(*arguments):
+        names = [argument.name for argument in schema.arguments if not argument.has_default_value()]
+        named = dict(zip(names, arguments, strict=True))
+        query, key, value, starts, key_starts = arguments[:5]
+        assert (starts.dtype, named["max_q"], named["max_k"], named["is_causal"]) == (torch.int32, 4, 4, False)
         spans = zip(pairwise(starts), pairwise(key_starts), strict=True)
         parts = ((query[a:b], key[c:d], value[c:d]) for (a, b), (c, d) in spans)
-        return torch.cat(
-            [F.scaled_dot_product_attention(*(x.transpose(0, 1) for x in p)).transpose(0, 1) for p in parts]
-        )
+        heads_first = (F.scaled_dot_product_attention(*(x.transpose(0, 1) for x in part)) for part in parts)
+        return [torch.cat([part.transpose(0, 1) for part in heads_first])]
 
+    schema = torch.ops.aten._flash_attention_forward.default._schema
     inputs = torch.randn(3, 8, 2, 16, generator=torch.Generator().manual_seed(0)).bfloat16()
     expected = Packing(MASK).attend(*inputs.float(), 0.0)
-    if not torch.cuda.is_available():
-        monkeypatch.setattr("mmf_dpt.backbones.packing.has_variable_length_kernel", lambda _: True)
-        monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", by_hand)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
-    assert_close(Packing(MASK.to(device)).attend(*inputs.to(device), 0.0).float().cpu(), expected, atol=0.03, rtol=0)
+    monkeypatch.setattr("mmf_dpt.backbones.packing.has_variable_length_kernel", lambda _: True)
+    monkeypatch.setattr(torch.ops.aten, "_flash_attention_forward", by_hand)
+    assert_close(Packing(MASK).attend(*inputs, 0.0).float(), expected, atol=0.03, rtol=0)
 
 
 @pytest.mark.parametrize("rate", [0.0, 0.1, 0.3, 1.0])
@@ -147,3 +148,10 @@ def test_help_loads_no_heavy_library():
     said = command("mmf-dpt", "--help", PYTHONPROFILEIMPORTTIME="1").stderr
     loaded = {line.rpartition("|")[2].strip() for line in said.splitlines()}
     assert loaded & {"typer", "torch", "numpy", "pyarrow", "transformers", "mmf"} == {"typer"}
+
+
+def test_scoring_takes_batches_of_its_own_size(run, trained, outputs):
+    saved = run(
+        "run_type=test", f"checkpoint.resume_file={trained.folder / 'dpt_final.pth'}", "evaluation.batch_size=20"
+    )
+    assert ([len(batch["row"]) for batch, _ in outputs], saved.predictions) == ([20, 9], trained.predictions)

@@ -68,12 +68,17 @@ class Inference:
     def _result(self, dataset: Any, journal: Journal) -> Result:
         return Outputs.joined(journal.blocks(), with_predictions=False).result(self.metrics, dataset, journal)
 
+    def batch_size(self) -> int:
+        """Of one process."""
+        least = getattr(self.model, "fills_a_gpu", 1) if self.trainer.device.type == "cuda" else 1
+        return self.config.evaluation.batch_size or max(self.config.training.batch_size // get_world_size(), least)
+
     def _blocks(self, dataset: Any, first: int = 0) -> Iterator[Outputs]:
         @torch.no_grad()
         def answer(batch: SampleList) -> Outputs:
             return Outputs.of(self.trainer.run(self.model, batch), dataset, self.metrics)
 
-        plan = ScoringPlan(len(dataset), self.config.training.batch_size, get_rank(), get_world_size(), first)
+        plan = ScoringPlan(len(dataset), self.batch_size(), get_rank(), get_world_size(), first)
         self.model.eval()
         with self.trainer.batches(dataset, plan) as batches:
             yield from answer_blocks(plan, batches, answer, split_name(dataset))

@@ -35,6 +35,7 @@ for _name, _head in HEADS.items():
 class DptModel(BaseModel):
     earlier_stages = staticmethod(gap_stages)
     only_answers = False  # Our trainer sets it while no loss and no other score is wanted.
+    fills_a_gpu = 256  # Questions, when scoring.
 
     def __init__(self, config: DictConfig) -> None:
         super().__init__(config)

@@ -20,6 +20,7 @@ from mmf.utils.distributed import broadcast_scalar, get_rank, get_world_size, is
 from omegaconf import DictConfig
 from torch.nn.parallel import DistributedDataParallel
 
+from mmf_dpt.backbones.encoder import compile_layers
 from mmf_dpt.console import ProgressBar, notice
 from mmf_dpt.errors import UserError
 from mmf_dpt.host.checks import roles_in_use
@@ -118,6 +119,8 @@ class DptTrainer(HostTrainer):
     def parallelize_model(self) -> None:
         """`self.model` stays bare, so that checkpoints and scoring are the same with any number of processes."""
         self.parallel_model = None
+        if self.config.training.compile and not compile_layers(self.model):
+            notice("training.compile does nothing here: it is for the backbones vinvl, uniter and vilt.")
         if get_world_size() > 1 and "train" in self.roles:
             unused = self.config.training.find_unused_parameters
             self.parallel_model = DistributedDataParallel(self.model, find_unused_parameters=unused)

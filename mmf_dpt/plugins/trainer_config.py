@@ -30,10 +30,17 @@ LEAST_VALUES = {
     "training.max_updates": 0,
     "training.max_epochs": 0,
     "training.seed": -1,
+    "evaluation.batch_size": 1,
     "evaluation.examples": 0,
     "checkpoint.max_to_keep": -1,
 }
-MAY_BE_NULL = ("training.max_updates", "training.max_epochs", "training.evaluation_interval", "training.seed")
+MAY_BE_NULL = (
+    "training.max_updates",
+    "training.max_epochs",
+    "training.evaluation_interval",
+    "training.seed",
+    "evaluation.batch_size",
+)
 
 
 def complete_trainer_config(config: DictConfig) -> None:

@@ -93,7 +93,7 @@ class ScoringPlan:
     """
 
     questions: int
-    batch_size: int  # Over all processes.
+    batch_size: int  # Of one process.
     rank: int = 0
     processes: int = 1
     first: int = 0
@@ -104,8 +104,7 @@ class ScoringPlan:
 
     def batches(self, block: range) -> Iterator[list[int]]:
         stretch = block[len(block) * self.rank // self.processes : len(block) * (self.rank + 1) // self.processes]
-        size = max(self.batch_size // self.processes, 1)
-        return (list(stretch[start : start + size]) for start in range(0, len(stretch), size))
+        return (list(stretch[start : start + self.batch_size]) for start in range(0, len(stretch), self.batch_size))
 
     def __iter__(self) -> Iterator[list[int]]:
         return (batch for block in self.blocks() for batch in self.batches(block))
