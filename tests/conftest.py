@@ -193,3 +193,10 @@ def outputs(monkeypatch):
 def zoo(gqa, tmp_path_factory):
     """A folder for `env.data_dir`."""
     return write_zoo(tmp_path_factory.mktemp("zoo"), gqa)
+
+
+@pytest.fixture(scope="session")
+def grounder_run(grounder_config, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("grounder")
+    run_here([f"config={grounder_config}", f"env.save_dir={folder}"])
+    return folder

@@ -1,67 +1,26 @@
 """One suite for every backbone, plain, with DPT, with GAP and with both, built and trained by the real launcher."""
 
-import json
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 import torch
-from mmf.common.sample import SampleList
 from torch.testing import assert_close
 
 from mmf_dpt.backbones import BACKBONES
 from mmf_dpt.gap.refinement import FORMS, Gate
 from mmf_dpt.plugins.fields import IMAGE_FIELDS, model_inputs
-from mmf_dpt.plugins.trainer import DptTrainer
-from tests.support.runs import Saved, run_here
-from tests.support.tiny import backbone_section
+from tests.support.runs import Saved
+from tests.support.trainers import batch_of, launch, learning_settings, scores
 
 METHODS = {"plain": (False, False), "dpt": (True, False), "gap": (False, True), "both": (True, True)}
 CASES = [(kind, method) for kind in BACKBONES if kind != "mmf" for method in METHODS]
 
 
-def launch(settings, folder, *overrides):
-    """The trainer of a finished run."""
-    trainers, load = [], DptTrainer.load
-    folder.mkdir(exist_ok=True)
-    (folder / "own.yaml").write_text(json.dumps(settings))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(DptTrainer, "load", lambda trainer: (trainers.append(trainer), load(trainer)))
-        run_here([f"config={folder / 'own.yaml'}", f"env.save_dir={folder}", *overrides])
-    trainers[-1].model.eval()
-    return trainers[-1]
-
-
-def batch_of(trainer, rows):
-    return SampleList(trainer.datasets["test"].__getitems__(rows))
-
-
-@torch.no_grad()
-def scores(trainer, batch):
-    return trainer.model.forward(batch)["scores"]
-
-
-@pytest.fixture(scope="module")
-def grounder(grounder_config, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("grounder")
-    run_here([f"config={grounder_config}", f"env.save_dir={folder}"])
-    return folder
-
-
 @pytest.fixture(scope="module", params=CASES, ids="-".join)
-def case(request, weights, gqa, grounder, tmp_path_factory):
+def case(request, weights, gqa, grounder_run, tmp_path_factory):
     kind, (dpt, gap) = request.param[0], METHODS[request.param[1]]
-    model = {"task": "mlm_itm" if dpt else "baseline", "candidates": 2, "head_dropout": 0.0}
-    model["gap"] = {"prior": "grounder" if gap else "none", "grounder": str(grounder), "attention_epochs": 0}
-    settings = {
-        "model": "dpt",
-        "datasets": "dpt_gqa",
-        "model_config": {"dpt": {**model, "backbone": backbone_section(weights[kind], kind)}},
-        "dataset_config": {"dpt_gqa": {"data_dir": str(gqa)}},
-        "optimizer": {"params": {"lr": 0.005}},
-        "scheduler": {"params": {"warmup": 0.1}},
-        "training": {"batch_size": 16, "max_epochs": 16, "num_workers": 0, "precision": "fp32", "device": "cpu"},
-    }
+    settings = learning_settings(kind, weights[kind], gqa, dpt, grounder_run if gap else None)
     folder = tmp_path_factory.mktemp("behaviour")
     return SimpleNamespace(settings=settings, folder=folder, trainer=launch(settings, folder), dpt=dpt, gap=gap)
 
