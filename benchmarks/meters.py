@@ -3,12 +3,16 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from time import perf_counter
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import nn
+
+from mmf_dpt.backbones.fused import OneDnnProduct, has_one_dnn
 
 # Rows, inputs and outputs: BERT's own products at several batch sizes, and a square one.
 PRODUCTS = [(1024, 768, 3072), (4096, 768, 3072), (4096, 3072, 768), (16384, 768, 768), (2048, 2048, 2048)]
@@ -40,12 +44,16 @@ def peak_bytes(work: Callable[[], object]) -> int:
     return max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
 
 
+@torch.no_grad()
 def product_rate(dtype: torch.dtype, device: torch.device) -> float:
-    """The best rate of a bare matrix product, in operations a second."""
+    """The best rate of a bare matrix product, torch's or the encoder's own, in operations a second."""
     rates = []
     for rows, inputs, outputs in PRODUCTS + GPU_PRODUCTS * (device.type == "cuda"):
         left, right = (torch.randn(size, inputs, dtype=dtype, device=device) for size in (rows, outputs))
-        fastest = min(seconds(lambda: nn.functional.linear(left, right)) for _ in range(5))  # noqa: B023
+        products = [partial(nn.functional.linear, left, right)]
+        if has_one_dnn(dtype, device):
+            products.append(partial(OneDnnProduct(dtype, nn.Linear(inputs, outputs)), left))
+        fastest = min(seconds(product) for product in products for _ in range(5))
         rates.append(2 * rows * inputs * outputs / fastest)
     return max(rates)
 
@@ -59,17 +67,16 @@ class Tally:
 
 
 @contextmanager
-def timing(module: nn.Module) -> Iterator[Tally]:
-    """The time spent in `module`."""
-    tally = Tally()
+def timing(owner: object, name: str) -> Iterator[Tally]:
+    """The time spent in a method of `owner`."""
+    tally, method = Tally(), getattr(owner, name)
 
-    def enter(*_: object) -> None:
-        tally.seconds -= now()
+    def timed(*arguments: Any, **named: Any) -> Any:
+        start, result = now(), method(*arguments, **named)
+        tally.seconds += now() - start
+        return result
 
-    def leave(*_: object) -> None:
-        tally.seconds += now()
-
-    with module.register_forward_pre_hook(enter), module.register_forward_hook(leave):
+    with patch.object(owner, name, timed):
         yield tally
 
 
@@ -85,5 +92,5 @@ def counting(encoder: Any) -> Iterator[Tally]:
         tally.operations += float((len(encoder.layers) * whole + last).sum())
         tally.texts, tally.tokens = tally.texts + len(lengths), tally.tokens + int(lengths.sum())
 
-    with encoder.register_forward_pre_hook(count), timing(encoder) as tally:
+    with encoder.register_forward_pre_hook(count), timing(encoder, "forward") as tally:
         yield tally

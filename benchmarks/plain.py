@@ -27,6 +27,7 @@ class PlainDpt(nn.Module):
         self.bert: Any = BertModel.from_pretrained(
             options.weights,
             add_pooling_layer=False,
+            num_hidden_layers=len(dpt.backbone.bert.encoder.layer_names()),
             attn_implementation="eager" if published else "sdpa",
             hidden_dropout_prob=options.dropout,
             attention_probs_dropout_prob=options.attention_dropout,

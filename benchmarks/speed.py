@@ -28,24 +28,31 @@ from transformers import BertConfig, BertModel
 from benchmarks import meters
 from benchmarks.patterns import Answered, answer_split, deciding_like
 from benchmarks.plain import PlainDpt
+from benchmarks.steps import answering_overhead, loading_rate, training_overhead
 from mmf_dpt.backbones.bert import UNCASED
 from mmf_dpt.console import notice, show_table
 from mmf_dpt.dpt.losses import itm_loss, mlm_loss
 from mmf_dpt.host.job import configure, load_trainer, quieten_libraries
 from mmf_dpt.host.launch import plain_errors
-from mmf_dpt.plugins.evaluation import Outputs
 from mmf_dpt.plugins.fields import model_inputs
 from mmf_dpt.training.batches import ScoringPlan
 from mmf_dpt.training.precision import PRECISIONS
 
 GQA = ["config=projects/dpt/gqa.yaml"]
-SCORING = ["run_type=test", "training.num_workers=0"]
 
 # Questions in a batch. The published form has fewer: it needs most memory, and its padding does not depend on them.
-SIZES = {
-    "cpu": {"answer": 32, "answer_published": 4, "train": 4, "train_published": 2},
-    "cuda": {"answer": 256, "answer_published": 256, "train": 32, "train_published": 16},
+# Then the workers, and how many of a run's steps are left untimed and are timed.
+CPU = {"answer": 32, "answer_published": 4, "train": 4, "train_published": 2, "workers": 0, "untimed": 0, "timed": 1}
+GPU = {
+    "answer": 256,
+    "answer_published": 256,
+    "train": 32,
+    "train_published": 16,
+    "workers": 4,
+    "untimed": 10,
+    "timed": 40,
 }
+SIZES = GPU if torch.cuda.is_available() else CPU
 
 
 @dataclass(frozen=True)
@@ -71,7 +78,7 @@ def write_bert(folder: Path) -> None:
 class Race:
     def __init__(self, trainer: Any, rounds: int) -> None:
         self.trainer, self.rounds, self.dataset = trainer, rounds, trainer.datasets["test"]
-        self.dpt, self.sizes = trainer.model.dpt, SIZES[trainer.device.type]
+        self.dpt = trainer.model.dpt
         self.published, self.tuned = PlainDpt(self.dpt, published=True), PlainDpt(self.dpt, published=False)
 
     def spread(self, count: int) -> list[int]:
@@ -108,9 +115,9 @@ class Race:
         }
 
     def answering(self, small: Answered | None) -> dict[str, Any]:
-        rows = small.sample(self.sizes["answer"]) if small else self.spread(self.sizes["answer"])
+        rows = small.sample(SIZES["answer"]) if small else self.spread(SIZES["answer"])
         contenders = {
-            "published": self.contender(self.published, rows[: self.sizes["answer_published"]], False, mixed=False),
+            "published": self.contender(self.published, rows[: SIZES["answer_published"]], False, mixed=False),
             "tuned": self.contender(self.tuned, rows, False),
             "unpruned": self.contender(self.dpt, rows, False),
         }
@@ -118,28 +125,39 @@ class Race:
         if small:
             pruned = self.contender(self.dpt, rows, False, prune=True)
             contenders["pruned"] = Contender(len(rows), lambda: _within(deciding(), pruned.work))
-        results, dtype = self.run(contenders), PRECISIONS[self.trainer.precision.name]
-        limit = meters.product_rate(dtype, self.trainer.device)
+        results, ours = self.run(contenders), "pruned" if small else "unpruned"
+        limit, encoder = self.against_the_limit(contenders[ours].work)
         self.trainer.model.only_answers = bool(small)
-        with deciding(), meters.counting(self.dpt.backbone.bert.encoder) as encoder:
-            overhead = step_overhead(self.trainer, [rows])
-        limit = max(limit, meters.product_rate(dtype, self.trainer.device))
+        with deciding():
+            overhead = answering_overhead(self.trainer, [rows] * (SIZES["untimed"] + SIZES["timed"]), SIZES["untimed"])
+        self.trainer.model.only_answers = False
+        at_the_limit = len(rows) * self.rounds * limit / encoder.operations
         return {
-            **_ratios(results["pruned" if small else "unpruned"]),
+            **_ratios(results[ours]),
             "contenders": results,
-            "timed_passes": encoder.texts / len(rows),
+            "timed_passes": encoder.texts / len(rows) / self.rounds,
             "tokens_in_a_pass": encoder.tokens / encoder.texts,
             "product_gflops": limit / 1e9,
             "encoder_percent_of_product_rate": 100 * encoder.operations / encoder.seconds / limit,
+            "vs_published_at_the_product_rate": at_the_limit / results["published"]["questions_per_second"],
             "step_overhead_percent": overhead,
             "loaded_questions_per_second": loading_rate(self.trainer),
         }
 
+    def against_the_limit(self, work: Callable[[], object]) -> tuple[float, meters.Tally]:
+        """The best product rate that is seen between rounds of `work`, and the encoder's tally over them all."""
+        limits = []
+        with meters.counting(self.dpt.backbone.bert.encoder) as encoder:
+            for _ in range(self.rounds):
+                limits.append(meters.product_rate(PRECISIONS[self.trainer.precision.name], self.trainer.device))
+                work()
+        return max(limits), encoder
+
     def training(self) -> dict[str, Any]:
-        rows = self.spread(self.sizes["train"])
+        rows = self.spread(SIZES["train"])
         whole = self.contender(self.dpt, rows, True)
         contenders = {
-            "published": self.contender(self.published, rows[: self.sizes["train_published"]], True, mixed=False),
+            "published": self.contender(self.published, rows[: SIZES["train_published"]], True, mixed=False),
             "tuned": self.contender(self.tuned, rows, True),
             "all 8": whole,
         }
@@ -148,7 +166,8 @@ class Race:
         results = self.run(contenders)
         with self.trainer.batches(self.dataset, [rows[:1]]) as batches:
             errors = training_errors(self.dpt, self.published, self.dataset.prepare_batch(next(batches)))
-        return {**_ratios(results["all 8"]), "contenders": results, **errors}
+        overhead = training_overhead(self.trainer, SIZES["untimed"] + SIZES["timed"], SIZES["untimed"])
+        return {**_ratios(results["all 8"]), "contenders": results, **errors, "step_overhead_percent": overhead}
 
     def _sampled(self, count: int, work: Callable[[], object]) -> None:
         self.dpt.training_candidates = count
@@ -192,22 +211,6 @@ def training_errors(dpt: Any, plain: PlainDpt, batch: Any) -> dict[str, float]:
     }
 
 
-@torch.no_grad()
-def step_overhead(trainer: Any, batches: Any) -> float:
-    """What reading a batch and keeping its results add to the bare model's time, in percent."""
-    dataset, start = trainer.datasets["test"], meters.now()
-    with trainer.batches(dataset, batches) as loaded, meters.timing(trainer.model.eval().dpt) as model:
-        for batch in loaded:
-            Outputs.of(trainer.run(trainer.model, batch), dataset, trainer.metrics)
-    return 100 * ((meters.now() - start) / model.seconds - 1)
-
-
-def loading_rate(trainer: Any) -> float:
-    dataset = trainer.datasets["test"]
-    with trainer.batches(dataset, ScoringPlan(min(len(dataset), 4096), 32)) as batches:
-        return min(len(dataset), 4096) / meters.seconds(lambda: [None for _ in batches])
-
-
 def check_small(trainer: Any) -> tuple[Answered, dict[str, Any]]:
     """The trained model's answers to its whole test split, with pruning and without."""
     notice("Answering with the trained model")
@@ -219,23 +222,25 @@ def check_small(trainer: Any) -> tuple[Answered, dict[str, Any]]:
         "answers_changed_by_pruning": int((plain.answers != pruned.answers).sum()),
         "mean_passes": pruned.passes.double().mean().item(),
         "accuracy_in_bf16": mixed.accuracy,
-        "step_overhead_percent": step_overhead(trainer, ScoringPlan(min(len(plain.answers), 512), 32)),
+        "step_overhead_percent": answering_overhead(trainer, ScoringPlan(min(len(plain.answers), 512), 32)),
     }
 
 
 def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
     results: dict[str, Any] = {}
-    common, small = [*SCORING, f"env.save_dir={folder / 'save'}"], None
+    common, small = [f"env.save_dir={folder / 'save'}"], None
     if options.run:
         data = configure(GQA).get_config().dataset_config.dpt_gqa.data_dir
         own = [f"config={options.run / 'config.yaml'}", f"checkpoint.resume_file={options.run / 'dpt_final.pth'}"]
-        trainer = load_trainer(configure([*own, *common, f"dataset_config.dpt_gqa.data_dir={data}"]))
+        trainer = load_trainer(configure([*own, *common, "run_type=test", f"dataset_config.dpt_gqa.data_dir={data}"]))
         small, results["trained_model"] = check_small(trainer)
         (folder / "answers.json").write_text(json.dumps(trainer.model.answers))
         common.append(f"dataset_config.dpt_gqa.answers={folder / 'answers.json'}")
     write_bert(folder / "bert")
     backbone = [f"weights={folder / 'bert'}", "notice_if_text_only=false"]
     backbone = [f"model_config.dpt.backbone.{option}" for option in backbone]
+    common += [f"training.num_workers={SIZES['workers']}", f"training.batch_size={SIZES['train']}"]
+    common += ["training.update_frequency=1"]
     race = Race(trainer := load_trainer(configure([*GQA, *common, *backbone, *options.overrides])), options.rounds)
     device = torch.cuda.get_device_name() if trainer.device.type == "cuda" else f"{torch.get_num_threads()} threads"
     results["machine"] = {"device": f"{device}, {platform.machine()}", "precision": trainer.precision.name}
