@@ -90,7 +90,9 @@ class Race:
         return Contender(len(rows), partial(self.step, model, batch, trains, mixed, options))
 
     def step(self, model: Any, batch: Any, trains: bool, mixed: bool, options: dict[str, Any]) -> None:
-        model.train(trains)
+        # A run sets the mode once for a split. Setting it drops the fused layers.
+        if any(module.training != trains for module in model.modules()):
+            model.train(trains)
         with torch.set_grad_enabled(trains), self.trainer.precision.autocast() if mixed else nullcontext():
             loss = loss_of(model, batch, **options)
         if trains:
@@ -107,6 +109,7 @@ class Race:
                 rates[name].append(each.questions / meters.seconds(each.work))
         return {
             name: {"questions_per_second": median(rates[name]), "batch": each.questions, "peak_mb": memory[name] / 1e6}
+            | {"slowest": min(rates[name]), "fastest": max(rates[name])}
             | {
                 f"vs_{base}": median(map(float.__truediv__, rates[name], rates[base]))
                 for base in ("published", "tuned")
