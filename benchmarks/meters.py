@@ -12,7 +12,7 @@ from unittest.mock import patch
 import torch
 from torch import nn
 
-from mmf_dpt.backbones.fused import OneDnnProduct, has_one_dnn
+from mmf_dpt.backbones.products import OneDnnProduct, has_one_dnn
 
 # Rows, inputs and outputs: BERT's own products at several batch sizes, and a square one.
 PRODUCTS = [(1024, 768, 3072), (4096, 768, 3072), (4096, 3072, 768), (16384, 768, 768), (2048, 2048, 2048)]
@@ -87,8 +87,8 @@ def counting(encoder: Any) -> Iterator[Tally]:
 
     def count(_: object, inputs: tuple[Any, ...]) -> None:
         lengths, asked = inputs[1].sum(1).double(), inputs[2].shape[1]
-        as_key, as_query = 4 * hidden**2, 4 * hidden * (hidden + inner + lengths)
-        whole, last = lengths * (as_key + as_query), lengths * as_key + asked * as_query
+        linear, attention = 4 * hidden * (2 * hidden + inner), 4 * hidden * lengths
+        whole, last = lengths * (linear + attention), asked * (linear + encoder.last.heads * attention)
         tally.operations += float((len(encoder.layers) * whole + last).sum())
         tally.texts, tally.tokens = tally.texts + len(lengths), tally.tokens + int(lengths.sum())
 

@@ -16,8 +16,9 @@ from benchmarks.patterns import answer_split, deciding_like
 from benchmarks.plain import PlainDpt
 from benchmarks.speed import training_errors
 from mmf_dpt.backbones.dropout import Dropout
-from mmf_dpt.backbones.encoder import Encoder, EncoderShape
+from mmf_dpt.backbones.encoder import Encoder, EncoderShape, Layer, log_attention_of
 from mmf_dpt.backbones.packing import Packing
+from mmf_dpt.backbones.products import ROWS_TO_REORDER, Linear
 from mmf_dpt.dpt.rerank import NEVER, match_all, match_contenders, rerank, top_candidates
 from mmf_dpt.host.job import configure, load_trainer
 from mmf_dpt.plugins.fields import model_inputs
@@ -142,6 +143,37 @@ def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean(rate):
         True,
     )
     assert Dropout(rate).eval()(values) is values
+
+
+def test_dropout_follows_the_state_of_torchs_generator():
+    def twice(seed):
+        torch.manual_seed(seed)
+        return [Dropout(0.5)(torch.ones(99)).tolist() for _ in range(2)]
+
+    first, second = twice(0)
+    assert twice(0) == [first, second] != twice(1) and first != second
+
+
+def test_the_last_layer_needs_no_keys_or_values_even_where_its_weights_do_not_sum_to_one():
+    """As after dropout."""
+    torch.manual_seed(0)
+    layer, packing = Layer(EncoderShape(1, 16, 2, 40, "gelu", 1e-12, 0, 0)), Packing(MASK)
+    inputs, rows, shift = torch.randn(3, 5, 16), torch.tensor([[0, 3], [0, 0], [4, 1]]), torch.randn(3, 2, 2, 5)
+    asking = inputs.take_along_dim(rows[..., None], 1)
+    query, key, value = map(layer._split, (layer.query(asking), layer.key(inputs), layer.value(inputs)))
+    attention = (log_attention_of(query, key, MASK) + shift).exp()
+    expected = layer._finish(asking, layer._join(attention @ value)), attention
+    assert_close(layer.forward_rows(packing.pack(inputs), packing, rows, shift.add), expected)
+
+
+def test_a_large_product_in_bf16_and_its_gradients_are_torchs():
+    torch.manual_seed(0)
+    layer, inputs = Linear(24, 40), torch.randn(ROWS_TO_REORDER, 24, requires_grad=True)
+    weight, leaves = torch.randn(ROWS_TO_REORDER, 40), [inputs, *layer.parameters()]
+    with torch.autocast("cpu", torch.bfloat16):
+        outputs = layer(inputs), F.linear(*leaves)
+    results = ([each, *torch.autograd.grad((each * weight).sum(), leaves)] for each in outputs)
+    assert_close(*results, atol=0.01, rtol=0.01)
 
 
 def test_help_loads_no_heavy_library():

@@ -3,7 +3,7 @@
 Padding is dropped on entry, so the linear layers see M real tokens rather than N x S positions.
 The last layer runs only for the rows that are asked for.
 
-Shape letters: N sequences, S positions, M real tokens, Q rows asked for, H hidden size, E heads.
+Shape letters: N sequences, S positions, M real tokens, Q rows asked for, H hidden size, E heads, F size of a head.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,7 @@ from transformers.activations import ACT2FN
 from mmf_dpt.backbones.dropout import Dropout
 from mmf_dpt.backbones.fused import FusedLayer
 from mmf_dpt.backbones.packing import Packing
+from mmf_dpt.backbones.products import Linear
 
 # Maps the last layer's log-attention [N, E, Q, S] to another.
 Adjust = Callable[[Tensor], Tensor]
@@ -44,11 +45,11 @@ class Layer(nn.Module):
         super().__init__()
         size = shape.hidden_size
         self.heads, self.norm_first, self.compiles = shape.heads, shape.norm_first, False
-        self.query, self.key, self.value, self.mix = (nn.Linear(size, size) for _ in range(4))
+        self.query, self.key, self.value, self.mix = (Linear(size, size) for _ in range(4))
         self.attention_norm = nn.LayerNorm(size, shape.norm_eps)
-        self.expand = nn.Linear(size, shape.inner_size)
+        self.expand = Linear(size, shape.inner_size)
         self.activation = ACT2FN[shape.activation]
-        self.shrink = nn.Linear(shape.inner_size, size)
+        self.shrink = Linear(shape.inner_size, size)
         self.output_norm = nn.LayerNorm(size, shape.norm_eps)
         self.dropout = Dropout(shape.dropout)
         self.attention_dropout = Dropout(shape.attention_dropout)
@@ -64,14 +65,24 @@ class Layer(nn.Module):
     def forward_rows(
         self, tokens: Tensor, packing: Packing, rows: Tensor, adjust: Adjust | None
     ) -> tuple[Tensor, Tensor]:
-        """Only `rows` [N, Q] attend. Returns their states [N, Q, H] and their attention [N, E, Q, S]."""
-        asking = packing.select(tokens, rows)
-        query, inputs = self._split(self.query(self._before_attention(asking))), self._before_attention(tokens)
-        key, value = (self._split(packing.unpack(part(inputs))) for part in (self.key, self.value))
-        log_attention = log_attention_of(query, key, packing.mask)
+        """Only `rows` [N, Q] attend. Returns their states [N, Q, H] and their attention [N, E, Q, S].
+
+        No token needs a key or a value: q . (Wx + b) is qW . x + q . b, and a sum of values is the value of the sum.
+        """
+        asking, inputs = packing.select(tokens, rows), packing.unpack(self._before_attention(tokens))
+        query = self._split(self.query(self._before_attention(asking)))
+        (key, key_bias), (value, value_bias) = self._by_head(self.key), self._by_head(self.value)
+        scores = torch.einsum("neqh,nsh->neqs", torch.einsum("neqf,efh->neqh", query, key), inputs)
+        log_attention = _log_attention(scores + (query * key_bias).sum(-1, True), query.shape[-1], packing.mask)
         attention = (adjust(log_attention) if adjust else log_attention).exp()
-        attended = self.attention_dropout(attention).to(value.dtype) @ value
-        return self._finish(asking, self._join(attended)), attention
+        weights = self.attention_dropout(attention)
+        mixed = torch.einsum("neqs,nsh->neqh", weights.to(inputs.dtype), inputs)
+        attended = torch.einsum("neqh,efh->neqf", mixed, value) + weights.sum(-1, True) * value_bias
+        return self._finish(asking, self._join(attended.to(query.dtype))), attention
+
+    def _by_head(self, part: nn.Linear) -> tuple[Tensor, Tensor]:
+        """Its weight [E, F, H] and its bias [E, 1, F]."""
+        return part.weight.unflatten(0, (self.heads, -1)), part.bias.view(self.heads, 1, -1)
 
     def _before_attention(self, tokens: Tensor) -> Tensor:
         """In the precision of the products, so that autocast need not convert it for each of the three."""
@@ -171,7 +182,11 @@ def _compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 def log_attention_of(query: Tensor, key: Tensor, mask: Tensor) -> Tensor:
     """[N, E, Q, S] in fp32, of each head's queries and of the keys that `mask` [N, S] marks."""
-    scores = (query @ key.mT).float() * query.shape[-1] ** -0.5
+    return _log_attention(query @ key.mT, query.shape[-1], mask)
+
+
+def _log_attention(products: Tensor, head_size: int, mask: Tensor) -> Tensor:
+    scores = products.float() * head_size**-0.5
     return scores.masked_fill(~mask[:, None, None], torch.finfo(scores.dtype).min).log_softmax(-1)
 
 

@@ -10,43 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmf_dpt.backbones.packing import Packing
-
-
-class Product:
-    """Linear layers with one input, as one."""
-
-    def __init__(self, dtype: torch.dtype, *parts: nn.Linear) -> None:
-        self.weight = torch.cat([part.weight.to(dtype) for part in parts])
-        self.bias = torch.cat([part.bias.to(dtype) for part in parts])
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return F.linear(inputs, self.weight, self.bias)
-
-    def plus(self, inputs: Tensor, residual: Tensor) -> Tensor:
-        return self(inputs).add_(residual)
-
-    def gelu(self, inputs: Tensor) -> Tensor:
-        """On a GPU this is GELU's tanh form, which is within 5e-4 of it."""
-        return torch._addmm_activation(self.bias, inputs, self.weight.T, use_gelu=True)
-
-
-class OneDnnProduct(Product):
-    """By the operators that torch.compile uses on x86, with the weights in the order in which they are read."""
-
-    def __init__(self, dtype: torch.dtype, *parts: nn.Linear) -> None:
-        super().__init__(dtype, *parts)
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 1024)
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
-
-    def gelu(self, inputs: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "gelu", [], "none")
-
-
-def has_one_dnn(dtype: torch.dtype, device: torch.device) -> bool:
-    is_on = device.type == "cpu" and torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
-    return is_on and dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("avx512_bf16", False)
+from mmf_dpt.backbones.products import OneDnnProduct, Product, has_one_dnn
 
 
 class Norm:
