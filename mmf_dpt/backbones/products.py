@@ -33,13 +33,21 @@ class OneDnnProduct(Product):
 
     def __init__(self, dtype: torch.dtype, *parts: nn.Linear) -> None:
         super().__init__(dtype, *parts)
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, ROWS_TO_REORDER)
+        self.weight = _reordered(self.weight)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
+        return _product(inputs, self.weight, self.bias)
 
     def gelu(self, inputs: Tensor) -> Tensor:
         return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "gelu", [], "none")
+
+
+def _reordered(weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._reorder_linear_weight(weight, ROWS_TO_REORDER)
+
+
+def _product(inputs: Tensor, reordered: Tensor, bias: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, reordered, bias, "none", [], "")
 
 
 def has_one_dnn(dtype: torch.dtype, device: torch.device) -> bool:
@@ -62,8 +70,7 @@ class _WithGradient(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         context.save_for_backward(inputs, weight)
-        reordered = torch.ops.mkldnn._reorder_linear_weight(weight, ROWS_TO_REORDER)
-        return torch.ops.mkldnn._linear_pointwise(inputs, reordered, bias, "none", [], "")
+        return _product(inputs, _reordered(weight), bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
