@@ -55,13 +55,13 @@ def test_it_is_headed_by_its_command_and_runs(shrink, path):
     command = (SHIPPED_ROOT / path).read_text().splitlines()[0]
     assert command.endswith((f"mmf_run config={path}", f"mmf-dpt sweep config={path}"))
     arguments = shrink(path)
-    config = configure(arguments).get_config()
     runs = [arguments]
     if "sweep" in command:
         runs = [run.arguments for run in plan_sweep([*arguments, "sweep.seeds=[1]", "sweep.shots=[4]"])[1]]
     for own in runs:
         run_here(own)
-        saved = Saved(Path(configure(own).get_config().env.save_dir))
+        config = configure(own).get_config()
+        saved = Saved(Path(config.env.save_dir))
         unit, figure = REPORTS[config.model]
         assert (saved.metrics[unit], len(saved.predictions)) == (3, 3)
         assert isfinite(saved.metrics[figure])
