@@ -110,15 +110,17 @@ class Dpt(nn.Module):
     ) -> Tensor:
         """Equations 5 to 7: the matching scores [N] of `questions` [N] with `answers` [N] in their blanks."""
         size = TEXTS_IN_A_PASS.get(answers.device.type, len(answers))
-        parts = list(zip(questions.split(size), answers.split(size), strict=True))
-        # With several passes, each is redone for its gradient: kept together they outgrow a laptop's memory.
-        redo = len(parts) > 1 and torch.is_grad_enabled()
-        score = partial(checkpoint, self._score, use_reentrant=False) if redo else self._score
-        logits = []
-        for rows, labels in parts:
+        passes = list(zip(questions.split(size), answers.split(size), strict=True))
+
+        def score(rows: Tensor, labels: Tensor) -> Tensor:
             texts = fill_blanks(prompts, rows, Fillers(self.answer_ids[labels], self.answer_lengths[labels]))
-            logits.append(score(head, texts, images, refine))
-        return torch.cat(logits)
+            return self._score(head, texts, images, refine)
+
+        if len(passes) == 1 or not torch.is_grad_enabled():
+            return torch.cat([score(rows, labels) for rows, labels in passes])
+        # Each pass is redone for its gradient: kept together they outgrow a laptop's memory. `checkpoint` restores
+        # the random state only of the devices that its tensor arguments are on, so it must be given some.
+        return torch.cat([checkpoint(score, rows, labels, use_reentrant=False) for rows, labels in passes])
 
     def _score(self, head: nn.Module, texts: Texts, images: EncodedImages, refine: Refine | None) -> Tensor:
         return _apply(head, self.backbone.read(texts, images, refine), texts, images.source)

@@ -45,7 +45,8 @@ def batch_answers(tokenizer: Tokenizer, answers: Sequence[str]) -> Fillers:
 def answer_means(table: Tensor, tokenizer: Tokenizer, answers: Sequence[str]) -> Tensor:
     """For each answer, the mean [C, ...] of its tokens' rows in `table` [V, ...]."""
     tokens = batch_answers(tokenizer, answers)
-    return masked_mean(table[tokens.ids], length_mask(tokens.lengths, tokens.ids.shape[1]))
+    ids, lengths = tokens.ids.to(table.device), tokens.lengths.to(table.device)
+    return masked_mean(table[ids], length_mask(lengths, ids.shape[1]))
 
 
 class PromptBuilder:
