@@ -120,7 +120,7 @@ def main() -> None:
             job += ["dataset_config.dpt_gqa.max_regions=1", "model_config.dpt.backbone.tags=none"]
             job += ["training.batch_size=512", "training.num_workers=0"]
             measure("Preparing them", folder, ["mmf-dpt", "prepare", *job])
-            measure("Predicting", folder, ["mmf_predict", *job])
+            measure("Predicting", folder, ["mmf_run", *job])  # mmf_predict refuses an untrained model.
 
 
 if __name__ == "__main__":

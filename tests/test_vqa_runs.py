@@ -7,6 +7,7 @@ from mmf_dpt.data.vqa import Vqa2, VqaCp2, read_annotations
 from mmf_dpt.errors import UserError
 from mmf_dpt.scoring import submissions
 from mmf_dpt.scoring.vqa import score_vqa
+from tests.support.runs import Saved
 
 QUESTIONS, ANNOTATIONS = "v2_OpenEnded_mscoco_val2014_questions.json", "v2_mscoco_val2014_annotations.json"
 
@@ -24,6 +25,7 @@ def test_it_learns_scores_officially_and_predicts_for_the_leaderboard(run, on_vq
     assert saved.metrics["accuracy"] == official.figures["accuracy"] > 85
     assert list(saved.metrics["by_answer_type"]) == ["other", "yes/no"]
     run(*on_vqa, "checkpoint.resume=true", "dataset_config.dpt_vqa2.splits.test=test", save=saved.folder, predict=True)
+    saved = Saved(saved.folder / "splits/test")
     asked = json.loads((vqa / "v2_OpenEnded_mscoco_test2015_questions.json").read_text())["questions"]
     assert [list(row) for row in saved.predictions] == [["question_id", "answer"]] * 18
     assert [row["question_id"] for row in saved.predictions] == [question["question_id"] for question in asked]

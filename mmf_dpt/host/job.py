@@ -27,6 +27,7 @@ from mmf_dpt.host.configuration import Configuration
 from mmf_dpt.host.launch import plain_errors
 from mmf_dpt.host.slurm import join_slurm_tasks
 from mmf_dpt.host.stages import isolated, run_earlier_stages
+from mmf_dpt.training.checkpoints import use_scored_weights
 from mmf_dpt.training.stopping import on_sigterm
 
 run_one = mmf_cli.run.main  # MMF's own: it builds a config's trainer and starts it.
@@ -43,6 +44,8 @@ def configure(arguments: Sequence[str], predict: bool = False) -> Configuration:
     if predict:
         config.evaluation.predict = True
         config.run_type = scoring_run_type(config.run_type)
+    if "train" not in stages(config.run_type):
+        use_scored_weights(config)
     check_config(config)
     return configuration
 

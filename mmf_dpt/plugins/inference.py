@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from mmf.common.sample import SampleList
 from mmf.utils.distributed import broadcast_scalar, get_rank, get_world_size, is_master
+from omegaconf import OmegaConf
 
 from mmf_dpt.console import notice, show_table
+from mmf_dpt.errors import UserError
 from mmf_dpt.plugins.evaluation import Outputs, answer_blocks, need_only_answers, split_name
 from mmf_dpt.plugins.journal import Journal, answers_key
-from mmf_dpt.scoring.results import Result, show_results
+from mmf_dpt.scoring.results import Result, show_results, write_results
 from mmf_dpt.training.batches import ScoringPlan
 from mmf_dpt.training.checkpoints import checkpoint_to_load
 
@@ -32,9 +34,8 @@ class Inference:
 
     def score(self, datasets: Sequence[Any]) -> None:
         """The last of them leaves its files at the top of the folder."""
-        is_untrained = "train" not in self.trainer.roles and getattr(self.model, "needs_training", True)
-        if datasets and is_untrained and not (checkpoint_to_load(self.config) or self.config.checkpoint.resume_zoo):
-            notice("No checkpoint is loaded: to use one, pass checkpoint.resume=true or checkpoint.resume_file=FILE.")
+        if "train" not in self.trainer.roles:
+            self._name_weights()
         self.model.only_answers = self.config.evaluation.prune and need_only_answers(self.metrics)
         journals = [self._answer(dataset) for dataset in datasets]
         self.model.only_answers = False
@@ -44,14 +45,26 @@ class Inference:
         folder = Path((self.config.evaluation.predict and self.config.env.report_dir) or self.config.env.save_dir)
         for result in results:
             self.trainer.log({"split": result.split, **result.metrics})
-            result.write(folder)
+        scoring_config = None if "train" in self.trainer.roles else OmegaConf.to_yaml(self.config, resolve=True)
+        places = write_results(results, folder, scoring_config)
         if (count := self.config.evaluation.examples) and hasattr(datasets[-1], "examples"):
             rows = datasets[-1].examples(results[-1].predictions, count)
             show_table("Examples", list(rows[0]), [list(row.values()) for row in rows])
         for journal in journals:
             journal.delete()
         show_results(results)
-        notice(f"The results are in {folder}")
+        notice(f"The results are in {' and '.join(map(str, places))}")
+
+    def _name_weights(self) -> None:
+        """Say which weights answer. Only a run that asks for no checkpoint may score an untrained model."""
+        options = self.config.checkpoint
+        if source := checkpoint_to_load(self.config) or options.resume_file or options.resume_zoo:
+            notice(f"Answering with the weights in {source}")
+        elif getattr(self.model, "needs_training", True):
+            advice = "Name a trained run's env.save_dir with checkpoint.resume=true, or a checkpoint.resume_file."
+            if options.resume or self.config.evaluation.predict:
+                raise UserError(f"No checkpoint is loaded from {self.config.env.save_dir}. {advice}")
+            notice(f"No checkpoint is loaded, so an untrained model is scored. {advice}")
 
     def _answer(self, dataset: Any) -> Journal:
         """Only the first process reads and writes the journal."""

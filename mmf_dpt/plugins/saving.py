@@ -22,9 +22,7 @@ RESULTS = ("config.yaml", "metrics.json", "predictions.json", "splits", CURVES)
 
 class SafeCheckpoint(Checkpoint):
     def save_config(self) -> None:
-        """A run that trains writes it in `begin`, once the earlier run's is safe."""
-        if is_master() and "train" not in self.trainer.roles:
-            super().save_config()
+        """A run that trains writes it in `begin`, once the earlier run's is safe. Another, with its results."""
 
     def begin(self) -> None:
         """Unless this run goes on with the folder's, move that one's files to `earlier/<number>`."""

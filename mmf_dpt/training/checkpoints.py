@@ -74,6 +74,21 @@ def checkpoint_to_load(config: DictConfig) -> Path | None:
     return None if options.resume_pretrained and options.pretrained_state_mapping else Path(options.resume_file)
 
 
+def use_scored_weights(config: DictConfig) -> None:
+    """Make `checkpoint.resume` name the weights that are the run's result, for a job that does not train.
+
+    MMF would load the last ones, where validation may have picked others. A stopped run has its best so far.
+    """
+    options = config.checkpoint
+    names = [f"{config.model}_final.pth", "best.ckpt", "current.ckpt"]
+    if options.resume_best:
+        names.insert(0, "best.ckpt")
+    saved = [path for name in names if (path := Path(config.env.save_dir, name)).is_file()]
+    if options.resume and saved:
+        options.resume_file = str(saved[0])
+        options.resume = options.resume_pretrained = False
+
+
 def read_state(path: Path) -> dict[str, Any]:
     content = load_torch(path)
     return {key.removeprefix("module."): value for key, value in content.get("model", content).items()}
