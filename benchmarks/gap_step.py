@@ -13,8 +13,8 @@ from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
-from mmf_dpt.host.job import configure, load_trainer, run_one
-from mmf_dpt.host.stages import isolated, run_earlier_stages
+from mmf_dpt.launch.job import configure, load_trainer, run_one
+from mmf_dpt.launch.stages import isolated_mmf_state, run_earlier_stages
 
 WARM_UP, TIMED = 5, 60
 
@@ -25,7 +25,7 @@ def stepper(prior: str, folder: str, stack: ExitStack) -> Callable[[], float]:
     run = [f"env.save_dir={folder}", "run_type=train", "training.validate=false", "training.num_workers=0"]
     job = configure(["config=projects/gap/gqa_updn.yaml", *gap, *run, *sys.argv[1:]])
     job.get_config().device_id = 0
-    with isolated():
+    with isolated_mmf_state():
         run_earlier_stages(job, run_one)
     trainer = load_trainer(job)
     batches, updates = stack.enter_context(trainer.training_batches(range(WARM_UP + TIMED))), count()

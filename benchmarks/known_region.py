@@ -14,8 +14,8 @@ from torch.nn import functional as F
 
 from mmf_dpt.backbones import parse_backbone
 from mmf_dpt.backbones.batching import ImageBatcher
-from mmf_dpt.backbones.interface import Backbone, Images, Texts
-from mmf_dpt.data.regions import Regions
+from mmf_dpt.backbones.interface import Backbone, RegionBatch, TextBatch
+from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.dpt.heads import ClassifierHead
 from mmf_dpt.dpt.model import Dpt
 from mmf_dpt.dpt.prompts import PromptBuilder, batch_prompts
@@ -28,7 +28,9 @@ TRAINING, SCORED, UPDATES = 96, 1000, 80
 PRIORS = ("none", "uniform", "true")
 
 
-def generate(count: int, backbone: Backbone, rng: np.random.Generator) -> tuple[Texts, Images, Priors, torch.Tensor]:
+def generate(
+    count: int, backbone: Backbone, rng: np.random.Generator
+) -> tuple[TextBatch, RegionBatch, Priors, torch.Tensor]:
     things = rng.permuted(np.tile(np.arange(len(THINGS)), (count, 1)), axis=1)[:, :REGIONS]
     colours, asked = (
         rng.integers(len(COLOURS), size=things.shape),
@@ -52,10 +54,10 @@ def accuracy(kind: str, prior: str, seed: int, folder: Path, form: str = "additi
     backbone_class, options = parse_backbone(section, "backbone")
     torch.manual_seed(seed)
     backbone = backbone_class.load(options, len(THINGS) + len(COLOURS))
-    model = Dpt(backbone, COLOURS, ClassifierHead(backbone, COLOURS, ["summary"], 0.0), reads_blank=False)
+    model = Dpt(backbone, COLOURS, ClassifierHead(backbone, COLOURS, ["summary"], 0.0), uses_mask=False)
     gap = Gap(backbone, form, "auto", steps=1)
 
-    def logits(texts: Texts, images: Images, priors: Priors) -> torch.Tensor:
+    def logits(texts: TextBatch, images: RegionBatch, priors: Priors) -> torch.Tensor:
         refine = None if prior == "none" else Refiner(gap, backbone, priors if prior == "true" else None)
         return model(texts, images, refine=refine).mlm_logits
 

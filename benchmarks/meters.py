@@ -12,7 +12,7 @@ from unittest.mock import patch
 import torch
 from torch import nn
 
-from mmf_dpt.backbones.products import OneDnnProduct, has_one_dnn
+from mmf_dpt.modules.matmul import OneDnnMatmul, has_one_dnn
 
 # Rows, inputs and outputs: BERT's own products at several batch sizes, and a square one.
 PRODUCTS = [(1024, 768, 3072), (4096, 768, 3072), (4096, 3072, 768), (16384, 768, 768), (2048, 2048, 2048)]
@@ -52,7 +52,7 @@ def product_rate(dtype: torch.dtype, device: torch.device) -> float:
         left, right = (torch.randn(size, inputs, dtype=dtype, device=device) for size in (rows, outputs))
         products = [partial(nn.functional.linear, left, right)]
         if has_one_dnn(dtype, device):
-            products.append(partial(OneDnnProduct(dtype, nn.Linear(inputs, outputs)), left))
+            products.append(partial(OneDnnMatmul(dtype, nn.Linear(inputs, outputs)), left))
         fastest = min(seconds(product) for product in products for _ in range(5))
         rates.append(2 * rows * inputs * outputs / fastest)
     return max(rates)
@@ -83,7 +83,7 @@ def timing(owner: object, name: str) -> Iterator[Tally]:
 @contextmanager
 def counting(encoder: Any) -> Iterator[Tally]:
     """The time spent in our encoder, and the operations that its real tokens need in its matrix products."""
-    inner, hidden = encoder.last.expand.weight.shape
+    inner, hidden = encoder.last.fc1.weight.shape
 
     def count(_: object, inputs: tuple[Any, ...]) -> None:
         lengths, asked = inputs[1].sum(1).double(), inputs[2].shape[1]

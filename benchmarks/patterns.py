@@ -42,7 +42,7 @@ def answer_split(trainer: Any, precision: str, prune: bool) -> Answered:
         reports = (trainer.run(trainer.model.eval(), batch) for batch in batches)
         parts = [[report[field].cpu() for field in fields] for report in reports]
     answers, logits, candidates, matches = map(torch.cat, zip(*parts, strict=True))
-    accuracy = dataset.score(torch.arange(len(dataset)), answers).figures["accuracy"]
+    accuracy = dataset.score(torch.arange(len(dataset)), answers).metrics["accuracy"]
     return Answered(answers, logits, candidates, matches, accuracy)
 
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BertModel
 
-from mmf_dpt.backbones.interface import NO_INDEX, Images, Reading, Texts
+from mmf_dpt.backbones.interface import NO_INDEX, BackboneOutput, RegionBatch, TextBatch
 
 PUBLISHED_POSITIONS = 165, 45
 
@@ -37,7 +37,7 @@ class PlainDpt(nn.Module):
         self.answers = [ids[:length] for ids, length in zip(dpt.answer_ids.tolist(), dpt.answer_lengths, strict=True)]
         self.to(dpt.answer_ids.device)
 
-    def forward(self, prompts: Texts, images: Images) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, prompts: TextBatch, images: RegionBatch) -> tuple[Tensor, Tensor, Tensor]:
         """The MLM scores [B, C], the candidates [B, K] and their matching scores [B, K]."""
         texts, tags = _unpadded(prompts.ids, prompts.mask), _unpadded(images.tag_ids, images.tag_index != NO_INDEX)
         blanks = prompts.asked[:, 0].tolist()
@@ -49,7 +49,9 @@ class PlainDpt(nn.Module):
             matches.append(self._pass(self.itm_head, filled, tags, prompts, images))
         return mlm_logits, candidates, torch.stack(matches, 1)
 
-    def _pass(self, head: Any, texts: list[list[int]], tags: list[list[int]], prompts: Texts, images: Images) -> Tensor:
+    def _pass(
+        self, head: Any, texts: list[list[int]], tags: list[list[int]], prompts: TextBatch, images: RegionBatch
+    ) -> Tensor:
         device, (width, count) = images.mask.device, PUBLISHED_POSITIONS
         tags = [
             own and [*own[: self.longest - len(text) - 1], self.end_id] for text, own in zip(texts, tags, strict=True)
@@ -69,7 +71,7 @@ class PlainDpt(nn.Module):
         states = self.bert.encoder(states, ~mask * -1e4 if self.published else mask)[0]
         asked, unused = states.take_along_dim(prompts.asked[..., None], dim=1), states[:, 0]
         with torch.autocast(device.type, enabled=False):
-            return head(Reading(states[:, 0], asked, unused, unused, unused), prompts, images)
+            return head(BackboneOutput(states[:, 0], asked, unused, unused, unused), prompts, images)
 
 
 def _unpadded(ids: Tensor, mask: Tensor) -> list[list[int]]:

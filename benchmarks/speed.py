@@ -29,12 +29,12 @@ from benchmarks import meters
 from benchmarks.patterns import Answered, answer_split, deciding_like
 from benchmarks.plain import PlainDpt
 from benchmarks.steps import answering_overhead, loading_rate, training_overhead
-from mmf_dpt.backbones.bert import UNCASED
+from mmf_dpt.backbones.checkpoints.bert import UNCASED
 from mmf_dpt.console import notice, show_table
 from mmf_dpt.dpt.losses import itm_loss, mlm_loss
-from mmf_dpt.host.job import configure, load_trainer, quieten_libraries
-from mmf_dpt.host.launch import plain_errors
-from mmf_dpt.plugins.fields import model_inputs
+from mmf_dpt.launch.commands import exit_on_user_error
+from mmf_dpt.launch.job import configure, load_trainer, silence_libraries
+from mmf_dpt.plugins.datasets.fields import model_inputs
 from mmf_dpt.training.batches import ScoringPlan
 from mmf_dpt.training.precision import PRECISIONS
 
@@ -273,8 +273,8 @@ def main() -> None:
     parser.add_argument("--only", choices=["answer", "train"])
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="for the full-size model")
     options = parser.parse_args()
-    quieten_libraries()
-    with TemporaryDirectory() as folder, plain_errors(), redirect_stdout(sys.stderr):  # MMF prints.
+    silence_libraries()
+    with TemporaryDirectory() as folder, exit_on_user_error(), redirect_stdout(sys.stderr):  # MMF prints.
         results = measure(options, Path(folder))
     print(json.dumps(results, indent=2)) if options.json else show(results)
 

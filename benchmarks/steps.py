@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from benchmarks import meters
-from mmf_dpt.plugins.evaluation import Outputs
+from mmf_dpt.plugins.trainer.evaluation import Outputs
 from mmf_dpt.training.batches import ScoringPlan
 
 

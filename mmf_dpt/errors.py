@@ -8,7 +8,7 @@ class UserError(Exception):
     """Bad input or configuration. Commands print the message without a traceback."""
 
 
-def some(names: Iterable[str], most: int = 8) -> str:
+def join_names(names: Iterable[str], most: int = 8) -> str:
     """List the first few names and count the rest."""
     every = list(names)
     rest = f" and {len(every) - most:,} more" if len(every) > most else ""
@@ -19,7 +19,7 @@ def suggest(name: object, known: Iterable[str]) -> str:
     """Say what may have been meant by an unknown name."""
     choices = sorted(known)
     close = get_close_matches(str(name), choices, n=1)
-    return f"Did you mean '{close[0]}'?" if close else f"Known: {some(choices, 40)}."
+    return f"Did you mean '{close[0]}'?" if close else f"Known: {join_names(choices, 40)}."
 
 
 def require_choice(key: str, value: object, choices: Iterable[str]) -> None:

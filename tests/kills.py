@@ -77,7 +77,7 @@ def assert_same(resumed, whole):
 
 
 def main(kills=20):
-    from tests.conftest import CONFIG
+    from tests.integration.conftest import CONFIG
 
     with TemporaryDirectory() as name:
         root, rng = Path(name), random.Random(0)

@@ -18,10 +18,11 @@ from mmf_dpt.answering.images import AnyImage, ImageReader
 from mmf_dpt.answering.recipes import Recipe
 from mmf_dpt.backbones import parse_backbone
 from mmf_dpt.backbones.batching import ImageBatcher
-from mmf_dpt.backbones.interface import Images, Refine, Texts
-from mmf_dpt.backbones.weights import require_fit
-from mmf_dpt.data.regions import Regions
-from mmf_dpt.declarations import MASK, load_declarer
+from mmf_dpt.backbones.checkpoints.pretrained import require_fit
+from mmf_dpt.backbones.interface import Refine, RegionBatch, TextBatch
+from mmf_dpt.data.images.regions import Regions
+from mmf_dpt.declarations.interface import MASK
+from mmf_dpt.declarations.registry import load_declarer
 from mmf_dpt.dpt.model import DptOutput
 from mmf_dpt.dpt.prompts import PromptBuilder, batch_prompts
 from mmf_dpt.errors import UserError
@@ -54,8 +55,8 @@ class Answer:
 class Batch:
     questions: Sequence[str]
     declarations: Sequence[str | None]
-    prompts: Texts
-    images: Images
+    prompts: TextBatch
+    images: RegionBatch
     priors: Priors | None
 
 
@@ -136,7 +137,7 @@ class Answerer:
             limits.require_question(question)
         dpt, settings = self.model.dpt, self.recipe.images
         declarations: Any = self.declarer(questions) if self.declarer else [None] * len(questions)
-        if dpt.reads_blank:
+        if dpt.uses_mask:
             builder = PromptBuilder(dpt.backbone.tokenizer, dpt.answer_ids.shape[1], self.options.prompt)
             prompts = builder.declared(questions, [declaration or MASK for declaration in declarations])
         else:

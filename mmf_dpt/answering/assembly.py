@@ -24,17 +24,17 @@ HEADS: dict[str, type] = {
 def assemble(
     options: Any, backbone: Backbone, answers: Sequence[str], head_class: Callable[[str], Any] = HEADS.__getitem__
 ) -> tuple[Dpt, Gap | None, Rubi | None]:
-    reads_blank, gap = options.task != "baseline", options.gap
-    if reads_blank and options.prompt == "dynamic":
+    uses_mask, gap = options.task != "baseline", options.gap
+    if uses_mask and options.prompt == "dynamic":
         backbone.add_tokens(DYNAMIC_TOKENS)
-    inputs: Inputs = ["summary"] if not reads_blank else ["summary", "blank"] if options.with_cls else ["blank"]
+    inputs: Inputs = ["summary"] if not uses_mask else ["summary", "blank"] if options.with_cls else ["blank"]
     reranks = options.task == "mlm_itm" and options.candidates > 0
     dpt = Dpt(
         backbone,
         answers,
         head_class(options.mlm_head)(backbone, answers, inputs, options.head_dropout),
         head_class(options.itm_head)(backbone, options.head_dropout) if reranks else None,
-        reads_blank=reads_blank,
+        uses_mask=uses_mask,
         candidates=options.candidates,
         training_candidates=options.training_candidates,
         calibration=options.calibration,

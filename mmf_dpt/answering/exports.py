@@ -20,8 +20,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from mmf_dpt.answering.recipes import Recipe
+from mmf_dpt.backbones.checkpoints.pretrained import SHAPES, PretrainedCheckpoint
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.backbones.weights import SHAPES, Published
 from mmf_dpt.declarations.t5 import T5Declarer
 from mmf_dpt.errors import UserError
 
@@ -72,8 +72,10 @@ def _save(module: nn.Module, path: Path) -> None:
 
 
 def _outline(folder: Path, source: str, tokenizer: Tokenizer) -> None:
-    published = Published(source)
-    _write_outline(folder, published.config, {key: value.shape for key, value in published.tensors.items()}, tokenizer)
+    checkpoint = PretrainedCheckpoint(source)
+    _write_outline(
+        folder, checkpoint.config, {key: value.shape for key, value in checkpoint.tensors.items()}, tokenizer
+    )
 
 
 def _write_outline(

@@ -11,11 +11,11 @@ import numpy as np
 from PIL import Image
 
 from mmf_dpt import limits
-from mmf_dpt.data.catalog import open_source
-from mmf_dpt.data.easy_vqa import PIXELS, pixel_regions
-from mmf_dpt.data.features import is_feature_file, open_features
-from mmf_dpt.data.photos import Photos, image_id, open_photo, upright
-from mmf_dpt.data.regions import Regions, RegionStore
+from mmf_dpt.data.datasets.catalog import open_source
+from mmf_dpt.data.datasets.easy_vqa import PIXELS, pixel_regions
+from mmf_dpt.data.images.features import is_feature_file, open_features
+from mmf_dpt.data.images.photos import Photos, image_id, open_photo, to_upright_rgb
+from mmf_dpt.data.images.regions import Regions, RegionStore
 from mmf_dpt.errors import UserError
 from mmf_dpt.extraction.extractors import Extractor
 from mmf_dpt.training.checkpoints import require_same_features
@@ -43,11 +43,11 @@ class ImageReader:
         """Upright. None for a feature file, and for an id without a photo."""
         if isinstance(image, Image.Image):
             limits.require_within(limits.IMAGE_PIXELS, image.width * image.height, "pixels", "The image")
-            return upright(image)
+            return to_upright_rgb(image)
         if (path := _file(image) or self._photos.paths.get(str(image))) is None or is_feature_file(path):
             return None
         with open_photo(path) as photo:
-            return upright(photo)
+            return to_upright_rgb(photo)
 
     def require_photo(self, image: AnyImage) -> Image.Image:
         if (photo := self.photo(image)) is None:

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from mmf_dpt.answering.assembly import HEADS
 from mmf_dpt.backbones import complete_backbone
+from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
 from mmf_dpt.backbones.links import BOX_SIZE
-from mmf_dpt.backbones.weights import Published
-from mmf_dpt.data.catalog import DATASETS
+from mmf_dpt.data.datasets.catalog import DATASETS
 from mmf_dpt.errors import UserError
 from mmf_dpt.extraction.extractors import DETR, Extractor
 from mmf_dpt.shipped import default_config
@@ -61,8 +61,8 @@ def zero_shot(weights: str, choices: Sequence[str]) -> Recipe:
     answers = list(dict.fromkeys(filter(None, map(str.strip, choices))))
     if isinstance(choices, str) or len(answers) < 2:
         raise UserError("Zero-shot answering needs a list of two or more choices, such as --choices red,green,blue.")
-    published = Published(weights)
-    kind, size = _kind(published)
+    checkpoint = PretrainedCheckpoint(weights)
+    kind, size = _kind(checkpoint)
     backbone = complete_backbone({"type": kind, "weights": weights}, "backbone")
     defaults: Any = OmegaConf.load(default_config("models/dpt"))
     model: Any = OmegaConf.to_container(defaults.model_config.dpt)
@@ -74,10 +74,10 @@ def zero_shot(weights: str, choices: Sequence[str]) -> Recipe:
     return Recipe(model, answers, images)
 
 
-def _kind(published: Published) -> tuple[str, int]:
+def _kind(checkpoint: PretrainedCheckpoint) -> tuple[str, int]:
     """The backbone's type, and the size of the features that it was pre-trained on, if any."""
     layers = {"uniter": r"img_linear", "lxmert": r"visn_fc\.visn_fc", "vinvl": r"img_embedding(?:\.0)?"}
     for kind, layer in layers.items():
-        if key := published.find(rf"((?:.*\.)?{layer}\.weight)"):
-            return kind, published.shape(key)[1] - BOX_SIZE * (kind == "vinvl")
-    return "vilt" if published.find(r"(.*patch_embed.*)") else "vinvl", 0
+        if key := checkpoint.find(rf"((?:.*\.)?{layer}\.weight)"):
+            return kind, checkpoint.shape(key)[1] - BOX_SIZE * (kind == "vinvl")
+    return "vilt" if checkpoint.find(r"(.*patch_embed.*)") else "vinvl", 0

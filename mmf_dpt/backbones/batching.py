@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmf_dpt.backbones.interface import NO_INDEX, Images
+from mmf_dpt.backbones.interface import NO_INDEX, RegionBatch
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.data.regions import Regions
+from mmf_dpt.data.images.regions import Regions
 
 # "attribute object" for each region, or each object's name once.
 TAG_FORMS = ("described", "distinct")
@@ -36,14 +36,14 @@ class ImageBatcher:
         self.tokenizer, self.max_regions, self.tags = tokenizer, max_regions, tags
         self._tag_ids: dict[str, list[int]] = {}
 
-    def __call__(self, images: Sequence[Regions]) -> Images:
+    def __call__(self, images: Sequence[Regions]) -> RegionBatch:
         counts = [len(image.features[: self.max_regions]) for image in images]
         features = np.zeros((len(images), max(counts), images[0].features.shape[1]), images[0].features.dtype)
         boxes = np.zeros((len(images), max(counts), 4), np.float32)
         for row, (image, count) in enumerate(zip(images, counts, strict=True)):
             features[row, :count], boxes[row, :count] = image.features[:count], image.boxes[:count]
         tags = [self._tokenize(self._tags(image)) for image in images]
-        return Images(
+        return RegionBatch(
             features=torch.from_numpy(features),
             boxes=torch.from_numpy(boxes),
             sizes=torch.tensor([[image.width, image.height] for image in images], dtype=torch.float32),

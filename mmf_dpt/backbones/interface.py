@@ -15,13 +15,13 @@ import torch
 from torch import Tensor, nn
 
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.data.photos import PatchGrid
+from mmf_dpt.data.images.photos import PatchGrid
 
 NO_INDEX = -1
 
 
 @dataclass(frozen=True)
-class Images:
+class RegionBatch:
     features: Tensor  # [B, R, D]
     boxes: Tensor  # [B, R, 4]: x1, y1, x2, y2 in pixels
     sizes: Tensor  # [B, 2]: width, height
@@ -29,24 +29,24 @@ class Images:
     tag_ids: Tensor  # [B, G]: the tokens of all tags, one tag after the other
     tag_index: Tensor  # [B, G]: which tag a token is from; NO_INDEX for padding
 
-    def blank(self) -> "Images":
+    def blank(self) -> "RegionBatch":
         """Images without content: no tags, and one region of zeros that covers all."""
         boxes = torch.cat([torch.zeros_like(self.sizes), self.sizes], dim=1)[:, None].expand_as(self.boxes)
         regions = torch.zeros_like(self.features[:, :1]), boxes[:, :1], self.sizes, torch.ones_like(self.mask[:, :1])
-        return Images(*regions, self.tag_ids[:, :0], self.tag_index[:, :0])
+        return RegionBatch(*regions, self.tag_ids[:, :0], self.tag_index[:, :0])
 
 
 @dataclass(frozen=True)
-class EncodedImages:
+class ImageStates:
     """The work on an image that no text changes."""
 
     states: Tensor  # [B, R, H]
     mask: Tensor  # [B, R]
-    source: Images
+    source: RegionBatch
 
 
 @dataclass(frozen=True)
-class Texts:
+class TextBatch:
     ids: Tensor  # [N, T], padded on the right
     mask: Tensor  # [N, T]: true for real tokens
     word_index: Tensor  # [N, T]: which word of the question a token is from; NO_INDEX outside the question
@@ -55,7 +55,7 @@ class Texts:
 
 
 @dataclass(frozen=True)
-class Reading:
+class BackboneOutput:
     summary: Tensor  # [N, H]: a transformer's [CLS]
     states: Tensor  # [N, A, H]
     question: Tensor  # [N, H]: has not seen the image
@@ -77,8 +77,8 @@ class RefineContext:
 
     question: Tensor  # [N, H]
     image: Tensor  # [N, H]
-    texts: Texts
-    images: EncodedImages
+    texts: TextBatch
+    images: ImageStates
     control: Tensor | None = None  # [N, H]: the step's state, in a model with several steps
 
 
@@ -140,10 +140,10 @@ class Backbone(nn.Module, ABC):
         return None
 
     @abstractmethod
-    def encode_images(self, images: Images) -> EncodedImages: ...
+    def encode_images(self, images: RegionBatch) -> ImageStates: ...
 
     @abstractmethod
-    def read(self, texts: Texts, images: EncodedImages, refine: Refine | None = None) -> Reading: ...
+    def read(self, texts: TextBatch, images: ImageStates, refine: Refine | None = None) -> BackboneOutput: ...
 
     @property
     @abstractmethod
@@ -166,13 +166,13 @@ class Backbone(nn.Module, ABC):
     def pretrained_heads(self) -> PretrainedHeads:
         return PretrainedHeads()
 
-    def map_word_prior(self, prior: Tensor, texts: Texts) -> Tensor:
+    def map_word_prior(self, prior: Tensor, texts: TextBatch) -> Tensor:
         """Share each word's weight [N, ..., W] equally among its tokens: [N, ..., T]."""
         words = torch.arange(prior.shape[-1], device=prior.device)
         belongs = (words[:, None] == texts.word_index[:, None, :]).to(prior.dtype)
         return torch.einsum("n...w,nwt->n...t", prior, belongs / belongs.sum(-1, keepdim=True).clamp(min=1))
 
-    def map_box_prior(self, prior: Tensor, boxes: Tensor, images: EncodedImages) -> Tensor:
+    def map_box_prior(self, prior: Tensor, boxes: Tensor, images: ImageStates) -> Tensor:
         """Move weights [B, ..., P] on pixel `boxes` [B, P, 4] to the backbone's own regions: [B, ..., R].
 
         A region backbone shares its boxes with the prior, though it may read only the first of them.

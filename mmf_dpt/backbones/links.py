@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmf_dpt.backbones.interface import NO_INDEX, Texts
+from mmf_dpt.backbones.interface import NO_INDEX, TextBatch
 
 BOX_SIZE = 6
 TYPICAL_BOX = (0.3, 0.3, 0.7, 0.7, 0.4, 0.4)
@@ -52,7 +52,7 @@ class TagLinks(nn.Module):
             nn.init.normal_(parameter, std=START_STD)
 
     def forward(
-        self, texts: Texts, words: Tensor, tags: Tensor, tag_index: Tensor, boxes: Tensor, mask: Tensor
+        self, texts: TextBatch, words: Tensor, tags: Tensor, tag_index: Tensor, boxes: Tensor, mask: Tensor
     ) -> tuple[Tensor, Tensor]:
         """What to add to the tokens [N, T, H] and to the regions [N, R, H].
 

@@ -9,44 +9,44 @@ import torch
 from torch import Tensor, nn
 from transformers import LxmertConfig, LxmertModel
 
-from mmf_dpt.backbones.bert import UNCASED, load_bert_tokenizer, require_model_type
-from mmf_dpt.backbones.encoder import Adjust, log_attention_of
+from mmf_dpt.backbones.checkpoints.bert import UNCASED, load_bert_tokenizer, require_model_type
+from mmf_dpt.backbones.checkpoints.heads import load_match_head, load_word_head
+from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint, require_feature_size
 from mmf_dpt.backbones.interface import (
     NO_INDEX,
     Backbone,
-    EncodedImages,
-    Images,
+    BackboneOutput,
+    ImageStates,
     PretrainedHeads,
-    Reading,
     Refine,
     RefineContext,
+    RegionBatch,
     Site,
-    Texts,
+    TextBatch,
     box_shares,
     masked_mean,
 )
 from mmf_dpt.backbones.options import TransformerOptions
-from mmf_dpt.backbones.pretrained_heads import load_match_head, load_word_head
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.backbones.weights import Published, require_feature_size
-from mmf_dpt.data.regions import BOTTOM_UP
+from mmf_dpt.data.images.regions import BOTTOM_UP
+from mmf_dpt.modules.encoder import Adjust, log_attention_of
 
 MATCH_CLASS = 1
 
 
 def _read_config(options: TransformerOptions) -> LxmertConfig:
     """A bare file, as LXMERT's authors publish it, has the default sizes."""
-    published = Published(options.weights)
-    require_model_type(published, "lxmert")
+    checkpoint = PretrainedCheckpoint(options.weights)
+    require_model_type(checkpoint, "lxmert")
     dropouts: dict[str, Any] = {
         "hidden_dropout_prob": options.dropout,
         "attention_probs_dropout_prob": options.attention_dropout,
     }
-    return LxmertConfig(**published.config | dropouts)
+    return LxmertConfig(**checkpoint.config | dropouts)
 
 
-def _prefix(published: Published) -> str:
-    return published.find(r"(lxmert\.|bert\.).*") or ""
+def _prefix(checkpoint: PretrainedCheckpoint) -> str:
+    return checkpoint.find(r"(lxmert\.|bert\.).*") or ""
 
 
 def _bias(mask: Tensor) -> Tensor:
@@ -71,10 +71,10 @@ class Lxmert(Backbone):
 
     @classmethod
     def load(cls, options: TransformerOptions, feature_size: int) -> "Lxmert":
-        published, config = Published(options.weights), _read_config(options)
-        require_feature_size(published, config.visual_feat_dim, feature_size)
-        backbone, prefix = cls(options, config), _prefix(published)
-        published.load_into(backbone, {name: prefix + name for name in backbone.state_dict()})
+        checkpoint, config = PretrainedCheckpoint(options.weights), _read_config(options)
+        require_feature_size(checkpoint, config.visual_feat_dim, feature_size)
+        backbone, prefix = cls(options, config), _prefix(checkpoint)
+        checkpoint.load_into(backbone, {name: prefix + name for name in backbone.state_dict()})
         return backbone
 
     @classmethod
@@ -85,13 +85,13 @@ class Lxmert(Backbone):
     def words(self) -> nn.Embedding:
         return self.embeddings.word_embeddings
 
-    def encode_images(self, images: Images) -> EncodedImages:
+    def encode_images(self, images: RegionBatch) -> ImageStates:
         states = self.encoder.visn_fc(images.features.float(), box_shares(images.boxes, images.sizes)[..., :4])
         for layer in self.encoder.r_layers:
             [states] = layer(states, _bias(images.mask))
-        return EncodedImages(states, images.mask, images)
+        return ImageStates(states, images.mask, images)
 
-    def read(self, texts: Texts, images: EncodedImages, refine: Refine | None = None) -> Reading:
+    def read(self, texts: TextBatch, images: ImageStates, refine: Refine | None = None) -> BackboneOutput:
         regions, mask = images.states.index_select(0, texts.image_index), images.mask[texts.image_index]
         tokens = self.embeddings(None, torch.zeros_like(texts.ids), self.word_vectors(texts.ids))
         context = RefineContext(
@@ -108,13 +108,13 @@ class Lxmert(Backbone):
         tokens, attention = _look(last.visual_attention, tokens, regions, mask, rows, adjust)
         states = last.lang_self_att(tokens, _bias(texts.mask))[0].take_along_dim(rows[..., None], dim=1)
         states = last.lang_output(last.lang_inter(states), states)
-        return Reading(states[:, 0], states[:, 1:], context.question, context.image, attention.mean(1))
+        return BackboneOutput(states[:, 0], states[:, 1:], context.question, context.image, attention.mean(1))
 
     def pretrained_heads(self) -> PretrainedHeads:
-        published = Published(self.options.weights)
-        prefix = _prefix(published)
-        itm = load_match_head(published, f"{prefix}pooler.dense", "cls.seq_relationship", MATCH_CLASS)
-        return PretrainedHeads(load_word_head(published, self.config, f"{prefix}embeddings."), itm)
+        checkpoint = PretrainedCheckpoint(self.options.weights)
+        prefix = _prefix(checkpoint)
+        itm = load_match_head(checkpoint, f"{prefix}pooler.dense", "cls.seq_relationship", MATCH_CLASS)
+        return PretrainedHeads(load_word_head(checkpoint, self.config, f"{prefix}embeddings."), itm)
 
 
 def _look(

@@ -10,23 +10,23 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from mmf_dpt.backbones.bert import UNCASED, bert_prefix, load_bert_tokenizer, read_plain_sizes
+from mmf_dpt.backbones.checkpoints.bert import UNCASED, bert_prefix, load_bert_tokenizer, read_plain_sizes
+from mmf_dpt.backbones.checkpoints.glove import Glove
+from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
 from mmf_dpt.backbones.interface import (
     Backbone,
-    EncodedImages,
-    Images,
-    Reading,
+    BackboneOutput,
+    ImageStates,
     Refine,
     RefineContext,
+    RegionBatch,
     Site,
-    Texts,
+    TextBatch,
     box_and_area,
     masked_mean,
 )
 from mmf_dpt.backbones.options import TextOptions
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.backbones.weights import Published
-from mmf_dpt.backbones.word_vectors import Glove
 from mmf_dpt.console import notice
 from mmf_dpt.errors import UserError
 from mmf_dpt.options import require_range
@@ -88,7 +88,7 @@ class RegionEmbeddings(nn.Module):
             nn.Linear(2 * size, size),
         )
 
-    def forward(self, images: Images) -> Tensor:
+    def forward(self, images: RegionBatch) -> Tensor:
         parts = self.features(images.features.float()), self.box(box_and_area(images.boxes, images.sizes))
         return nn.functional.elu(self.joint(nn.functional.elu(torch.cat(parts, dim=-1))))
 
@@ -111,15 +111,15 @@ class Recurrent(Backbone):
         if options.glove:
             return cls(options, Glove(options.glove, options.glove_words).vectors(), feature_size)
         notice(f"There is no GloVe file, so word vectors start from those of {options.weights}. GLOVE_FILE names one.")
-        published = Published(options.weights)
-        vectors = published.tensor(f"{bert_prefix(published)}embeddings.word_embeddings.weight").float()
+        checkpoint = PretrainedCheckpoint(options.weights)
+        vectors = checkpoint.tensor(f"{bert_prefix(checkpoint)}embeddings.word_embeddings.weight").float()
         return cls(options, vectors * GLOVE_STD / vectors.std(), feature_size)
 
     @classmethod
     def load_tokenizer(cls, options: RecurrentOptions) -> Tokenizer:
         if options.glove:
             return Glove(options.glove, options.glove_words).tokenizer(options.max_text_length)
-        return load_bert_tokenizer(options, read_plain_sizes(Published(options.weights)), UNCASED)
+        return load_bert_tokenizer(options, read_plain_sizes(PretrainedCheckpoint(options.weights)), UNCASED)
 
     @property
     def words(self) -> nn.Embedding:
@@ -129,20 +129,20 @@ class Recurrent(Backbone):
     def reason(self, scene: Scene) -> tuple[Tensor, Tensor]:
         """The summary and the asked words' states [N, 1 + A, H], and the attention on the regions [N, R]."""
 
-    def encode_images(self, images: Images) -> EncodedImages:
-        return EncodedImages(self.regions(images), images.mask, images)
+    def encode_images(self, images: RegionBatch) -> ImageStates:
+        return ImageStates(self.regions(images), images.mask, images)
 
-    def read(self, texts: Texts, images: EncodedImages, refine: Refine | None = None) -> Reading:
+    def read(self, texts: TextBatch, images: ImageStates, refine: Refine | None = None) -> BackboneOutput:
         words, question = self._read_words(texts)
         regions, mask = images.states.index_select(0, texts.image_index), images.mask[texts.image_index]
         context = RefineContext(question, masked_mean(regions, mask), texts, images)
         asked = words.take_along_dim(texts.asked[..., None], dim=1)
         states, attention = self.reason(Scene(words, asked, regions, mask, context, refine))
-        return Reading(
+        return BackboneOutput(
             states[:, 0], states[:, 1:], question, context.image, attention[:, None].expand(-1, states.shape[1], -1)
         )
 
-    def _read_words(self, texts: Texts) -> tuple[Tensor, Tensor]:
+    def _read_words(self, texts: TextBatch) -> tuple[Tensor, Tensor]:
         """Each token's state [N, T, H], and q [N, H]: the forward pass's last state with the backward pass's first."""
         vectors = self.dropout(self.word_vectors(texts.ids))
         packed = pack_padded_sequence(vectors, texts.mask.sum(1).cpu(), batch_first=True, enforce_sorted=False)

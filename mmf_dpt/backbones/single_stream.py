@@ -7,19 +7,19 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from mmf_dpt.backbones.bert import Bert
-from mmf_dpt.backbones.encoder import redistribute
+from mmf_dpt.backbones.checkpoints.bert import Bert
 from mmf_dpt.backbones.interface import (
     NO_INDEX,
     Backbone,
-    EncodedImages,
-    Reading,
+    BackboneOutput,
+    ImageStates,
     Refine,
     RefineContext,
     Site,
-    Texts,
+    TextBatch,
     masked_mean,
 )
+from mmf_dpt.modules.encoder import redistribute
 
 
 @dataclass(frozen=True)
@@ -38,13 +38,13 @@ class SingleStream(Backbone):
         return self.bert.embeddings.words
 
     @abstractmethod
-    def embed(self, texts: Texts, images: EncodedImages) -> Tokens: ...
+    def embed(self, texts: TextBatch, images: ImageStates) -> Tokens: ...
 
-    def connect(self, tokens: Tensor, regions: Tensor, texts: Texts, images: EncodedImages) -> Tensor:
+    def connect(self, tokens: Tensor, regions: Tensor, texts: TextBatch, images: ImageStates) -> Tensor:
         """The encoder's input [N, T + more + R, H]."""
         return torch.cat([tokens, regions], dim=1)
 
-    def read(self, texts: Texts, images: EncodedImages, refine: Refine | None = None) -> Reading:
+    def read(self, texts: TextBatch, images: ImageStates, refine: Refine | None = None) -> BackboneOutput:
         tokens = self.embed(texts, images)
         regions = images.states.index_select(0, texts.image_index)  # Unlike [], its gradient is repeatable on a CPU.
         region_mask = images.mask[texts.image_index]
@@ -63,4 +63,6 @@ class SingleStream(Backbone):
             torch.cat([tokens.mask, region_mask], dim=1),
         )
         states, attention = self.bert.encoder(inputs, mask, rows, adjust)
-        return Reading(states[:, 0], states[:, 1:], question, image, attention[..., tokens.mask.shape[1] :].mean(1))
+        return BackboneOutput(
+            states[:, 0], states[:, 1:], question, image, attention[..., tokens.mask.shape[1] :].mean(1)
+        )

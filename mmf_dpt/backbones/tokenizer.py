@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import tokenizers
 
-from mmf_dpt.cache import digest
+from mmf_dpt.files.cache import digest
 
 
 @dataclass(frozen=True)

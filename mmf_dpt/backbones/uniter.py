@@ -7,14 +7,26 @@ from omegaconf import MISSING
 from torch import Tensor, nn
 from transformers import BertConfig
 
-from mmf_dpt.backbones.bert import CASED, Bert, bert_prefix, load_bert_tokenizer, read_sizes, require_model_type
-from mmf_dpt.backbones.interface import EncodedImages, Images, PretrainedHeads, Texts, box_and_area
+from mmf_dpt.backbones.checkpoints.bert import (
+    CASED,
+    Bert,
+    bert_prefix,
+    load_bert_tokenizer,
+    read_sizes,
+    require_model_type,
+)
+from mmf_dpt.backbones.checkpoints.heads import load_match_head, load_word_head
+from mmf_dpt.backbones.checkpoints.pretrained import (
+    PretrainedCheckpoint,
+    nested,
+    notice_text_only,
+    require_feature_size,
+)
+from mmf_dpt.backbones.interface import ImageStates, PretrainedHeads, RegionBatch, TextBatch, box_and_area
 from mmf_dpt.backbones.options import SingleStreamOptions
-from mmf_dpt.backbones.pretrained_heads import load_match_head, load_word_head
 from mmf_dpt.backbones.single_stream import SingleStream, Tokens
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.backbones.weights import Published, nested, notice_text_only, require_feature_size
-from mmf_dpt.data.regions import BOTTOM_UP
+from mmf_dpt.data.images.regions import BOTTOM_UP
 from mmf_dpt.errors import UserError
 
 MATCH_CLASS = 1
@@ -37,12 +49,12 @@ class UniterOptions(SingleStreamOptions):
 class Layout:
     """Where a checkpoint of UNITER's, of MMF's or of a plain BERT keeps each part."""
 
-    def __init__(self, published: Published) -> None:
-        require_model_type(published, "bert")
-        own = published.find(r"((?:uniter\.){1,2})encoder\..*")
-        if own is None and published.find(r".*\.(img_embedding)\..*"):
-            raise UserError(f"{published} holds VinVL's or Oscar's weights. Their backbone's type is vinvl.")
-        prefix, in_mmf = own or bert_prefix(published), own == "uniter.uniter."
+    def __init__(self, checkpoint: PretrainedCheckpoint) -> None:
+        require_model_type(checkpoint, "bert")
+        own = checkpoint.find(r"((?:uniter\.){1,2})encoder\..*")
+        if own is None and checkpoint.find(r".*\.(img_embedding)\..*"):
+            raise UserError(f"{checkpoint} holds VinVL's or Oscar's weights. Their backbone's type is vinvl.")
+        prefix, in_mmf = own or bert_prefix(checkpoint), own == "uniter.uniter."
         self.has_seen_images = own is not None
         self.embeddings = prefix + ("text_embeddings." if in_mmf else "embeddings.")
         self.layers = f"{prefix}encoder.layer"
@@ -50,7 +62,7 @@ class Layout:
         self.regions = nested("", f"{prefix}img_embeddings.", {**REGION_KEYS, "norm": norm})
         self.pooler = "uniter.heads.itm.pooler.dense" if in_mmf else f"{prefix}pooler.dense"
         self.matcher = "uniter.heads.itm.cls.seq_relationship" if in_mmf else "itm_output"
-        self.config = read_sizes(published, self.embeddings, self.layers)
+        self.config = read_sizes(checkpoint, self.embeddings, self.layers)
 
 
 class RegionEmbeddings(nn.Module):
@@ -59,7 +71,7 @@ class RegionEmbeddings(nn.Module):
         self.features, self.box = nn.Linear(feature_size, hidden_size), nn.Linear(BOX_SIZE, hidden_size)
         self.feature_norm, self.box_norm, self.norm = (nn.LayerNorm(hidden_size, norm_eps) for _ in range(3))
 
-    def forward(self, images: Images, segment: Tensor) -> Tensor:
+    def forward(self, images: RegionBatch, segment: Tensor) -> Tensor:
         box = self.box(box_and_area(images.boxes, images.sizes))
         return self.norm(self.feature_norm(self.features(images.features.float())) + self.box_norm(box) + segment)
 
@@ -77,35 +89,35 @@ class Uniter(SingleStream):
 
     @classmethod
     def load(cls, options: UniterOptions, feature_size: int) -> "Uniter":
-        published = Published(options.weights)
-        layout = Layout(published)
+        checkpoint = PretrainedCheckpoint(options.weights)
+        layout = Layout(checkpoint)
         backbone = cls(options, layout.config, feature_size)
         keys = backbone.bert.keys(layout.embeddings, layout.layers)
         if layout.has_seen_images:
-            require_feature_size(published, published.shape(f"{layout.regions['features']}.weight")[1], feature_size)
-            published.load_into(backbone, nested("bert.", "", keys) | nested("regions.", "", layout.regions))
+            require_feature_size(checkpoint, checkpoint.shape(f"{layout.regions['features']}.weight")[1], feature_size)
+            checkpoint.load_into(backbone, nested("bert.", "", keys) | nested("regions.", "", layout.regions))
             backbone.detector = BOTTOM_UP
         else:
-            published.load_into(backbone.bert, keys)
+            checkpoint.load_into(backbone.bert, keys)
             backbone.regions.norm.load_state_dict(backbone.bert.embeddings.norm.state_dict())
             if options.notice_if_text_only:
-                notice_text_only(published, "UNITER", "UNITER_WEIGHTS")
+                notice_text_only(checkpoint, "UNITER", "UNITER_WEIGHTS")
         return backbone
 
     @classmethod
     def load_tokenizer(cls, options: UniterOptions) -> Tokenizer:
-        return load_bert_tokenizer(options, Layout(Published(options.weights)).config, CASED)
+        return load_bert_tokenizer(options, Layout(PretrainedCheckpoint(options.weights)).config, CASED)
 
-    def encode_images(self, images: Images) -> EncodedImages:
+    def encode_images(self, images: RegionBatch) -> ImageStates:
         states = self.regions(images, self.bert.embeddings.segments.weight[IMAGE_SEGMENT])
-        return EncodedImages(self.dropout(states), images.mask, images)
+        return ImageStates(self.dropout(states), images.mask, images)
 
-    def embed(self, texts: Texts, images: EncodedImages) -> Tokens:
+    def embed(self, texts: TextBatch, images: ImageStates) -> Tokens:
         vectors = self.bert.embeddings(self.word_vectors(texts.ids), texts.mask, torch.zeros_like(texts.ids))
         return Tokens(vectors, texts.mask)
 
     def pretrained_heads(self) -> PretrainedHeads:
-        published = Published(self.options.weights)
-        layout = Layout(published)
-        itm = load_match_head(published, layout.pooler, layout.matcher, MATCH_CLASS)
-        return PretrainedHeads(load_word_head(published, layout.config, layout.embeddings), itm)
+        checkpoint = PretrainedCheckpoint(self.options.weights)
+        layout = Layout(checkpoint)
+        itm = load_match_head(checkpoint, layout.pooler, layout.matcher, MATCH_CLASS)
+        return PretrainedHeads(load_word_head(checkpoint, layout.config, layout.embeddings), itm)

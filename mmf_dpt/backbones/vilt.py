@@ -9,15 +9,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import BertConfig
 
-from mmf_dpt.backbones.bert import UNCASED, Bert, load_bert_tokenizer, read_sizes, require_model_type
-from mmf_dpt.backbones.interface import EncodedImages, Images, PretrainedHeads, Texts
+from mmf_dpt.backbones.checkpoints.bert import UNCASED, Bert, load_bert_tokenizer, read_sizes, require_model_type
+from mmf_dpt.backbones.checkpoints.heads import load_match_head, load_word_head
+from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint, nested
+from mmf_dpt.backbones.checkpoints.vilt import Layout, find_layout
+from mmf_dpt.backbones.interface import ImageStates, PretrainedHeads, RegionBatch, TextBatch
 from mmf_dpt.backbones.options import SingleStreamOptions
-from mmf_dpt.backbones.pretrained_heads import load_match_head, load_word_head
 from mmf_dpt.backbones.single_stream import SingleStream, Tokens
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.backbones.vilt_layouts import Layout, find_layout
-from mmf_dpt.backbones.weights import Published, nested
-from mmf_dpt.data.photos import PatchGrid
+from mmf_dpt.data.images.photos import PatchGrid
 from mmf_dpt.errors import UserError
 from mmf_dpt.options import require_range
 
@@ -43,11 +43,11 @@ class PatchEmbeddings(nn.Module):
         self.start = nn.Parameter(torch.zeros(1, 1, hidden_size))
         self.positions = nn.Parameter(torch.zeros(1, 1 + grid_side**2, hidden_size))
 
-    def forward(self, images: Images) -> Tensor:
+    def forward(self, images: RegionBatch) -> Tensor:
         pixels = images.features.float() / 127.5 - 1
         return F.linear(pixels, self.projection.weight.flatten(1), self.projection.bias) + self._place(images)
 
-    def _place(self, images: Images) -> Tensor:
+    def _place(self, images: RegionBatch) -> Tensor:
         """[B, R, H]: the square grid, stretched bilinearly so that its corners lie on each image's corner patches."""
         sides = images.boxes[:, :1, 2:]  # The first patch starts at 0.
         cells, last = (images.boxes[..., :2] / sides).round(), (images.sizes[:, None] / sides).round() - 1
@@ -57,15 +57,15 @@ class PatchEmbeddings(nn.Module):
         return (down[..., None] * across[..., None, :]).flatten(2) @ self.positions[0, 1:]
 
 
-def _open(options: ViltOptions) -> tuple[Published, Layout, BertConfig]:
-    published = Published(options.weights)
-    require_model_type(published, "vilt")
-    layout = find_layout(published)
-    return published, layout, read_sizes(published, layout.embeddings, layout.layers, layout.layer_keys["expand"])
+def _open(options: ViltOptions) -> tuple[PretrainedCheckpoint, Layout, BertConfig]:
+    checkpoint = PretrainedCheckpoint(options.weights)
+    require_model_type(checkpoint, "vilt")
+    layout = find_layout(checkpoint)
+    return checkpoint, layout, read_sizes(checkpoint, layout.embeddings, layout.layers, layout.layer_keys["fc1"])
 
 
-def _patch_size(published: Published, layout: Layout) -> int:
-    return published.shape(f"{layout.patches['projection']}.weight")[-1]
+def _patch_size(checkpoint: PretrainedCheckpoint, layout: Layout) -> int:
+    return checkpoint.shape(f"{layout.patches['projection']}.weight")[-1]
 
 
 class Vilt(SingleStream):
@@ -82,9 +82,9 @@ class Vilt(SingleStream):
 
     @classmethod
     def load(cls, options: ViltOptions, feature_size: int) -> "Vilt":
-        published, layout, config = _open(options)
-        grid_side = isqrt(published.shape(layout.patches["positions"])[1] - 1)
-        patches = PatchEmbeddings(config.hidden_size, _patch_size(published, layout), grid_side)
+        checkpoint, layout, config = _open(options)
+        grid_side = isqrt(checkpoint.shape(layout.patches["positions"])[1] - 1)
+        patches = PatchEmbeddings(config.hidden_size, _patch_size(checkpoint, layout), grid_side)
         backbone = cls(options, config, patches, layout.norm_eps or config.layer_norm_eps)
         keys = {
             **nested("bert.", "", backbone.bert.keys(layout.embeddings, layout.layers, layout.layer_keys)),
@@ -93,7 +93,7 @@ class Vilt(SingleStream):
             "text_modality": layout.text_modality,
             "image_modality": layout.image_modality,
         }
-        published.load_into(backbone, keys)
+        checkpoint.load_into(backbone, keys)
         return backbone
 
     @classmethod
@@ -106,21 +106,21 @@ class Vilt(SingleStream):
 
     @classmethod
     def patch_grid(cls, options: ViltOptions) -> PatchGrid:
-        published, layout, _ = _open(options)
-        if options.shorter_side < (patch_size := _patch_size(published, layout)):
-            raise UserError(f"shorter_side is {options.shorter_side}, but one patch of {published} is {patch_size}.")
+        checkpoint, layout, _ = _open(options)
+        if options.shorter_side < (patch_size := _patch_size(checkpoint, layout)):
+            raise UserError(f"shorter_side is {options.shorter_side}, but one patch of {checkpoint} is {patch_size}.")
         return PatchGrid(options.shorter_side, patch_size)
 
-    def encode_images(self, images: Images) -> EncodedImages:
-        return EncodedImages(self.dropout(self.patches(images)) + self.image_modality.weight[1], images.mask, images)
+    def encode_images(self, images: RegionBatch) -> ImageStates:
+        return ImageStates(self.dropout(self.patches(images)) + self.image_modality.weight[1], images.mask, images)
 
-    def embed(self, texts: Texts, images: EncodedImages) -> Tokens:
+    def embed(self, texts: TextBatch, images: ImageStates) -> Tokens:
         text = self.bert.embeddings(self.word_vectors(texts.ids), texts.mask, torch.zeros_like(texts.ids))
         start = self.dropout((self.patches.start + self.patches.positions[:, :1]).expand(len(text), -1, -1))
         vectors = torch.cat([text + self.text_modality.weight[0], start + self.image_modality.weight[1]], dim=1)
         return Tokens(vectors, F.pad(texts.mask, (0, 1), value=True))
 
-    def map_box_prior(self, prior: Tensor, boxes: Tensor, images: EncodedImages) -> Tensor:
+    def map_box_prior(self, prior: Tensor, boxes: Tensor, images: ImageStates) -> Tensor:
         """Share each box's weight among the patches, by how much of it lies in each."""
         boxes, patches = boxes[:, :, None], images.source.boxes[:, None]
         sides = boxes[..., 2:].minimum(patches[..., 2:]) - boxes[..., :2].maximum(patches[..., :2])
@@ -129,6 +129,6 @@ class Vilt(SingleStream):
         return torch.einsum("b...p,bpr->b...r", prior, shares.to(prior.dtype))
 
     def pretrained_heads(self) -> PretrainedHeads:
-        published, layout, config = _open(self.options)
-        itm = load_match_head(published, layout.pooler, layout.matcher, MATCH_CLASS)
-        return PretrainedHeads(load_word_head(published, config, layout.embeddings), itm)
+        checkpoint, layout, config = _open(self.options)
+        itm = load_match_head(checkpoint, layout.pooler, layout.matcher, MATCH_CLASS)
+        return PretrainedHeads(load_word_head(checkpoint, config, layout.embeddings), itm)

@@ -7,7 +7,7 @@ from omegaconf import MISSING
 from torch import Tensor, nn
 from transformers import BertConfig
 
-from mmf_dpt.backbones.bert import (
+from mmf_dpt.backbones.checkpoints.bert import (
     UNCASED,
     Bert,
     TextEmbeddings,
@@ -16,15 +16,20 @@ from mmf_dpt.backbones.bert import (
     read_sizes,
     require_model_type,
 )
-from mmf_dpt.backbones.interface import NO_INDEX, EncodedImages, Images, PretrainedHeads, Texts, box_shares
+from mmf_dpt.backbones.checkpoints.heads import load_match_head, load_word_head
+from mmf_dpt.backbones.checkpoints.pretrained import (
+    PretrainedCheckpoint,
+    nested,
+    notice_text_only,
+    require_feature_size,
+)
+from mmf_dpt.backbones.interface import NO_INDEX, ImageStates, PretrainedHeads, RegionBatch, TextBatch, box_shares
 from mmf_dpt.backbones.links import BOX_SIZE, TYPICAL_BOX, TagLinks
 from mmf_dpt.backbones.options import SingleStreamOptions
-from mmf_dpt.backbones.pretrained_heads import load_match_head, load_word_head
 from mmf_dpt.backbones.single_stream import SingleStream, Tokens
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.backbones.weights import Published, nested, notice_text_only, require_feature_size
-from mmf_dpt.data.regions import BOTTOM_UP, VINVL
-from mmf_dpt.errors import UserError, require_choice, some
+from mmf_dpt.data.images.regions import BOTTOM_UP, VINVL
+from mmf_dpt.errors import UserError, join_names, require_choice
 from mmf_dpt.options import require_range
 
 MATCH_CLASS = 0
@@ -47,12 +52,12 @@ class VinvlOptions(SingleStreamOptions):
 class Layout:
     """Where a checkpoint of Oscar's, of MMF's or of a plain BERT keeps each part."""
 
-    def __init__(self, published: Published) -> None:
-        require_model_type(published, "bert")
-        if published.find(r"(uniter)\..*"):
-            raise UserError(f"{published} holds UNITER's weights. Their backbone's type is uniter.")
-        prefix = bert_prefix(published)
-        self.published, self.embeddings, self.layers = published, f"{prefix}embeddings.", f"{prefix}encoder.layer"
+    def __init__(self, checkpoint: PretrainedCheckpoint) -> None:
+        require_model_type(checkpoint, "bert")
+        if checkpoint.find(r"(uniter)\..*"):
+            raise UserError(f"{checkpoint} holds UNITER's weights. Their backbone's type is uniter.")
+        prefix = bert_prefix(checkpoint)
+        self.checkpoint, self.embeddings, self.layers = checkpoint, f"{prefix}embeddings.", f"{prefix}encoder.layer"
         if prefix.startswith("vinvl."):
             self.regions = nested("", f"{prefix}img_embedding.", {"projection": "0", "norm": "1"})
             head = "vinvl.contrast_head.contrast_head"
@@ -62,18 +67,18 @@ class Layout:
             self.pooler, self.matcher = f"{prefix}pooler.dense", "cls.seq_relationship"
 
     def read_config(self) -> BertConfig:
-        config, tensors = read_sizes(self.published, self.embeddings, self.layers), self.published.tensors
+        config, tensors = read_sizes(self.checkpoint, self.embeddings, self.layers), self.checkpoint.tensors
         projection, norm = (f"{key}.weight" for key in self.regions.values())
-        if self.published.is_bare and projection in tensors:
+        if self.checkpoint.is_bare and projection in tensors:
             config.update({"img_feature_dim": tensors[projection].shape[1], "use_img_layernorm": norm in tensors})
         described = {projection: hasattr(config, "img_feature_dim"), norm: getattr(config, "use_img_layernorm", False)}
         if stray := [key for key, has_place in described.items() if key in tensors and not has_place]:
-            raise UserError(f"{self.published} holds {some(stray)}, for which its config.json has no place.")
+            raise UserError(f"{self.checkpoint} holds {join_names(stray)}, for which its config.json has no place.")
         return config
 
     def detector(self) -> str:
         """Oscar, which read bottom-up features, matched with two classes. VinVL has three."""
-        matcher = self.published.tensors.get(f"{self.matcher}.weight")
+        matcher = self.checkpoint.tensors.get(f"{self.matcher}.weight")
         return BOTTOM_UP if matcher is not None and len(matcher) == 2 else VINVL
 
 
@@ -86,7 +91,7 @@ class RegionEmbeddings(nn.Module):
         self.projection = nn.Linear(feature_size + BOX_SIZE, hidden_size)
         self.norm = nn.Identity() if norm_eps is None else nn.LayerNorm(hidden_size, norm_eps)
 
-    def forward(self, images: Images) -> Tensor:
+    def forward(self, images: RegionBatch) -> Tensor:
         parts = [images.features.float() * self.feature_scale, box_shares(images.boxes, images.sizes)]
         return self.norm(self.projection(torch.cat(parts, dim=-1)))
 
@@ -117,30 +122,30 @@ class Vinvl(SingleStream):
 
     @classmethod
     def load(cls, options: VinvlOptions, feature_size: int) -> "Vinvl":
-        published = Published(options.weights)
-        layout = Layout(published)
+        checkpoint = PretrainedCheckpoint(options.weights)
+        layout = Layout(checkpoint)
         backbone = cls(options, layout.read_config(), feature_size)
         keys = backbone.bert.keys(layout.embeddings, layout.layers)
         if backbone.has_seen_images:
-            require_feature_size(published, backbone.config.img_feature_dim - BOX_SIZE, feature_size)
+            require_feature_size(checkpoint, backbone.config.img_feature_dim - BOX_SIZE, feature_size)
             parts = nn.ModuleDict({"bert": backbone.bert, "regions": backbone.regions})
-            published.load_into(parts, nested("bert.", "", keys) | nested("regions.", "", layout.regions))
+            checkpoint.load_into(parts, nested("bert.", "", keys) | nested("regions.", "", layout.regions))
             backbone.detector = layout.detector()
         else:
-            published.load_into(backbone.bert, keys)
+            checkpoint.load_into(backbone.bert, keys)
             backbone.regions.start_like(backbone.bert.embeddings)
             if options.notice_if_text_only:
-                notice_text_only(published, "VinVL", "VINVL_DIR")
+                notice_text_only(checkpoint, "VinVL", "VINVL_DIR")
         return backbone
 
     @classmethod
     def load_tokenizer(cls, options: VinvlOptions) -> Tokenizer:
-        return load_bert_tokenizer(options, Layout(Published(options.weights)).read_config(), UNCASED)
+        return load_bert_tokenizer(options, Layout(PretrainedCheckpoint(options.weights)).read_config(), UNCASED)
 
-    def encode_images(self, images: Images) -> EncodedImages:
-        return EncodedImages(self.dropout(self.regions(images)), images.mask, images)
+    def encode_images(self, images: RegionBatch) -> ImageStates:
+        return ImageStates(self.dropout(self.regions(images)), images.mask, images)
 
-    def embed(self, texts: Texts, images: EncodedImages) -> Tokens:
+    def embed(self, texts: TextBatch, images: ImageStates) -> Tokens:
         ids, mask, segments = texts.ids, texts.mask, torch.zeros_like(texts.ids)
         if self.options.tags == "text":
             tag_ids, tag_mask = self._tag_segment(texts, images.source)
@@ -148,7 +153,7 @@ class Vinvl(SingleStream):
             segments = torch.cat([segments, torch.ones_like(tag_ids)], dim=1)
         return Tokens(self.bert.embeddings(self.word_vectors(ids), mask, segments), mask)
 
-    def _tag_segment(self, texts: Texts, images: Images) -> tuple[Tensor, Tensor]:
+    def _tag_segment(self, texts: TextBatch, images: RegionBatch) -> tuple[Tensor, Tensor]:
         """Ids and mask [N, G + 1] of `tags [SEP]`. The tags get only the room that the text leaves."""
         ids, real = images.tag_ids[texts.image_index], images.tag_index[texts.image_index] != NO_INDEX
         room = self.tokenizer.max_length - texts.mask.sum(1, keepdim=True) - 1
@@ -156,7 +161,7 @@ class Vinvl(SingleStream):
         with_end = nn.functional.pad(ids, (0, 1), value=self.tokenizer.end_id)
         return with_end, torch.cat([kept, kept.any(1, keepdim=True)], dim=1)
 
-    def connect(self, tokens: Tensor, regions: Tensor, texts: Texts, images: EncodedImages) -> Tensor:
+    def connect(self, tokens: Tensor, regions: Tensor, texts: TextBatch, images: ImageStates) -> Tensor:
         if self.links is not None:
             own, source = texts.image_index, images.source
             words, tags = self.word_vectors(texts.ids), self.word_vectors(source.tag_ids[own])
@@ -167,7 +172,7 @@ class Vinvl(SingleStream):
 
     def pretrained_heads(self) -> PretrainedHeads:
         """A plain BERT's next-sentence head has the key of Oscar's ITM head, but has never seen an image."""
-        published = Published(self.options.weights)
-        layout = Layout(published)
-        itm = load_match_head(published, layout.pooler, layout.matcher, MATCH_CLASS) if self.has_seen_images else None
-        return PretrainedHeads(load_word_head(published, self.config, layout.embeddings), itm)
+        checkpoint = PretrainedCheckpoint(self.options.weights)
+        layout = Layout(checkpoint)
+        itm = load_match_head(checkpoint, layout.pooler, layout.matcher, MATCH_CLASS) if self.has_seen_images else None
+        return PretrainedHeads(load_word_head(checkpoint, self.config, layout.embeddings), itm)

@@ -14,7 +14,7 @@ from mmf_dpt.cli.run import run
 from mmf_dpt.cli.score import score
 from mmf_dpt.cli.setup import setup
 from mmf_dpt.cli.sweep import sweep
-from mmf_dpt.host.launch import plain_errors
+from mmf_dpt.launch.commands import exit_on_user_error
 
 app = typer.Typer(
     help="Declaration-based prompt tuning for visual question answering, on MMF.",
@@ -33,5 +33,5 @@ app.add_typer(score, name="score")
 
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    with plain_errors():
+    with exit_on_user_error():
         app()

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from mmf_dpt import limits
-from mmf_dpt.declarations import describe_fallbacks, load_declarer
+from mmf_dpt.declarations.interface import describe_fallbacks
+from mmf_dpt.declarations.registry import load_declarer
 from mmf_dpt.errors import UserError
 
 LINES_IN_A_BATCH = 1024

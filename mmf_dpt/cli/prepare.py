@@ -3,6 +3,6 @@ import typer
 
 def prepare(context: typer.Context) -> None:
     """Fetch and build all that a run needs, so that it needs no network: config=FILE [key=value ...]."""
-    from mmf_dpt.host.preparation import prepare_job
+    from mmf_dpt.launch.prepare import prepare_job
 
     prepare_job(context.args)

@@ -1,6 +1,6 @@
 import typer
 
-from mmf_dpt.host.launch import launch
+from mmf_dpt.launch.commands import launch
 
 
 def run(context: typer.Context) -> None:

@@ -23,7 +23,7 @@ def gqa(
     as_json: AsJson = False,
 ) -> None:
     """GQA: accuracy, binary, open, distribution, and accuracy by type, steps and length."""
-    from mmf_dpt.data.gqa import chunks
+    from mmf_dpt.data.datasets.gqa import chunks
     from mmf_dpt.scoring import submissions
     from mmf_dpt.scoring.gqa import read_choices, read_truths, score_gqa
 
@@ -38,7 +38,7 @@ def vqa(
     as_json: AsJson = False,
 ) -> None:
     """VQA: accuracy, overall and by answer and question type."""
-    from mmf_dpt.data.vqa import read_annotations
+    from mmf_dpt.data.datasets.vqa import read_annotations
     from mmf_dpt.scoring import submissions
     from mmf_dpt.scoring.vqa import score_vqa
 

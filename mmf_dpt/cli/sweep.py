@@ -4,8 +4,8 @@ import typer
 def sweep(context: typer.Context) -> None:
     """Run a config's variants x shots x seeds, and write their table and plot: config=FILE [key=value ...]."""
     from mmf_dpt.console import notice
-    from mmf_dpt.sweep.runs import plan_sweep
-    from mmf_dpt.sweep.summary import Cell, summarize
+    from mmf_dpt.launch.sweep import plan_sweep
+    from mmf_dpt.launch.sweep_summary import Cell, summarize
 
     folder, runs = plan_sweep(context.args)
     waiting = [run for run in runs if not run.is_finished]

@@ -1,8 +1,8 @@
 """Questions that open with an auxiliary and offer alternatives: "Is this a bed or a cabinet?"."""
 
-from mmf_dpt.declarations import MASK
 from mmf_dpt.declarations import words as w
 from mmf_dpt.declarations.clauses import head_end, shorten, uninvert
+from mmf_dpt.declarations.interface import MASK
 from mmf_dpt.declarations.words import Words
 
 SIDES = w.word_set("left right top bottom")

@@ -1,8 +1,8 @@
 """Questions of place, time, reason and manner. Their blank ends the statement, after a word that the verb picks."""
 
-from mmf_dpt.declarations import MASK
 from mmf_dpt.declarations import words as w
 from mmf_dpt.declarations.clauses import Clause, head_end
+from mmf_dpt.declarations.interface import MASK
 from mmf_dpt.declarations.words import Words
 
 PLACE_PREPOSITIONS = {

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mmf_dpt.console import ProgressBar, notice
-from mmf_dpt.data.tables import MappedTable, Row, cached_table
-from mmf_dpt.declarations import Declarer, describe_fallbacks
+from mmf_dpt.declarations.interface import Declarer, describe_fallbacks
+from mmf_dpt.files.tables import MappedTable, Row, cached_table
 
 QUESTIONS_AT_A_TIME = 1024
 SCHEMA = pa.schema({"declaration": pa.string()})

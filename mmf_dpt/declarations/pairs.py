@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from mmf_dpt.cache import file_stamps
-from mmf_dpt.data.answers import YES_NO
-from mmf_dpt.data.gqa import read_records
-from mmf_dpt.data.json_files import field
-from mmf_dpt.data.tables import MappedTable, Row, cached_table
-from mmf_dpt.declarations import MASK
+from mmf_dpt.data.datasets.gqa import read_records
+from mmf_dpt.data.questions.answers import YES_NO
+from mmf_dpt.declarations.interface import MASK
+from mmf_dpt.files.cache import file_stamps
+from mmf_dpt.files.json_files import field
+from mmf_dpt.files.tables import MappedTable, Row, cached_table
 
 # Raise this when the same records come to give other pairs.
 FORMAT_VERSION = 1

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from mmf_dpt.cache import digest
-from mmf_dpt.declarations import MASK
 from mmf_dpt.declarations import words as w
 from mmf_dpt.declarations.choices import declare_choice, offers_choice
+from mmf_dpt.declarations.interface import MASK
 from mmf_dpt.declarations.wh_questions import declare_wh
 from mmf_dpt.declarations.words import Words
+from mmf_dpt.files.cache import digest
 
 HEDGES = [hedge.split() for hedge in ("do you think", "do you suppose", "would you say", "maybe", "perhaps")]
 ROUGHLY = w.word_set("approximately roughly exactly")

@@ -15,11 +15,11 @@ from torch import Tensor
 from transformers import AutoTokenizer, T5ForConditionalGeneration
 from transformers.utils import logging as transformers_logging
 
-from mmf_dpt.cache import digest, file_stamps
-from mmf_dpt.data.hub import WEIGHT_FILES, read_config, require_file
-from mmf_dpt.declarations import MASK
+from mmf_dpt.declarations.interface import MASK
 from mmf_dpt.declarations.rules import RuleDeclarer, declare
-from mmf_dpt.errors import UserError, some
+from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.files.cache import digest, file_stamps
+from mmf_dpt.files.hub import WEIGHT_FILES, read_config, require_file
 
 MOST_TOKENS = 96
 QUESTIONS_IN_A_BATCH = {"cpu": 64, "cuda": 1024}
@@ -73,7 +73,7 @@ def load_t5(source: str, text: T5Text, **settings: Any) -> T5ForConditionalGener
         raise UserError(f"Cannot load a T5 from '{source}': {str(error).splitlines()[0]}") from error
     model, report = loaded
     if report["missing_keys"]:
-        raise UserError(f"'{source}' is no whole T5. It lacks {some(sorted(report['missing_keys']), 3)}.")
+        raise UserError(f"'{source}' is no whole T5. It lacks {join_names(sorted(report['missing_keys']), 3)}.")
     if not text.knew_mask:
         if len(text.tokenizer) > model.config.vocab_size:
             model.resize_token_embeddings(len(text.tokenizer), mean_resizing=False)

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from mmf_dpt.declarations import MASK
 from mmf_dpt.declarations import words as w
 from mmf_dpt.declarations.circumstances import declare_circumstance
 from mmf_dpt.declarations.clauses import Clause, head_end, opens_noun_phrase, shorten, uninvert
+from mmf_dpt.declarations.interface import MASK
 from mmf_dpt.declarations.words import Words
 
 # Nouns whose values are said with no article: "the shirt is red". A value is not said of its owner: "the price is $5".

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from mmf_dpt.backbones.interface import NO_INDEX, Backbone, Images, Reading, Texts, masked_mean
+from mmf_dpt.backbones.interface import NO_INDEX, Backbone, BackboneOutput, RegionBatch, TextBatch, masked_mean
 from mmf_dpt.backbones.links import closeness, cosines, largest
 from mmf_dpt.backbones.recurrent import dense, normed
 from mmf_dpt.dpt.prompts import answer_means
@@ -14,7 +14,7 @@ from mmf_dpt.dpt.prompts import answer_means
 Inputs = Sequence[Literal["summary", "blank"]]
 
 
-def _joined(reading: Reading, inputs: Inputs) -> Tensor:
+def _joined(reading: BackboneOutput, inputs: Inputs) -> Tensor:
     """The summary, the state of the blank, or the two joined."""
     vectors = {"summary": reading.summary, "blank": reading.states.flatten(1)}
     return torch.cat([vectors[name] for name in inputs], dim=-1).float()
@@ -25,7 +25,7 @@ class Hidden(nn.Sequential):
         super().__init__(nn.Linear(len(inputs) * size, size), nn.GELU(), nn.LayerNorm(size), nn.Dropout(dropout))
         self.inputs = inputs
 
-    def forward(self, reading: Reading) -> Tensor:
+    def forward(self, reading: BackboneOutput) -> Tensor:
         return super().forward(_joined(reading, self.inputs))
 
 
@@ -45,7 +45,7 @@ class MlmHead(nn.Module):
                 self.output.weight.copy_(answer_means(backbone.words.weight, backbone.tokenizer, answers))
             self.output.bias.zero_()
 
-    def forward(self, reading: Reading, texts: Texts, images: Images) -> Tensor:
+    def forward(self, reading: BackboneOutput, texts: TextBatch, images: RegionBatch) -> Tensor:
         return self.output(self.hidden(reading))
 
 
@@ -76,13 +76,13 @@ class TagMlmHead(MlmHead):
         for parameter in self.gate.parameters():
             nn.init.zeros_(parameter)
 
-    def forward(self, reading: Reading, texts: Texts, images: Images) -> Tensor:
+    def forward(self, reading: BackboneOutput, texts: TextBatch, images: RegionBatch) -> Tensor:
         hidden = self.hidden(reading)
         weights = self.start_weights + self.GATE_SCALE * self.gate(hidden)
         return self.output(hidden) + torch.einsum("nck,nk->nc", self._clues(texts, images), weights)
 
     @torch.no_grad()
-    def _clues(self, texts: Texts, images: Images) -> Tensor:
+    def _clues(self, texts: TextBatch, images: RegionBatch) -> Tensor:
         """[N, C, 4]. A tag's vector is the sum of its tokens'."""
         index = images.tag_index
         belongs = torch.arange(index.shape[1], device=index.device)[:, None] == index[:, None]
@@ -103,7 +103,7 @@ class ClassifierHead(nn.Module):
         self.hidden = nn.Sequential(dense(len(inputs) * size, 2 * size), nn.Dropout(dropout))
         self.output = normed(2 * size, len(answers))
 
-    def forward(self, reading: Reading, texts: Texts, images: Images) -> Tensor:
+    def forward(self, reading: BackboneOutput, texts: TextBatch, images: RegionBatch) -> Tensor:
         return self.output(self.hidden(_joined(reading, self.inputs)))
 
 
@@ -115,5 +115,5 @@ class ItmHead(nn.Module):
         self.hidden = Hidden(("summary", "blank"), backbone.hidden_size, dropout)
         self.output = nn.Linear(backbone.hidden_size, 1)
 
-    def forward(self, reading: Reading, texts: Texts, images: Images) -> Tensor:
+    def forward(self, reading: BackboneOutput, texts: TextBatch, images: RegionBatch) -> Tensor:
         return self.output(self.hidden(reading)).squeeze(-1)

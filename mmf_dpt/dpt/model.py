@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from mmf_dpt.backbones.interface import Backbone, EncodedImages, Images, Reading, Refine, Texts
-from mmf_dpt.data.answers import UNKNOWN
-from mmf_dpt.dpt.prompts import Fillers, batch_answers, fill_blanks
+from mmf_dpt.backbones.interface import Backbone, BackboneOutput, ImageStates, Refine, RegionBatch, TextBatch
+from mmf_dpt.data.questions.answers import UNKNOWN
+from mmf_dpt.dpt.prompts import AnswerTokens, batch_answers, fill_blanks
 from mmf_dpt.dpt.rerank import NEVER, match_all, match_contenders, rerank, sample_candidates, top_candidates
 
 # Bounds the memory of reranking, whatever K is. A CPU is fastest on what its caches hold.
@@ -22,7 +22,7 @@ class DptOutput:
     answers: Tensor  # [B]
     scores: Tensor  # [B, C]
     mlm_logits: Tensor  # [B, C]
-    reading: Reading  # Of the prompts.
+    reading: BackboneOutput  # Of the prompts.
     candidates: Tensor | None = None  # [B, K]
     itm_logits: Tensor | None = None  # [B, K]
 
@@ -30,7 +30,7 @@ class DptOutput:
 class Dpt(nn.Module):
     """Fills the blank, then reranks the best `candidates` answers.
 
-    Without `itm_head` it is DPT(MLM); without `reads_blank` as well, the plain [CLS] baseline.
+    Without `itm_head` it is DPT(MLM); without `uses_mask` as well, the plain [CLS] baseline.
     `training_candidates` is the size of the sample of candidates that ITM trains on.
     When answering, `calibration` times the answers' scores for a blank image are taken off their scores.
     """
@@ -46,14 +46,14 @@ class Dpt(nn.Module):
         mlm_head: nn.Module,
         itm_head: nn.Module | None = None,
         *,
-        reads_blank: bool = True,
+        uses_mask: bool = True,
         candidates: int = 8,
         training_candidates: int | None = None,
         calibration: float = 0.0,
     ) -> None:
         super().__init__()
         self.backbone, self.mlm_head, self.itm_head = backbone, mlm_head, itm_head
-        self.reads_blank, self.training_candidates = reads_blank, training_candidates
+        self.uses_mask, self.training_candidates = uses_mask, training_candidates
         self.calibration = calibration
         self.unknown = answers.index(UNKNOWN) if UNKNOWN in answers else None
         self.candidates = min(candidates, len(answers) - (self.unknown is not None))
@@ -64,8 +64,8 @@ class Dpt(nn.Module):
 
     def forward(
         self,
-        prompts: Texts,
-        images: Images,
+        prompts: TextBatch,
+        images: RegionBatch,
         draw: Tensor | None = None,
         refine: Refine | None = None,
         prune: bool = False,
@@ -95,15 +95,15 @@ class Dpt(nn.Module):
         scores, answers = rerank(mlm_logits.detach(), candidates, itm_logits.detach())
         return DptOutput(answers, scores, mlm_logits, reading, candidates, itm_logits)
 
-    def asking(self, prompts: Texts) -> Texts:
+    def asking(self, prompts: TextBatch) -> TextBatch:
         """The baseline asks for no token's state."""
-        return prompts if self.reads_blank else replace(prompts, asked=prompts.asked[:, :0])
+        return prompts if self.uses_mask else replace(prompts, asked=prompts.asked[:, :0])
 
     def match(
         self,
         head: nn.Module,
-        prompts: Texts,
-        images: EncodedImages,
+        prompts: TextBatch,
+        images: ImageStates,
         refine: Refine | None,
         questions: Tensor,
         answers: Tensor,
@@ -113,7 +113,7 @@ class Dpt(nn.Module):
         passes = list(zip(questions.split(size), answers.split(size), strict=True))
 
         def score(rows: Tensor, labels: Tensor) -> Tensor:
-            texts = fill_blanks(prompts, rows, Fillers(self.answer_ids[labels], self.answer_lengths[labels]))
+            texts = fill_blanks(prompts, rows, AnswerTokens(self.answer_ids[labels], self.answer_lengths[labels]))
             return self._score(head, texts, images, refine)
 
         if len(passes) == 1 or not torch.is_grad_enabled():
@@ -122,11 +122,11 @@ class Dpt(nn.Module):
         # the random state only of the devices that its tensor arguments are on, so it must be given some.
         return torch.cat([checkpoint(score, rows, labels, use_reentrant=False) for rows, labels in passes])
 
-    def _score(self, head: nn.Module, texts: Texts, images: EncodedImages, refine: Refine | None) -> Tensor:
+    def _score(self, head: nn.Module, texts: TextBatch, images: ImageStates, refine: Refine | None) -> Tensor:
         return _apply(head, self.backbone.read(texts, images, refine), texts, images.source)
 
 
-def _apply(head: nn.Module, reading: Reading, texts: Texts, images: Images) -> Tensor:
+def _apply(head: nn.Module, reading: BackboneOutput, texts: TextBatch, images: RegionBatch) -> Tensor:
     """In fp32: the heads cost little, and bf16 would round close answers into ties."""
     with torch.autocast(texts.ids.device.type, enabled=False):
         return head(reading, texts, images)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from mmf_dpt.backbones.interface import Backbone, Images, Reading, Texts, WordHead
+from mmf_dpt.backbones.interface import Backbone, BackboneOutput, RegionBatch, TextBatch, WordHead
 from mmf_dpt.dpt.heads import Inputs
 from mmf_dpt.dpt.prompts import answer_means
 from mmf_dpt.errors import UserError
@@ -32,7 +32,7 @@ class PretrainedMlmHead(nn.Module):
             self.head.decoder.weight.copy_(answer_means(words.decoder.weight, backbone.tokenizer, answers))
             self.head.decoder.bias.copy_(answer_means(words.decoder.bias[:, None], backbone.tokenizer, answers)[:, 0])
 
-    def forward(self, reading: Reading, texts: Texts, images: Images) -> Tensor:
+    def forward(self, reading: BackboneOutput, texts: TextBatch, images: RegionBatch) -> Tensor:
         return self.head(reading.states[:, 0].float())
 
 
@@ -45,5 +45,5 @@ class PretrainedItmHead(nn.Module):
             raise UserError("The backbone's weights have no ITM head to start from. Use other weights, or task=mlm.")
         self.head = head
 
-    def forward(self, reading: Reading, texts: Texts, images: Images) -> Tensor:
+    def forward(self, reading: BackboneOutput, texts: TextBatch, images: RegionBatch) -> Tensor:
         return self.head(reading.summary.float())

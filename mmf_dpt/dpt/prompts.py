@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from mmf_dpt.backbones.batching import length_mask, pad_rows
-from mmf_dpt.backbones.interface import NO_INDEX, Texts, masked_mean
+from mmf_dpt.backbones.interface import NO_INDEX, TextBatch, masked_mean
 from mmf_dpt.backbones.tokenizer import Pieces, Tokenizer
-from mmf_dpt.declarations import MASK
+from mmf_dpt.declarations.interface import MASK
 from mmf_dpt.errors import UserError
 
 # Table 2's prompts, and the declaration without its question.
@@ -28,7 +28,7 @@ class Prompt(TypedDict):
 
 
 @dataclass(frozen=True)
-class Fillers:
+class AnswerTokens:
     ids: Tensor  # [N, P]
     lengths: Tensor  # [N]
 
@@ -37,9 +37,9 @@ def answer_tokens(tokenizer: Tokenizer, answers: Sequence[str]) -> list[list[int
     return [pieces.ids or [tokenizer.unknown_id] for pieces in tokenizer.encode(answers)]
 
 
-def batch_answers(tokenizer: Tokenizer, answers: Sequence[str]) -> Fillers:
+def batch_answers(tokenizer: Tokenizer, answers: Sequence[str]) -> AnswerTokens:
     tokens = answer_tokens(tokenizer, answers)
-    return Fillers(pad_rows(tokens), torch.tensor([len(row) for row in tokens]))
+    return AnswerTokens(pad_rows(tokens), torch.tensor([len(row) for row in tokens]))
 
 
 def answer_means(table: Tensor, tokenizer: Tokenizer, answers: Sequence[str]) -> Tensor:
@@ -101,10 +101,10 @@ def _share(room: int, first: int, second: int) -> tuple[int, int]:
     return kept, min(second, room - kept)
 
 
-def batch_prompts(prompts: Sequence[Prompt]) -> Texts:
+def batch_prompts(prompts: Sequence[Prompt]) -> TextBatch:
     """Prompt b is read against image b, and asks for the state of its blank."""
     ids = pad_rows([prompt["ids"] for prompt in prompts])
-    return Texts(
+    return TextBatch(
         ids=ids,
         mask=length_mask(torch.tensor([len(prompt["ids"]) for prompt in prompts]), ids.shape[1]),
         word_index=pad_rows([prompt["word_index"] for prompt in prompts], NO_INDEX),
@@ -113,7 +113,7 @@ def batch_prompts(prompts: Sequence[Prompt]) -> Texts:
     )
 
 
-def fill_blanks(prompts: Texts, rows: Tensor, answers: Fillers) -> Texts:
+def fill_blanks(prompts: TextBatch, rows: Tensor, answers: AnswerTokens) -> TextBatch:
     """Equation 5: text n is prompt `rows[n]` with all of answer n's tokens in place of its mask.
 
     The token asked for is the answer's first.
@@ -125,7 +125,7 @@ def fill_blanks(prompts: Texts, rows: Tensor, answers: Fillers) -> Texts:
     origin = torch.where(offset < 0, position, (position - length + 1).maximum(blank)).clamp(max=width - 1)
     filler = answers.ids.gather(1, offset.clamp(0, longest - 1))
     mask = position < prompts.mask[rows].sum(1, keepdim=True) + length - 1
-    return Texts(
+    return TextBatch(
         ids=torch.where((offset >= 0) & (offset < length), filler, prompts.ids[rows].gather(1, origin)),
         mask=mask,
         word_index=prompts.word_index[rows].gather(1, origin).masked_fill(~mask, NO_INDEX),

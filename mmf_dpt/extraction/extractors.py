@@ -15,10 +15,10 @@ from PIL import Image
 from torch import Tensor, nn
 
 from mmf_dpt import limits
-from mmf_dpt.data.hub import read_config, require_file
-from mmf_dpt.data.regions import Regions
+from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.errors import UserError
 from mmf_dpt.extraction.models import DETECTORS, load_detector, load_image_model
+from mmf_dpt.files.hub import read_config, require_file
 
 DETR = "facebook/detr-resnet-50"
 

@@ -12,9 +12,9 @@ import numpy as np
 from torch import Tensor
 
 from mmf_dpt.console import ProgressBar, notice
-from mmf_dpt.data.features import npz
-from mmf_dpt.data.photos import Photos, upright
-from mmf_dpt.errors import UserError, some
+from mmf_dpt.data.images.features import npz
+from mmf_dpt.data.images.photos import Photos, to_upright_rgb
+from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.extraction.extractors import Extractor
 
 PHOTOS_DECODED_TOGETHER = 32
@@ -28,7 +28,7 @@ def extract_folder(images: Path, features: Path, extractor: Extractor, batch_siz
     if not (photos := Photos.under(images)).paths:
         raise UserError(f"There are no photos in {images}.")
     if others := photos.others(images):
-        notice(f"These are not read as photos: {some(others)}.")
+        notice(f"These are not read as photos: {join_names(others)}.")
     for other in sorted(features.rglob("[!.]*.npz"))[:1]:
         _checksum_in(other, extractor)
     checksums = {image: _checksum(path) for image, path in photos.paths.items()}
@@ -43,7 +43,7 @@ def extract_folder(images: Path, features: Path, extractor: Extractor, batch_siz
     done = len(waiting) - len(faults)
     notice(f"Extracted {done:,} photos into {features}; {len(files) - len(waiting):,} were there already.")
     if faults:
-        raise UserError(f"{len(faults):,} photos have no features. {some(faults, 3)}")
+        raise UserError(f"{len(faults):,} photos have no features. {join_names(faults, 3)}")
 
 
 def _checksum(path: Path) -> int:
@@ -68,7 +68,7 @@ def _decoded(photos: Photos, images: list[str], extractor: Extractor, faults: li
     def decode(image: str) -> Scaled | None:
         try:
             with photos.open(image) as photo:
-                return image, (whole := upright(photo)).size, extractor.scaled(whole)
+                return image, (whole := to_upright_rgb(photo)).size, extractor.scaled(whole)
         except UserError as error:
             faults.append(str(error))
             return None

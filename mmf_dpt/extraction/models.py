@@ -6,8 +6,8 @@ from typing import Any
 from transformers import AutoModel, DetrConfig, DetrForObjectDetection, ResNetConfig
 from transformers.utils import logging as transformers_logging
 
-from mmf_dpt.backbones.weights import Published
-from mmf_dpt.errors import UserError, some
+from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
+from mmf_dpt.errors import UserError, join_names
 
 DETECTORS = ("detr",)
 
@@ -33,11 +33,11 @@ def resnet_key(key: str) -> str:
 
 
 def load_detector(source: str) -> Any:
-    published = Published(source)
-    settings, tensors = dict(published.config), published.tensors
+    checkpoint = PretrainedCheckpoint(source)
+    settings, tensors = dict(checkpoint.config), checkpoint.tensors
     if not settings.get("backbone_config"):
         if settings.get("dilation") or (depths := DEPTHS.get(settings.pop("backbone", "resnet50"))) is None:
-            raise UserError(f"{published} must be a DETR on {' or '.join(DEPTHS)}, without dilation.")
+            raise UserError(f"{checkpoint} must be a DETR on {' or '.join(DEPTHS)}, without dilation.")
         sizes: dict[str, Any] = {"depths": depths, "out_features": ["stage4"]}
         settings |= {"backbone_config": ResNetConfig(**sizes), "use_timm_backbone": False}
         tensors = {resnet_key(key): value for key, value in tensors.items()}
@@ -59,5 +59,5 @@ def _whole(kind: Any, source: str, place: str | None, **options: Any) -> Any:
     except (OSError, ValueError, ImportError) as error:
         raise UserError(f"Cannot load '{source}': {str(error).strip().splitlines()[0]}") from error
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
-        raise UserError(f"'{source}' lacks the weights {some(missing, 3)}.")
+        raise UserError(f"'{source}' lacks the weights {join_names(missing, 3)}.")
     return model

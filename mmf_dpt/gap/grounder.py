@@ -12,14 +12,14 @@ from omegaconf import MISSING
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmf_dpt.backbones.bert import UNCASED, Bert, bert_prefix, load_bert_tokenizer, read_plain_sizes
-from mmf_dpt.backbones.interface import NO_INDEX, Images
+from mmf_dpt.backbones.checkpoints.bert import UNCASED, Bert, bert_prefix, load_bert_tokenizer, read_plain_sizes
+from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
+from mmf_dpt.backbones.interface import NO_INDEX, RegionBatch
 from mmf_dpt.backbones.options import SingleStreamOptions
-from mmf_dpt.backbones.packing import Packing
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.backbones.weights import Published
 from mmf_dpt.gap.batching import Phrases, batch_phrases
 from mmf_dpt.gap.refinement import NEVER
+from mmf_dpt.modules.packing import Packing
 from mmf_dpt.options import require_range
 
 LONGEST_PHRASE = 64  # In tokens.
@@ -44,7 +44,7 @@ class GrounderOptions:
         self.bert = SingleStreamOptions(self.weights, None, LONGEST_PHRASE, 0.0, True, 0.0, self.layers)
 
     def load_tokenizer(self) -> Tokenizer:
-        return load_bert_tokenizer(self.bert, read_plain_sizes(Published(self.weights)), UNCASED)
+        return load_bert_tokenizer(self.bert, read_plain_sizes(PretrainedCheckpoint(self.weights)), UNCASED)
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,11 @@ class Grounder(nn.Module):
 
     def __init__(self, options: GrounderOptions, feature_size: int, vocabulary: Sequence[str]) -> None:
         super().__init__()
-        published = Published(options.weights)
-        config, prefix = read_plain_sizes(published), bert_prefix(published)
+        checkpoint = PretrainedCheckpoint(options.weights)
+        config, prefix = read_plain_sizes(checkpoint), bert_prefix(checkpoint)
         self.options, self.tokenizer = options, options.load_tokenizer()
         self.bert = Bert(config, options.bert).requires_grad_(False)
-        published.load_into(self.bert, self.bert.keys(f"{prefix}embeddings.", f"{prefix}encoder.layer"))
+        checkpoint.load_into(self.bert, self.bert.keys(f"{prefix}embeddings.", f"{prefix}encoder.layer"))
         self.regions = nn.Linear(feature_size, config.hidden_size)
         self.dropout = nn.Dropout1d(options.feature_dropout)  # The same for all regions of an image, to favour none.
         self.set_vocabulary(vocabulary)
@@ -109,7 +109,7 @@ class Grounder(nn.Module):
         vectors.index_add_(0, starts.cumsum(0) - 1, states[phrase, token])
         return Words(vectors, phrase[starts], phrases.text_index[phrase[starts]], place[starts])
 
-    def loss(self, phrases: Phrases, images: Images, own_image: Tensor) -> Tensor:
+    def loss(self, phrases: Phrases, images: RegionBatch, own_image: Tensor) -> Tensor:
         """InfoNCE: each word picks its text's image, `own_image` [B], out of U distinct ones, by their best regions.
 
         It is a mean over each text's words and then over the texts, so the slices of a batch add up to the whole.
@@ -122,7 +122,7 @@ class Grounder(nn.Module):
             losses = F.cross_entropy(by_image, own_image[words.text], reduction="none")
         return (losses / words.text.bincount(minlength=len(own_image))[words.text]).sum() / len(own_image)
 
-    def ground(self, phrases: Phrases, images: Images, width: int) -> Tensor:
+    def ground(self, phrases: Phrases, images: RegionBatch, width: int) -> Tensor:
         """The prior [B, W, R] of text b on image b, with W the `width`. All zero for a text without a phrase.
 
         A word counts on a region relative to the vocabulary's words there, so a region that suits every word wins none.

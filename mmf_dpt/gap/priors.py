@@ -9,11 +9,11 @@ import pyarrow as pa
 import torch
 
 from mmf_dpt.backbones.batching import ImageBatcher
-from mmf_dpt.backbones.interface import Images
+from mmf_dpt.backbones.interface import RegionBatch
 from mmf_dpt.console import track
-from mmf_dpt.data.regions import Regions, RegionStore
-from mmf_dpt.data.splits import Selection
-from mmf_dpt.data.tables import Row, cached_table
+from mmf_dpt.data.images.regions import Regions, RegionStore
+from mmf_dpt.data.questions.splits import Selection
+from mmf_dpt.files.tables import Row, cached_table
 from mmf_dpt.gap.batching import batch_phrases
 from mmf_dpt.gap.grounder import Grounder
 from mmf_dpt.gap.model import Priors
@@ -31,7 +31,7 @@ def ground_questions(grounder: Grounder, questions: Sequence[str], images: Seque
     """Each question's prior [W, P] on the first `most` regions of its image."""
     device, widths = next(grounder.parameters()).device, [len(question.split()) for question in questions]
     phrases = batch_phrases(grounder.tokenizer, questions).to(device)
-    batch = Images(**{name: value.to(device) for name, value in vars(ImageBatcher(None, most)(images)).items()})
+    batch = RegionBatch(**{name: value.to(device) for name, value in vars(ImageBatcher(None, most)(images)).items()})
     priors = grounder.ground(phrases, batch, max(widths)).cpu().numpy()
     return [prior[:width, : len(image.boxes)] for prior, width, image in zip(priors, widths, images, strict=True)]
 

@@ -17,13 +17,13 @@ from mmf_dpt.answering.answerer import Answerer
 from mmf_dpt.answering.images import ImageReader
 from mmf_dpt.answering.recipes import FINAL
 from mmf_dpt.console import notice, track
-from mmf_dpt.data.tables import Row
 from mmf_dpt.errors import UserError
+from mmf_dpt.files.tables import Row
 from mmf_dpt.report import charts
 from mmf_dpt.report.explanations import Explanation, explain
 from mmf_dpt.report.runs import Run
 from mmf_dpt.report.statistics import LENGTHS, LONGER, Breakdown, break_down, compare, length_group
-from mmf_dpt.scoring.tables import row_credit
+from mmf_dpt.scoring.tables import row_soft_score
 
 CURVES = {"loss": "Training loss", "dpt_accuracy": "Validation accuracy"}
 SHOWN_ANSWERS, ALL_RERANKED = 5, 64
@@ -34,19 +34,19 @@ def write_report(folders: Sequence[Path], output: Path, examples: int) -> None:
     rows = [row for row in runs[0].questions() if all(run.metrics and row["id"] in run.answers for run in runs)]
     if not rows or len({run.dataset[0] for run in runs}) > 1:
         raise UserError("The runs have no questions in common, so they cannot be compared.")
-    credits = np.array([[row_credit(row, run.answers[row["id"]]) for row in rows] for run in runs])
-    names, shown = [run.name for run in runs], _pick(rows, credits, examples)
+    soft_scores = np.array([[row_soft_score(row, run.answers[row["id"]]) for row in rows] for run in runs])
+    names, shown = [run.name for run in runs], _pick(rows, soft_scores, examples)
     curves = {title: {run.name: run.curves.get(key, {}) for run in runs} for key, title in CURVES.items()}
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     environment.filters |= {"jpeg": _jpeg, "svg": lambda content: _address("image/svg+xml", content)}
     page = environment.get_template("page.html").render(
         runs=runs,
-        overall=compare("all", credits, [row["image_id"] for row in rows]),
+        overall=compare("all", soft_scores, [row["image_id"] for row in rows]),
         curves={title: charts.curves(title, points) for title, points in curves.items() if any(points.values())},
-        breakdowns=[(each, charts.bars(each, names)) for each in _breakdowns(runs[0], rows, credits)],
+        breakdowns=[(each, charts.bars(each, names)) for each in _breakdowns(runs[0], rows, soft_scores)],
         examples=shown,
         explanations={run.name: _explain(run, shown) for run in runs},
-        credit=row_credit,
+        soft_score=row_soft_score,
         shown=SHOWN_ANSWERS,
     )
     try:
@@ -62,21 +62,21 @@ def _named(folders: Sequence[Path]) -> list[Run]:
     return [Run(os.path.relpath(folder, above), folder) for folder in folders]
 
 
-def _breakdowns(first: Run, rows: Sequence[Row], credits: NDArray[np.float64]) -> Iterator[Breakdown]:
+def _breakdowns(first: Run, rows: Sequence[Row], soft_scores: NDArray[np.float64]) -> Iterator[Breakdown]:
     images = [row["image_id"] for row in rows]
     for title, kinds in first.types().items():
         if any(keys := [kinds[row["id"]] for row in rows]):
-            yield break_down(title, [str(key or "(none given)") for key in keys], credits, images)
-    yield break_down("first word", [row["question"].split()[0].lower() for row in rows], credits, images)
+            yield break_down(title, [str(key or "(none given)") for key in keys], soft_scores, images)
+    yield break_down("first word", [row["question"].split()[0].lower() for row in rows], soft_scores, images)
     lengths = [length_group(row["question"]) for row in rows]
-    yield break_down("length in words", lengths, credits, images, [*LENGTHS.values(), LONGER])
+    yield break_down("length in words", lengths, soft_scores, images, [*LENGTHS.values(), LONGER])
 
 
-def _pick(rows: Sequence[Row], credits: NDArray[np.float64], count: int) -> list[Row]:
+def _pick(rows: Sequence[Row], soft_scores: NDArray[np.float64], count: int) -> list[Row]:
     """By turns from each pattern of right and wrong, at random within it, and on different images if possible."""
     patterns: dict[tuple[bool, ...], list[Row]] = {}
     for index in np.random.default_rng(0).permutation(len(rows)):
-        patterns.setdefault(tuple(credits[:, index] > 0), []).append(rows[index])
+        patterns.setdefault(tuple(soft_scores[:, index] > 0), []).append(rows[index])
     turns = list(filter(None, chain(*zip_longest(*(patterns[key] for key in sorted(patterns, reverse=True))))))
     first = {row["image_id"]: row["id"] for row in reversed(turns)}
     return sorted(turns, key=lambda row: first[row["image_id"]] != row["id"])[:count]

@@ -8,13 +8,13 @@ from typing import Any
 
 import yaml
 
-from mmf_dpt.data import gqa, vqa
-from mmf_dpt.data.catalog import DATASETS, open_source
-from mmf_dpt.data.json_files import items
-from mmf_dpt.data.source import Source
-from mmf_dpt.data.splits import Splits
-from mmf_dpt.data.tables import Row
+from mmf_dpt.data.datasets import gqa, vqa
+from mmf_dpt.data.datasets.catalog import DATASETS, open_source
+from mmf_dpt.data.datasets.source import DataSource
+from mmf_dpt.data.questions.splits import Splits
 from mmf_dpt.errors import UserError
+from mmf_dpt.files.json_files import items
+from mmf_dpt.files.tables import Row
 from mmf_dpt.training.curves import read_curves
 
 
@@ -55,7 +55,7 @@ class Run:
         return name, self.config["dataset_config"][name]
 
     @cached_property
-    def _files(self) -> tuple[Source, list[str]]:
+    def _files(self) -> tuple[DataSource, list[str]]:
         """The dataset, and the splits of it that were scored."""
         source, section = open_source(*self.dataset), self.dataset[1]
         split = self.metrics["split"].removesuffix("_shuffled")

@@ -37,24 +37,30 @@ class Breakdown:
     groups: list[Group]
 
 
-def compare(name: str, credits: NDArray[np.float64], images: Sequence[str]) -> Group:
-    """`credits` is [runs, questions]."""
+def compare(name: str, soft_scores: NDArray[np.float64], images: Sequence[str]) -> Group:
+    """`soft_scores` is [runs, questions]."""
     cells = [
-        Cell(100 * own.mean(), interval(own, images), 100 * (gain := own - credits[0]).mean(), interval(gain, images))
-        for own in credits
+        Cell(
+            100 * own.mean(), interval(own, images), 100 * (gain := own - soft_scores[0]).mean(), interval(gain, images)
+        )
+        for own in soft_scores
     ]
     return Group(name, len(images), cells)
 
 
 def break_down(
-    title: str, keys: Sequence[str], credits: NDArray[np.float64], images: Sequence[str], order: Sequence[str] = ()
+    title: str, keys: Sequence[str], soft_scores: NDArray[np.float64], images: Sequence[str], order: Sequence[str] = ()
 ) -> Breakdown:
     """In the given `order`; or else the commonest groups, and the rest as one."""
     names = order or [key for key, _ in Counter(keys).most_common(MOST_GROUPS)]
     masks = {name: np.array(keys) == name for name in names} | {"(other)": ~np.isin(keys, names)}
     return Breakdown(
         title,
-        [compare(name, credits[:, own], np.array(images)[own].tolist()) for name, own in masks.items() if own.any()],
+        [
+            compare(name, soft_scores[:, own], np.array(images)[own].tolist())
+            for name, own in masks.items()
+            if own.any()
+        ],
     )
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from sacrebleu import corpus_bleu
 
-from mmf_dpt.declarations import MASK
-from mmf_dpt.scoring.scores import Figure, Unavailable
+from mmf_dpt.declarations.interface import MASK
+from mmf_dpt.scoring.scores import MetricValue, Unavailable
 
 
-def declaration_bleu(declarations: Sequence[str], references: Sequence[str]) -> Figure:
+def declaration_bleu(declarations: Sequence[str], references: Sequence[str]) -> MetricValue:
     """Corpus BLEU in lower case, with the mask as one word. References that are a bare mask are left out."""
     pairs = [pair for pair in zip(declarations, references, strict=True) if pair[1] != MASK]
     if not pairs:

@@ -7,13 +7,22 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from mmf_dpt.data.answers import YES_NO
-from mmf_dpt.data.gqa import read_records
-from mmf_dpt.data.json_files import field, members
-from mmf_dpt.data.splits import Selection
+from mmf_dpt.data.datasets.gqa import read_records
+from mmf_dpt.data.questions.answers import YES_NO
+from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.errors import UserError
+from mmf_dpt.files.json_files import field, members
 from mmf_dpt.scoring import submissions
-from mmf_dpt.scoring.scores import Figure, Scores, Unavailable, breakdown, interval, lacking, percent, require_answers
+from mmf_dpt.scoring.scores import (
+    MetricValue,
+    Scores,
+    Unavailable,
+    breakdown,
+    interval,
+    lacking,
+    percent,
+    require_answers,
+)
 
 # Steps of a question's program that the official count leaves out.
 UNCOUNTED_STEPS = ("exist", "query: name", "choose name")
@@ -25,7 +34,7 @@ Choices = Mapping[str, Mapping[str, Sequence[str]]]
 
 
 @dataclass(frozen=True, slots=True)
-class Truth:
+class GroundTruth:
     """What scoring needs of a question's record. None is a field that the record lacks."""
 
     answer: str
@@ -40,7 +49,7 @@ class Truth:
     entailed: Sequence[str] | None
 
 
-def read_truths(files: Sequence[Path], wanted: Container[str] | None = None) -> dict[str, Truth]:
+def read_truths(files: Sequence[Path], wanted: Container[str] | None = None) -> dict[str, GroundTruth]:
     truths = {}
     for question_id, record, where in read_records(files):
         if question_id in truths:
@@ -53,11 +62,11 @@ def read_truths(files: Sequence[Path], wanted: Container[str] | None = None) -> 
     return truths
 
 
-def _truth(question_id: str, record: Mapping[str, Any], answer: str) -> Truth:
+def _truth(question_id: str, record: Mapping[str, Any], answer: str) -> GroundTruth:
     def derive(name: str, function: Callable[[Any], Any]) -> Any:
         return None if record.get(name) is None else function(record[name])
 
-    return Truth(
+    return GroundTruth(
         answer=answer,
         is_balanced=record.get("isBalanced", True),
         image_id=derive("imageId", str),
@@ -84,22 +93,24 @@ def read_choices(files: Sequence[Path], wanted: Container[str]) -> Choices:
     }
 
 
-def score_gqa(truths: Mapping[str, Truth], answers: Mapping[str, str], choices: Choices | None = None) -> Scores:
+def score_gqa(truths: Mapping[str, GroundTruth], answers: Mapping[str, str], choices: Choices | None = None) -> Scores:
     scored = {question_id: truth for question_id, truth in truths.items() if truth.is_balanced}
     require_answers(scored, answers)
-    credits = [float(answers[question_id] == truth.answer) for question_id, truth in scored.items()]
+    soft_scores = [float(answers[question_id] == truth.answer) for question_id, truth in scored.items()]
 
     def column(name: str) -> list[Any]:
         return [getattr(truth, name) for truth in scored.values()]
 
-    def kind(is_open: bool) -> Figure:
+    def kind(is_open: bool) -> MetricValue:
         own = [
-            credit for credit, kind in zip(credits, column("structural"), strict=True) if (kind == "query") == is_open
+            soft_score
+            for soft_score, kind in zip(soft_scores, column("structural"), strict=True)
+            if (kind == "query") == is_open
         ]
         return lacking(column("structural"), "types") or percent(own, "such questions")
 
-    figures = {
-        "accuracy": percent(credits, "balanced questions"),
+    metrics = {
+        "accuracy": percent(soft_scores, "balanced questions"),
         "binary": kind(is_open=False),
         "open": kind(is_open=True),
         "consistency": lacking(column("entailed"), "entailed") or _consistency(scored, truths, answers),
@@ -108,18 +119,20 @@ def score_gqa(truths: Mapping[str, Truth], answers: Mapping[str, str], choices: 
         "distribution": lacking(column("groups"), "groups") or _distribution(scored, answers),
     }
     breakdowns = {
-        "by_structural_type": breakdown(credits, column("structural"), "types"),
-        "by_semantic_type": breakdown(credits, column("semantic"), "types"),
-        "by_steps": breakdown(credits, column("steps"), "semantic"),
-        "by_words": breakdown(credits, column("words"), "question"),
+        "by_structural_type": breakdown(soft_scores, column("structural"), "types"),
+        "by_semantic_type": breakdown(soft_scores, column("semantic"), "types"),
+        "by_steps": breakdown(soft_scores, column("steps"), "semantic"),
+        "by_words": breakdown(soft_scores, column("words"), "question"),
         "by_answer_type": breakdown(
-            credits, ["yes/no" if a in YES_NO else "other" for a in column("answer")], "answer"
+            soft_scores, ["yes/no" if a in YES_NO else "other" for a in column("answer")], "answer"
         ),
     }
-    return Scores(len(scored), figures, breakdowns, interval(credits, column("image_id")))
+    return Scores(len(scored), metrics, breakdowns, interval(soft_scores, column("image_id")))
 
 
-def _consistency(scored: Mapping[str, Truth], truths: Mapping[str, Truth], answers: Mapping[str, str]) -> Figure:
+def _consistency(
+    scored: Mapping[str, GroundTruth], truths: Mapping[str, GroundTruth], answers: Mapping[str, str]
+) -> MetricValue:
     """For each right answer, the accuracy on the questions that it entails."""
     if not all(other in truths and other in answers for truth in scored.values() for other in truth.entailed or ()):
         return Unavailable("it needs the split's file of all questions, and a prediction for each")
@@ -131,7 +144,9 @@ def _consistency(scored: Mapping[str, Truth], truths: Mapping[str, Truth], answe
     return percent(shares, "right answers that entail others")
 
 
-def _within(kind: str, scored: Mapping[str, Truth], answers: Mapping[str, str], choices: Choices | None) -> Figure:
+def _within(
+    kind: str, scored: Mapping[str, GroundTruth], answers: Mapping[str, str], choices: Choices | None
+) -> MetricValue:
     if choices is None:
         return Unavailable("it needs the split's choices file")
     return lacking([choices.get(question_id) for question_id in scored], "choices") or percent(
@@ -142,7 +157,7 @@ def _within(kind: str, scored: Mapping[str, Truth], answers: Mapping[str, str], 
     )
 
 
-def _distribution(scored: Mapping[str, Truth], answers: Mapping[str, str]) -> Figure:
+def _distribution(scored: Mapping[str, GroundTruth], answers: Mapping[str, str]) -> MetricValue:
     """Each group's chi-square of predicted against true answer counts, weighted by its size, over 100."""
     true: dict[str, Counter[str]] = defaultdict(Counter)
     predicted: dict[str, Counter[str]] = defaultdict(Counter)
@@ -169,7 +184,7 @@ class GqaBenchmark:
     entry = staticmethod(submissions.GQA.entry)
 
     @cached_property
-    def _known(self) -> tuple[dict[str, Truth], Choices | None]:
+    def _known(self) -> tuple[dict[str, GroundTruth], Choices | None]:
         truths = read_truths(self.question_files, set(self.questions.column("id").to_pylist()))
         return truths, read_choices(self.choices_files, truths) if self.choices_files else None
 

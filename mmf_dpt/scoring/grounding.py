@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from mmf_dpt.data.regions import Regions
-from mmf_dpt.data.scene_graphs import Objects
+from mmf_dpt.data.datasets.scene_graphs import Objects
+from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.declarations.words import singular, split_words
-from mmf_dpt.scoring.scores import Figure, Scores, percent
+from mmf_dpt.scoring.scores import MetricValue, Scores, percent
 
 RANKS = (1, 5, 10)
 LEAST_IOU = 0.5
@@ -48,8 +48,8 @@ def queries(image: Regions, objects: Objects, max_regions: int) -> Iterator[Quer
 def recall(asked: Sequence[Query], rankings: Sequence[Sequence[int]]) -> Scores:
     """`rankings` has each query's regions, the likeliest first."""
     pairs = list(zip(asked, rankings, strict=True))
-    figures = {f"recall@{k}": percent([bool(q.hits.intersection(best[:k])) for q, best in pairs]) for k in RANKS}
-    return Scores(len(pairs), figures, unit="queries")
+    metrics = {f"recall@{k}": percent([bool(q.hits.intersection(best[:k])) for q, best in pairs]) for k in RANKS}
+    return Scores(len(pairs), metrics, unit="queries")
 
 
 def _singular_words(text: str) -> str:
@@ -58,7 +58,7 @@ def _singular_words(text: str) -> str:
     return f" {' '.join(words)} "
 
 
-def attention_hits(questions: Sequence[Mapping[str, str]], foci: Boxes, graphs: Mapping[str, Objects]) -> Figure:
+def attention_hits(questions: Sequence[Mapping[str, str]], foci: Boxes, graphs: Mapping[str, Objects]) -> MetricValue:
     """How often a question's most attended box, of `foci` [N, 4], lies on an object that the question names."""
     hits = []
     for question, focus in zip(questions, foci[:, None], strict=True):

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from mmf_dpt.errors import UserError, some
+from mmf_dpt.errors import UserError, join_names
 
 RESAMPLES = 2000
 
@@ -25,21 +25,21 @@ class Group:
     questions: int
 
 
-Figure = float | Unavailable
+MetricValue = float | Unavailable
 Breakdown = dict[str, Group] | Unavailable
 
 
 @dataclass(frozen=True)
 class Scores:
     questions: int
-    figures: Mapping[str, Figure]
+    metrics: Mapping[str, MetricValue]
     breakdowns: Mapping[str, Breakdown] = field(default_factory=dict)
     interval: tuple[float, float] | None = None  # Of the figure "accuracy".
     unit: str = "questions"
 
     def as_json(self) -> dict[str, Any]:
         """What is unavailable is null, and has its reason under "unavailable"."""
-        values = {**self.figures, **self.breakdowns}
+        values = {**self.metrics, **self.breakdowns}
         reasons = {name: value.reason for name, value in values.items() if isinstance(value, Unavailable)}
         interval = {"accuracy_interval": self.interval} if "accuracy" in values else {}
         plain = {name: _plain(value) for name, value in values.items()}
@@ -47,7 +47,7 @@ class Scores:
 
     def lines(self) -> Iterator[str]:
         yield f"Questions: {self.questions}"
-        for name, figure in self.figures.items():
+        for name, figure in self.metrics.items():
             yield f"{name.capitalize()}: {self._describe(name, figure)}"
         for name, groups in self.breakdowns.items():
             title = f"\nAccuracy {name.replace('_', ' ')}:"
@@ -57,7 +57,7 @@ class Scores:
                 yield title
                 yield from (f"  {key}: {g.accuracy:.2f}% ({g.questions} questions)" for key, g in groups.items())
 
-    def _describe(self, name: str, figure: Figure) -> str:
+    def _describe(self, name: str, figure: MetricValue) -> str:
         if isinstance(figure, Unavailable):
             return f"unavailable ({figure.reason})"
         if name == "accuracy" and self.interval:
@@ -65,7 +65,7 @@ class Scores:
         return f"{figure:.2f} (lower is better)" if name == "distribution" else f"{figure:.2f}%"
 
 
-def _plain(value: Figure | Breakdown) -> Any:
+def _plain(value: MetricValue | Breakdown) -> Any:
     if isinstance(value, dict):
         return {key: vars(group) for key, group in value.items()}
     return None if isinstance(value, Unavailable) else value
@@ -81,8 +81,8 @@ class Benchmark(Protocol):
         """Score the questions whose ids these are."""
 
 
-def percent(credits: Sequence[float], what: str = "questions") -> Figure:
-    return 100 * sum(credits) / len(credits) if credits else Unavailable(f"there are no {what}")
+def percent(soft_scores: Sequence[float], what: str = "questions") -> MetricValue:
+    return 100 * sum(soft_scores) / len(soft_scores) if soft_scores else Unavailable(f"there are no {what}")
 
 
 def lacking(values: Sequence[object], what: str) -> Unavailable | None:
@@ -91,21 +91,21 @@ def lacking(values: Sequence[object], what: str) -> Unavailable | None:
     return Unavailable(f"{count:,} of {len(values):,} questions have no {what}") if count else None
 
 
-def breakdown(credits: Sequence[float], keys: Sequence[Any], what: str) -> Breakdown:
+def breakdown(soft_scores: Sequence[float], keys: Sequence[Any], what: str) -> Breakdown:
     if unavailable := lacking(keys, what):
         return unavailable
     groups = defaultdict(list)
-    for key, credit in zip(keys, credits, strict=True):
-        groups[key].append(credit)
+    for key, soft_score in zip(keys, soft_scores, strict=True):
+        groups[key].append(soft_score)
     return {str(key): Group(100 * sum(own) / len(own), len(own)) for key, own in sorted(groups.items())}
 
 
-def interval(credits: Sequence[float], images: Sequence[str | None]) -> tuple[float, float] | None:
+def interval(soft_scores: Sequence[float], images: Sequence[str | None]) -> tuple[float, float] | None:
     """The accuracy's 95% bootstrap interval. Images are resampled, because questions on one tend to fail together."""
     if None in images or len(set(images)) < 2:
         return None
     _, index = np.unique(np.array(images), return_inverse=True)
-    totals, counts, rng = np.bincount(index, credits), np.bincount(index), np.random.default_rng(0)
+    totals, counts, rng = np.bincount(index, soft_scores), np.bincount(index), np.random.default_rng(0)
     draws = (rng.integers(len(counts), size=len(counts)) for _ in range(RESAMPLES))
     low, high = np.percentile([100 * totals[draw].sum() / counts[draw].sum() for draw in draws], [2.5, 97.5])
     return float(low), float(high)
@@ -113,4 +113,4 @@ def interval(credits: Sequence[float], images: Sequence[str | None]) -> tuple[fl
 
 def require_answers(question_ids: Iterable[str], answers: Mapping[str, str]) -> None:
     if missing := [question_id for question_id in question_ids if question_id not in answers]:
-        raise UserError(f"{len(missing):,} questions have no prediction: {some(missing)}.")
+        raise UserError(f"{len(missing):,} questions have no prediction: {join_names(missing)}.")

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mmf_dpt.data.json_files import items
 from mmf_dpt.errors import UserError
+from mmf_dpt.files.json_files import items
 
 
 @dataclass(frozen=True)

@@ -7,23 +7,23 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mmf_dpt.data.tables import MappedTable, Row
+from mmf_dpt.files.tables import MappedTable, Row
 from mmf_dpt.scoring import submissions
 from mmf_dpt.scoring.scores import Scores, interval, percent
-from mmf_dpt.scoring.vqa_answers import credit
+from mmf_dpt.scoring.vqa_answers import soft_score
 
 
-def row_credit(row: Row, answer: str) -> float:
+def row_soft_score(row: Row, answer: str) -> float:
     """VQA's credit where several people answered, and else an exact match."""
     if len(row["answers"] or ()) > 1:
-        return credit(answer, row["answers"])
+        return soft_score(answer, row["answers"])
     return float(answer in (row.get("accepted") or [row["answer"]]))
 
 
 def score_rows(rows: Sequence[Row], answers: Sequence[str]) -> Scores:
-    credits = [row_credit(row, answer) for row, answer in zip(rows, answers, strict=True)]
+    soft_scores = [row_soft_score(row, answer) for row, answer in zip(rows, answers, strict=True)]
     images = [row["image_id"] for row in rows]
-    return Scores(len(rows), {"accuracy": percent(credits)}, interval=interval(credits, images))
+    return Scores(len(rows), {"accuracy": percent(soft_scores)}, interval=interval(soft_scores, images))
 
 
 @dataclass

@@ -5,21 +5,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mmf_dpt.data.vqa import Annotation, read_annotations
+from mmf_dpt.data.datasets.vqa import Annotation, read_annotations
 from mmf_dpt.scoring import submissions
 from mmf_dpt.scoring.scores import Scores, breakdown, interval, percent, require_answers
-from mmf_dpt.scoring.vqa_answers import credit
+from mmf_dpt.scoring.vqa_answers import soft_score
 
 
 def score_vqa(annotations: Mapping[str, Annotation], answers: Mapping[str, str]) -> Scores:
     require_answers(annotations, answers)
-    credits = [credit(answers[question_id], known.answers) for question_id, known in annotations.items()]
+    soft_scores = [soft_score(answers[question_id], known.answers) for question_id, known in annotations.items()]
     breakdowns = {
-        f"by_{name}": breakdown(credits, [getattr(known, name) for known in annotations.values()], name)
+        f"by_{name}": breakdown(soft_scores, [getattr(known, name) for known in annotations.values()], name)
         for name in ("answer_type", "question_type")
     }
     images = [known.image_id for known in annotations.values()]
-    return Scores(len(credits), {"accuracy": percent(credits)}, breakdowns, interval(credits, images))
+    return Scores(len(soft_scores), {"accuracy": percent(soft_scores)}, breakdowns, interval(soft_scores, images))
 
 
 @dataclass

@@ -47,17 +47,17 @@ def normalize(answer: str) -> str:
     return " ".join(SPELLINGS.get(word, word) for word in text.lower().split() if word not in ARTICLES)
 
 
-def credit(answer: str, people: Sequence[str]) -> float:
+def soft_score(answer: str, people: Sequence[str]) -> float:
     """Answers are normalized only if the people disagree."""
     tidy = trim if _agree(people) else normalize
-    return _credit(list(map(tidy, people)).count(tidy(answer)), len(people))
+    return _leave_one_out_score(list(map(tidy, people)).count(tidy(answer)), len(people))
 
 
 def _agree(people: Sequence[str]) -> bool:
     return len(set(map(trim, people))) == 1
 
 
-def _credit(matches: int, people: int) -> float:
+def _leave_one_out_score(matches: int, people: int) -> float:
     """min(matches / 3, 1), averaged over leaving out each person: of ten, 0, 0.3, 0.6, 0.9, and then 1."""
     return (matches * min((matches - 1) / 3, 1) + (people - matches) * min(matches / 3, 1)) / people
 
@@ -74,4 +74,8 @@ class SoftTargets:
     def __call__(self, people: Sequence[str]) -> dict[int, float]:
         tidy, listed = (trim, self._trimmed) if _agree(people) else (normalize, self._normalized)
         counts = Counter(map(tidy, people))
-        return {index: _credit(count, len(people)) for text, count in counts.items() for index in listed.get(text, ())}
+        return {
+            index: _leave_one_out_score(count, len(people))
+            for text, count in counts.items()
+            for index in listed.get(text, ())
+        }

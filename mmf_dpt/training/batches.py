@@ -27,7 +27,7 @@ class Slice(list[int]):
 
 
 @dataclass(frozen=True)
-class Part:
+class MicroBatch:
     """One forward pass's slice of a global batch."""
 
     indices: Slice
@@ -60,7 +60,7 @@ class BatchPlan:
         size = self.batch_size * self.accumulation
         return _epoch_order(self, epoch)[step * size : (step + 1) * size]
 
-    def parts(self, update: int) -> Iterator[Part]:
+    def micro_batches(self, update: int) -> Iterator[MicroBatch]:
         """This process's `accumulation` slices of the update's batch."""
         batch = self.global_batch(update)
         draws = np.random.default_rng([self.seed, _DRAWS, update]).random(len(batch), np.float32)
@@ -70,7 +70,7 @@ class BatchPlan:
             places = slices[number] if len(slices[number]) else np.zeros(1, np.int64)
             seed = int(np.random.SeedSequence([self.seed, _DROPOUT, update, number]).generate_state(1)[0])
             indices = Slice(batch[places].tolist(), batch.tolist())
-            yield Part(indices, draws[places], len(slices[number]) / len(batch), seed)
+            yield MicroBatch(indices, draws[places], len(slices[number]) / len(batch), seed)
 
 
 @lru_cache(maxsize=2)

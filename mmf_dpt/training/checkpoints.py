@@ -7,9 +7,9 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from mmf_dpt.backbones.weights import require_fit
-from mmf_dpt.data.pickles import load_torch
-from mmf_dpt.errors import UserError, some
+from mmf_dpt.backbones.checkpoints.pretrained import require_fit
+from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.files.pickles import load_torch
 
 FORMAT_VERSION = 1
 
@@ -30,7 +30,7 @@ def stored_answers(state: Mapping[str, Any]) -> list[str]:
     if extra is None:
         raise UserError(
             "This is not a checkpoint of mmf-dpt: it has no answer list. "
-            "Published weights go in model_config.dpt.backbone.weights."
+            "Pretrained weights go in model_config.dpt.backbone.weights."
         )
     if extra["format_version"] > FORMAT_VERSION:
         raise UserError(f"The checkpoint has format {extra['format_version']}, which needs a newer mmf-dpt.")
@@ -41,7 +41,7 @@ def require_same_answers(ours: Sequence[str], state: Mapping[str, Any]) -> None:
     theirs = stored_answers(state)
     if theirs != list(ours):
         differing = sorted(set(ours) ^ set(theirs))
-        how = f"Only one of them has {some(differing)}." if differing else "Their order differs."
+        how = f"Only one of them has {join_names(differing)}." if differing else "Their order differs."
         raise UserError(f"The checkpoint's {len(theirs)} answers are not this run's {len(ours)}. {how}")
 
 
@@ -59,7 +59,7 @@ def require_same_weights(ours: Mapping[str, Any], state: Mapping[str, Any]) -> N
     """MMF loads checkpoints loosely, so that a missing head would go unnoticed."""
     require_fit({key: value for key, value in ours.items() if key != EXTRA_STATE}, state, "the checkpoint")
     if unused := [key for key in state if key not in ours]:
-        raise UserError(f"The checkpoint has weights that this config's model lacks: {some(unused)}.")
+        raise UserError(f"The checkpoint has weights that this config's model lacks: {join_names(unused)}.")
 
 
 def checkpoint_to_load(config: DictConfig) -> Path | None:

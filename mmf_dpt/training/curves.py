@@ -9,9 +9,9 @@ from pathlib import Path
 CURVES = "curves.jsonl"
 
 
-def add_point(folder: Path, update: int, figures: Mapping[str, float]) -> None:
+def add_point(folder: Path, update: int, metrics: Mapping[str, float]) -> None:
     with (folder / CURVES).open("a") as file:
-        file.write(json.dumps({"update": update, **figures}) + "\n")
+        file.write(json.dumps({"update": update, **metrics}) + "\n")
 
 
 def read_curves(folder: Path) -> dict[str, dict[int, float]]:

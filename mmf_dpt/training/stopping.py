@@ -38,7 +38,7 @@ def deferred_sigterm(device: torch.device) -> Iterator[Callable[[], bool]]:
 
 
 @contextmanager
-def lasting_batches(dataset: Any, **options: Any) -> Iterator[Iterator[Any]]:
+def sigterm_proof_loader(dataset: Any, **options: Any) -> Iterator[Iterator[Any]]:
     """A DataLoader whose workers outlast a SIGTERM to the whole job: their death would end it before it has saved."""
     batches: Any = iter(DataLoader(dataset, worker_init_fn=_ignore_sigterm, **options))
     try:

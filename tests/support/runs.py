@@ -14,7 +14,7 @@ import torch
 from typer.testing import CliRunner
 
 from mmf_dpt.cli import app
-from mmf_dpt.host.locate import find_host, is_git_main
+from mmf_dpt.mmf_compat.locate import find_host, is_git_main
 
 BIN = Path(sys.executable).parent
 ON_MAIN = is_git_main(find_host())
@@ -34,11 +34,11 @@ def mmf_dpt(*arguments):
 
 
 def run_here(arguments, predict=False):
-    from mmf_dpt.host.job import run_job
-    from mmf_dpt.host.stages import isolated
+    from mmf_dpt.launch.job import run_job
+    from mmf_dpt.launch.stages import isolated_mmf_state
 
     try:
-        with isolated():
+        with isolated_mmf_state():
             run_job(list(map(str, arguments)), predict)
     finally:
         torch.autograd.set_detect_anomaly(False)

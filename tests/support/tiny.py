@@ -11,7 +11,7 @@ from transformers import BertConfig, BertForPreTraining, BertTokenizer
 
 from mmf_dpt.backbones import parse_backbone
 from mmf_dpt.backbones.batching import ImageBatcher
-from mmf_dpt.data.regions import Regions
+from mmf_dpt.data.images.regions import Regions
 
 WORDS = """[PAD] [UNK] [CLS] [SEP] [MASK] ? . : [ ] answer what color is the there a an it yes no mask sep
 red green blue light cube ball cone fire truck ##s ##ish big on table"""

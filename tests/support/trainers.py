@@ -6,7 +6,7 @@ import pytest
 import torch
 from mmf.common.sample import SampleList
 
-from mmf_dpt.plugins.trainer import DptTrainer
+from mmf_dpt.plugins.trainer.trainer import DptTrainer
 from tests.support.runs import run_here
 from tests.support.tiny import backbone_section
 

@@ -1,0 +1,1 @@
+"""Each dataset's folder layout, read into question tables and image stores."""

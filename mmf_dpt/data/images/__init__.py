@@ -1,0 +1,1 @@
+"""Photos, region features, and the memory-mapped store."""

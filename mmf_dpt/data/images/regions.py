@@ -1,0 +1,136 @@
+"""The region store: every image's regions in flat, memory-mapped files.
+
+A store is a folder of
+    features.bin  float16 [all regions, feature size]
+    boxes.bin     float32 [all regions, 4], as x1, y1, x2, y2 in pixels
+    images.arrow  each image's id, first region, count, size, tags and attributes
+    store.json    the format version, the feature size and the detector
+"""
+
+import json
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from mmf_dpt import limits
+from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.files.cache import cached_folder
+from mmf_dpt.files.tables import MappedTable, Row, write_table
+
+FORMAT_VERSION = 2
+
+# The detectors of the published features. Their widths are all 2,048, but one's features mean nothing to a model that
+# was trained on another's.
+BOTTOM_UP, GQA_OBJECTS, MMF, VINVL = "bottom_up", "gqa_objects", "mmf", "vinvl"
+
+SCHEMA = pa.schema(
+    [("id", pa.string())]
+    + [(name, pa.int64()) for name in ("start", "count", "width", "height")]
+    + [(name, pa.list_(pa.string())) for name in ("tags", "attributes")]
+)
+
+
+@dataclass(frozen=True)
+class Regions:
+    """One image: `features` [R, D], pixel `boxes` [R, 4], any number of `tags`, and none or as many `attributes`."""
+
+    image_id: str
+    features: NDArray[np.floating | np.uint8]
+    boxes: NDArray[np.floating]
+    width: int
+    height: int
+    tags: Sequence[str] = ()
+    attributes: Sequence[str] = ()
+    detector: str | None = None
+
+
+class RegionStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.key = folder, folder.name
+        description = json.loads((folder / "store.json").read_bytes())
+        self.feature_size: int = description["feature_size"]
+        self.detector: str | None = description["detector"]
+        self._images = MappedTable(folder / "images.arrow")
+        self._row = {image: row for row, image in enumerate(self._images.arrow["id"].to_pylist())}
+        self._features = np.memmap(folder / "features.bin", np.float16, "r").reshape(-1, self.feature_size)
+        self._boxes = np.memmap(folder / "boxes.bin", np.float32, "r").reshape(-1, 4)
+
+    def __reduce__(self) -> tuple[type["RegionStore"], tuple[Path]]:
+        return RegionStore, (self.folder,)
+
+    @property
+    def image_ids(self) -> list[str]:
+        return list(self._row)
+
+    def __contains__(self, image_id: str) -> bool:
+        return image_id in self._row
+
+    def read(self, image_ids: Sequence[str]) -> list[Regions]:
+        found = []
+        for image in self._images.rows([self._row[image_id] for image_id in image_ids]):
+            span = slice(image["start"], image["start"] + image["count"])
+            about = {name: image[name] for name in ("width", "height", "tags", "attributes")}
+            found.append(Regions(image["id"], self._features[span], self._boxes[span], **about, detector=self.detector))
+        return found
+
+    def require(self, image_ids: Iterable[str], source: object) -> None:
+        if missing := [image for image in image_ids if image not in self._row]:
+            raise UserError(f"{source} has no regions for these images: {join_names(missing)}.")
+
+
+def region_store(key: object, read: Callable[[], Iterable[Regions]]) -> RegionStore:
+    """Open the store for `key`. On first use it is built from `read`, one image at a time."""
+    return RegionStore(cached_folder("regions", [FORMAT_VERSION, key], lambda into: _write(into, read())))
+
+
+def _write(folder: Path, images: Iterable[Regions]) -> None:
+    description: dict[str, Any] = {}
+
+    def rows() -> Iterator[Row]:
+        start = 0
+        checksums: dict[str, int] = {}
+        with (folder / "features.bin").open("wb") as features, (folder / "boxes.bin").open("wb") as boxes:
+            for image in images:
+                _check(image, description)
+                description.update(feature_size=image.features.shape[1], detector=image.detector)
+                content, is_new = image.features.astype(np.float16).tobytes(), image.image_id not in checksums
+                if checksums.setdefault(image.image_id, checksum := zlib.crc32(content)) != checksum:
+                    raise UserError(f"Image {image.image_id} has two sets of features. Name the files of only one.")
+                if is_new:  # The files of published splits overlap.
+                    features.write(content)
+                    boxes.write(image.boxes.astype(np.float32).tobytes())
+                    about = {"width": image.width, "height": image.height, "count": len(image.features)}
+                    names = {"tags": list(image.tags), "attributes": list(image.attributes)}
+                    yield {"id": image.image_id, "start": start, **about, **names}
+                    start += len(image.features)
+        if not start:
+            raise UserError("The feature files hold no regions.")
+
+    write_table(folder / "images.arrow", SCHEMA, rows())
+    (folder / "store.json").write_text(json.dumps({"format_version": FORMAT_VERSION, **description}))
+
+
+def _check(image: Regions, before: Mapping[str, Any]) -> None:
+    name, features, boxes = f"Image {image.image_id}", image.features, image.boxes
+    if features.ndim != 2 or boxes.shape != (len(features), 4):
+        raise UserError(f"{name} has features {features.shape} and boxes {boxes.shape}, not (n, size) and (n, 4).")
+    limits.require_within(limits.REGIONS, len(features), "regions", name)
+    if (size := before.get("feature_size", features.shape[1])) != features.shape[1]:
+        raise UserError(f"{name} has features of size {features.shape[1]}; the images before it have {size}.")
+    if (detector := before.get("detector", image.detector)) != image.detector:
+        raise UserError(
+            f"{name} is in the format of the {image.detector} detector; the images before it are in {detector}'s. "
+            "If one detector made them all, name it in the dataset's `detector`."
+        )
+    if not ((np.abs(features) <= np.finfo(np.float16).max).all() and np.isfinite(boxes).all()):
+        raise UserError(f"{name} has features or boxes that are NaN or too large for float16.")
+    if min(image.width, image.height) <= 0:
+        raise UserError(f"{name} has the size {image.width} x {image.height}.")
+    if image.attributes and len(image.attributes) != len(image.tags):
+        raise UserError(f"{name} has {len(image.attributes)} attributes for {len(image.tags)} objects.")

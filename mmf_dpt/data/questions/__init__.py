@@ -1,0 +1,1 @@
+"""Question tables, their splits, and answer lists."""

@@ -1,1 +1,0 @@
-"""Finds or fetches MMF, makes it run on today's libraries, and launches it."""

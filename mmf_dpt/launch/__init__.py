@@ -1,0 +1,1 @@
+"""Starting jobs: `mmf_run`, its earlier stages, Slurm, `prepare` and sweeps."""

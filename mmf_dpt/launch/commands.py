@@ -1,0 +1,46 @@
+"""The `mmf_run` and `mmf_predict` commands."""
+
+import gc
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from mmf_dpt.errors import UserError
+
+
+@contextmanager
+def exit_on_user_error() -> Iterator[None]:
+    """End a user's mistake with its message, and no traceback."""
+    try:
+        yield
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+@contextmanager
+def gc_frozen_imports() -> Iterator[None]:
+    """For imports. Searching their objects for garbage is slow, and makes each forked worker copy them all."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def launch(arguments: Sequence[str], predict: bool = False) -> None:
+    with exit_on_user_error():
+        with gc_frozen_imports():
+            from mmf_dpt.launch.job import run_job  # Loads torch and MMF, and may fetch the latter.
+
+        run_job(arguments, predict)
+
+
+def mmf_run() -> None:
+    launch(sys.argv[1:])
+
+
+def mmf_predict() -> None:
+    launch(sys.argv[1:], predict=True)

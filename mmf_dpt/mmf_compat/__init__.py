@@ -1,0 +1,1 @@
+"""Finds or fetches MMF, and patches it to run on today's libraries."""

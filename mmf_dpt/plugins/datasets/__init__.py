@@ -1,0 +1,1 @@
+"""Datasets and text processors, as MMF registers them."""

@@ -1,0 +1,47 @@
+"""The datasets, by the names that a config gives them."""
+
+from mmf.common.registry import registry
+
+from mmf_dpt.data.datasets.gqa import Gqa
+from mmf_dpt.data.datasets.vqa import Vqa2
+from mmf_dpt.data.questions.splits import Selection
+from mmf_dpt.plugins.datasets.builder import ImageQuestionsBuilder
+from mmf_dpt.scoring import submissions
+from mmf_dpt.scoring.gqa import GqaBenchmark
+from mmf_dpt.scoring.scores import Benchmark
+from mmf_dpt.scoring.tables import TableBenchmark
+from mmf_dpt.scoring.vqa import VqaBenchmark
+
+
+@registry.register_builder("dpt_gqa")
+class GqaBuilder(ImageQuestionsBuilder):
+    name = "dpt_gqa"
+
+    def benchmark(self, source: Gqa, splits: list[str], questions: Selection) -> Benchmark:
+        return GqaBenchmark(source.question_files(splits), source.choices_files(splits), questions)
+
+
+@registry.register_builder("dpt_vqa2")
+class Vqa2Builder(ImageQuestionsBuilder):
+    name, min_answer_count = "dpt_vqa2", 9
+
+    def benchmark(self, source: Vqa2, splits: list[str], questions: Selection) -> Benchmark:
+        return VqaBenchmark(source.annotation_files(splits))
+
+
+@registry.register_builder("dpt_vqacp2")
+class VqaCp2Builder(Vqa2Builder):
+    name = "dpt_vqacp2"
+
+
+@registry.register_builder("dpt_easy_vqa")
+class EasyVqaBuilder(ImageQuestionsBuilder):
+    name = "dpt_easy_vqa"
+
+
+@registry.register_builder("dpt_custom")
+class CustomBuilder(ImageQuestionsBuilder):
+    name = "dpt_custom"
+
+    def benchmark(self, source: object, splits: list[str], questions: Selection) -> Benchmark:
+        return TableBenchmark(questions.table, submissions.CUSTOM)

@@ -1,0 +1,1 @@
+"""Any registered MMF model as a backbone."""

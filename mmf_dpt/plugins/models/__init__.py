@@ -1,0 +1,1 @@
+"""Models and losses, as MMF registers them."""

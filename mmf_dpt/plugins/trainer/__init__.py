@@ -1,0 +1,1 @@
+"""The `dpt` trainer, with its checkpoints, scheduler, evaluation and metrics."""

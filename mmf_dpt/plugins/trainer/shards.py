@@ -1,0 +1,57 @@
+"""A split's outputs on disk, block by block: memory stays flat, and a job that was killed goes on from its last one."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+import torch
+from omegaconf import DictConfig, OmegaConf
+
+from mmf_dpt import __version__
+from mmf_dpt.files.cache import digest
+from mmf_dpt.plugins.trainer.evaluation import Outputs
+
+
+def answers_key(config: DictConfig, model: torch.nn.Module, dataset: Any, precision: str) -> str:
+    """Stands for all that decides a split's outputs, so that only the same job goes on with them."""
+    weights = hashlib.sha256()
+    for tensor in filter(torch.is_tensor, model.state_dict().values()):
+        weights.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+    sections = (config.model_config, config.dataset_config, config.evaluation.metrics)
+    options = [OmegaConf.to_container(section, resolve=True) for section in sections]
+    data = [dataset.dataset_type, len(dataset), getattr(dataset, "key", None)]
+    return digest([__version__, weights.hexdigest(), options, data, precision])
+
+
+class PredictionShards:
+    """Iterating gives the predictions."""
+
+    def __init__(self, save_dir: Path, key: str) -> None:
+        self.folder = save_dir / ".answers" / key
+
+    def _paths(self) -> list[Path]:
+        return list(takewhile(Path.is_file, (self.folder / f"{number}.pt" for number in count())))
+
+    def append(self, block: Outputs) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (partial := self.folder / "block.partial").open("wb") as file:
+            torch.save(vars(block), file)
+            file.flush()
+            os.fsync(file)
+        partial.replace(self.folder / f"{len(self._paths())}.pt")
+
+    def blocks(self) -> Iterator[Outputs]:
+        return (Outputs(**torch.load(path, weights_only=True)) for path in self._paths())
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (prediction for block in self.blocks() for prediction in block.predictions)
+
+    def delete(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+        with suppress(OSError):  # It may hold another job's.
+            self.folder.parent.rmdir()

@@ -1,0 +1,256 @@
+"""MMF's trainer, with exact batches and counts, mixed precision and gradient accumulation.
+
+Building the model, optimizer and scheduler, the checkpoints' content, early stopping, logs and TensorBoard stay MMF's.
+"""
+
+import random
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+import torch
+from mmf.common.batch_collator import BatchCollator
+from mmf.common.registry import registry
+from mmf.common.report import Report
+from mmf.common.sample import SampleList
+from mmf.utils.build import build_dataset
+from mmf.utils.distributed import broadcast_scalar, get_rank, get_world_size, is_master, synchronize
+from omegaconf import DictConfig
+from torch.nn.parallel import DistributedDataParallel
+
+from mmf_dpt.console import ProgressBar, notice
+from mmf_dpt.errors import UserError
+from mmf_dpt.mmf_compat.checks import roles_in_use
+from mmf_dpt.mmf_compat.trainer import HostTrainer
+from mmf_dpt.modules.encoder import compile_layers
+from mmf_dpt.plugins.datasets.upstream import with_official_scoring
+from mmf_dpt.plugins.trainer.checkpoint import SafeCheckpoint
+from mmf_dpt.plugins.trainer.config import complete_trainer_config
+from mmf_dpt.plugins.trainer.inference import Inference
+from mmf_dpt.training.batches import BatchPlan
+from mmf_dpt.training.curves import add_point
+from mmf_dpt.training.memory import reuse_freed_memory
+from mmf_dpt.training.precision import Precision
+from mmf_dpt.training.stopping import STOPPED, deferred_sigterm, sigterm_proof_loader
+
+Batches = AbstractContextManager[Iterator[SampleList]]
+
+
+@registry.register_trainer("dpt")
+class DptTrainer(HostTrainer):
+    checkpoint_class = SafeCheckpoint
+    num_updates: int
+    current_iteration: int
+
+    @classmethod
+    def check_config(cls, config: DictConfig) -> None:
+        complete_trainer_config(config)
+
+    def configure_device(self) -> None:
+        on_gpu = "cuda" in self.config.training.device
+        self.local_rank = self.config.device_id
+        self.device = torch.device("cuda", self.local_rank) if on_gpu else torch.device("cpu")
+        self.precision = Precision(self.config.training.precision, self.device)
+        if not (on_gpu or self.config.training.num_workers):  # A forked worker would pin a copy of all that is kept.
+            reuse_freed_memory()
+        registry.register("global_device", self.local_rank)
+        registry.register("current_device", self.device)
+        if self.config.training.get("detect_anomaly"):
+            torch.autograd.set_detect_anomaly(True)
+
+    def configure_seed(self) -> None:
+        """MMF takes seed 0 for no seed, and draws a random seed anew in each process."""
+        torch.backends.cudnn.deterministic = True
+        torch.backends.cudnn.benchmark = self.config.training.get("cudnn_benchmark", False)
+        seed = self.config.training.seed
+        self.seed = broadcast_scalar(random.getrandbits(31) if seed == -1 else seed, device=self.device)
+        self.config.training.seed = self.seed
+        self._reseed()
+
+    def _reseed(self) -> None:
+        for set_seed in (random.seed, np.random.seed, torch.manual_seed):
+            set_seed(self.seed)
+
+    def before_model(self) -> None:
+        """Filling the cache draws random numbers, and the first weights must not depend on what it held."""
+        self._reseed()
+
+    def load_datasets(self) -> None:
+        """Load only the splits that the run uses."""
+        name, self.roles = self.config.datasets, roles_in_use(self.run_type)
+        validates = self.config.training.validate
+        self.roles = {role: needed for role, needed in self.roles.items() if needed or validates}
+        section = self.config.dataset_config.get(name)
+        self.datasets = {role: with_official_scoring(build_dataset(name, section, role)) for role in self.roles}
+        if absent := [role for role, needed in self.roles.items() if needed and self.datasets[role] is None]:
+            raise UserError(f"run_type={self.run_type} needs a {absent[0]} split, and {name} has none.")
+        self.val_loader = self.datasets.get("val") if validates else None  # MMF's name for it.
+        total = self._plan_training(self.datasets["train"]) if "train" in self.roles else 0
+        registry.register("total_updates", total)
+
+    def _plan_training(self, dataset: Any) -> int:
+        """The number of updates. Training ends at the first limit reached; one on the command line wins."""
+        training = self.config.training
+        sizes = len(dataset), training.batch_size, training.update_frequency
+        self.plan = BatchPlan(*sizes, self.seed, get_rank(), get_world_size(), getattr(dataset, "lengths", None))
+        if not len(dataset):
+            if self.config.dataset_config.get(self.config.datasets, {}).get("shots") != 0:
+                raise UserError(f"The training split of {self.config.datasets} is empty.")
+            return 0
+        epochs = training.max_epochs
+        limits = {"max_updates": training.max_updates, "max_epochs": epochs and epochs * self.plan.updates_per_epoch}
+        limits = {key: limit for key, limit in limits.items() if limit is not None}
+        typed = registry.get("configuration").overrides
+        return min([limits[key] for key in limits if f"training.{key}" in typed] or limits.values())
+
+    def before_checkpoint(self) -> None:
+        self.precision.keep_scale_with(self.optimizer)
+
+    def after_checkpoint(self) -> None:
+        self.max_updates = registry.get("total_updates")
+        if "train" in self.roles:
+            self.evaluation_interval = self.config.training.evaluation_interval or max(self.plan.updates_per_epoch, 1)
+        if self.lr_scheduler is not None and self.num_updates:  # MMF would start a resumed schedule over.
+            self.lr_scheduler.last_epoch = self.num_updates - 1
+            self.lr_scheduler.step()
+
+    def parallelize_model(self) -> None:
+        """`self.model` stays bare, so that checkpoints and scoring are the same with any number of processes."""
+        self.parallel_model = None
+        if self.config.training.compile and not compile_layers(self.model):
+            notice("training.compile does nothing here: it is for the backbones vinvl, uniter and vilt.")
+        if get_world_size() > 1 and "train" in self.roles:
+            unused = self.config.training.find_unused_parameters
+            self.parallel_model = DistributedDataParallel(self.model, find_unused_parameters=unused)
+
+    def train(self) -> None:
+        self.log(self.model)
+        if "train" in self.roles:
+            self.checkpoint.begin()
+            self.begin_training()
+            with deferred_sigterm(self.device) as must_stop:
+                # A checkpoint may be from just before its update's validation.
+                if not (self.num_updates and self._validation_ends_training()):
+                    self._training_loop(must_stop)
+                self._finish_training()
+                if must_stop():
+                    self._exit()
+        self.inference()
+
+    def _training_loop(self, must_stop: Callable[[], bool]) -> None:
+        updates = range(self.num_updates, self.max_updates)
+        self.model.train()
+        losses: list[torch.Tensor] = []
+        hardware = f"{get_world_size()} x {self.device.type}, in {self.precision.name}"
+        notice(f"Training for {len(updates):,} updates on {hardware}")
+        with (
+            ProgressBar("Training", self.max_updates, self.num_updates) as bar,
+            self.training_batches(updates) as batches,
+        ):
+            for update in updates:
+                self.current_epoch = update // self.plan.updates_per_epoch + 1
+                registry.register("current_epoch", self.current_epoch)
+                report = self.update(update, batches)
+                losses.append(_total_loss(report))
+                if self.num_updates % self.config.training.log_interval == 0 or update in (updates[0], updates[-1]):
+                    loss, losses = self._finite_loss(losses), []
+                    bar.detail = f"epoch {self.current_epoch}, loss {loss:.3f}"
+                    self.add_to_curves({"loss": loss})
+                bar.advance()
+                if must_stop():
+                    self.checkpoint.save(self.num_updates, self.current_iteration)
+                    self._exit()
+                self.end_update(report)
+                if self._validation_ends_training():
+                    break
+
+    def _exit(self) -> NoReturn:
+        notice("Stopped by SIGTERM, and saved. To go on, pass checkpoint.resume=true.")
+        synchronize()  # A launcher ends all processes when one exits.
+        raise SystemExit(STOPPED)
+
+    def training_batches(self, updates: range) -> Batches:
+        indices = (part.indices for update in updates for part in self.plan.micro_batches(update))
+        return self.batches(self.datasets["train"], indices)
+
+    def update(self, update: int, batches: Iterator[SampleList]) -> Report:
+        """One optimizer step on the mean loss of the update's global batch."""
+        scaler, parts = self.precision.scaler, list(self.plan.micro_batches(update))
+        losses: dict[str, Any] = {}
+        for part, batch in zip(parts, batches, strict=False):
+            torch.manual_seed(part.dropout_seed)
+            batch.draw = torch.from_numpy(part.draws)
+            with self.parallel_model.no_sync() if self.parallel_model and part is not parts[-1] else nullcontext():
+                report = self.run(self.parallel_model or self.model, batch)
+                weight = part.share * get_world_size()  # DDP averages over the processes.
+                scaler.scale(_total_loss(report) * weight).backward()
+            losses = {name: losses.get(name, 0) + loss.detach() * weight for name, loss in report.losses.items()}
+            self.current_iteration += 1
+        if self.config.training.clip_gradients:
+            scaler.unscale_(self.optimizer)
+            self.clip()
+        scaler.step(self.optimizer)
+        scaler.update()
+        self.optimizer.zero_grad()
+        if self.lr_scheduler is not None:
+            self.lr_scheduler.step()
+        self.num_updates += 1
+        registry.register("num_updates", self.num_updates)
+        report.losses = losses
+        return report
+
+    def add_to_curves(self, metrics: dict[str, float]) -> None:
+        if is_master():
+            add_point(Path(self.config.env.save_dir), self.num_updates, metrics)
+
+    def _finite_loss(self, losses: list[torch.Tensor]) -> float:
+        """Their mean."""
+        loss = torch.stack(losses).mean()
+        if not loss.isfinite():
+            raise UserError(f"The loss is {loss.item()} at update {self.num_updates}. Try a lower learning rate.")
+        return loss.item()
+
+    def run(self, model: torch.nn.Module, batch: SampleList) -> Report:
+        batch = self.datasets[batch.dataset_type].prepare_batch(batch)
+        with self.precision.autocast():
+            report = Report(batch, model(batch))
+        if "answer" not in report and "scores" in report:  # Another's model, for the official metrics.
+            report.answer = report.scores.argmax(-1)
+        return report
+
+    def batches(self, dataset: Any, batches: Iterable[list[int]]) -> Batches:
+        collate, training = BatchCollator(dataset.dataset_name, dataset.dataset_type), self.config.training
+        options = {
+            "num_workers": training.num_workers,
+            "pin_memory": training.pin_memory and self.device.type == "cuda",
+        }
+        return sigterm_proof_loader(dataset, batch_sampler=batches, collate_fn=collate, **options)
+
+    def _validation_ends_training(self) -> bool:
+        """Validates, if it is time to."""
+        return self.val_loader is not None and not self.num_updates % self.evaluation_interval and self.validate()
+
+    def _finish_training(self) -> None:
+        """Keep the final weights, unless this run's validation split preferred earlier ones."""
+        if self.val_loader is not None and self.num_updates % self.evaluation_interval:
+            self.validate()
+        if not self.early_stopping.activated or not self.early_stopping.should_stop:
+            self.checkpoint.save(self.num_updates, self.current_iteration)
+        has_best = self.val_loader is not None and self.early_stopping.best_monitored_iteration > 0
+        if broadcast_scalar(has_best, device=self.device):
+            self.checkpoint.restore()
+        self.checkpoint.finalize()
+        if is_master() and hasattr(self.model, "export"):
+            self.model.export(Path(self.config.env.save_dir, self.model.export_folder))
+
+    def validation_metrics(self) -> dict[str, float]:
+        return Inference(self).validation_metrics(self.val_loader)
+
+    def inference(self) -> None:
+        Inference(self).score([self.datasets[role] for role in ("val", "test") if self.roles.get(role)])
+
+
+def _total_loss(report: Report) -> torch.Tensor:
+    return torch.stack([loss.mean() for loss in report.losses.values()]).sum()

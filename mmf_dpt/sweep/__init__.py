@@ -1,1 +1,0 @@
-"""Many runs of one config, and their table and plot."""

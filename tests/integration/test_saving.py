@@ -1,0 +1,153 @@
+"""No lost work: checkpoints, stops and resumes."""
+
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from mmf_dpt.plugins.trainer.shards import PredictionShards
+from mmf_dpt.plugins.trainer.trainer import DptTrainer
+from tests.support.runs import Saved
+
+# An epoch is 7 updates.
+COMMON = ["training.max_updates=9", "model_config.dpt.task=mlm", "model_config.dpt.backbone.dropout=0.2"]
+RESUME = "checkpoint.resume=true"
+
+
+@pytest.fixture
+def stop(run, tmp_path):
+    """Runs until a SIGTERM in the middle of the update `at`, and returns what is left."""
+
+    def until(at, *options):
+        update = DptTrainer.update
+
+        def signalled(trainer, number, batches):
+            if number + 1 == at:
+                os.kill(os.getpid(), signal.SIGTERM)
+            return update(trainer, number, batches)
+
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="143"):
+            patch.setattr(DptTrainer, "update", signalled)
+            run(*options, save=tmp_path / "stopped")
+        return Saved(tmp_path / "stopped")
+
+    return until
+
+
+def numbered(folder):
+    return sorted(path.stem for path in folder.glob("models/*"))
+
+
+@pytest.mark.parametrize("option", ["training.seed=0", "training.precision=fp16"])
+def test_sigterm_saves_and_the_resumed_run_ends_on_the_same_weights(run, stop, option):
+    stopped = stop(3, *COMMON, option)
+    assert (stopped.checkpoint["num_updates"], signal.getsignal(signal.SIGTERM)) == (3, signal.SIG_DFL)
+    resumed, whole = run(*COMMON, option, RESUME, save=stopped.folder), run(*COMMON, option)
+    assert_close(resumed.weights, whole.weights, atol=0, rtol=0)
+    scales = [saved.checkpoint["optimizer"].get("loss_scale") for saved in (resumed, whole)]
+    assert (scales[0], bool(scales[0])) == (scales[1], "fp16" in option)
+    assert not (stopped.folder / "earlier").exists()
+
+
+def test_a_random_seed_is_resumed_too(run, stop):
+    stopped = stop(3, *COMMON, "training.seed=null")
+    whole = run(*COMMON, f"training.seed={stopped.checkpoint['config']['training']['seed']}")
+    assert_close(run(*COMMON, "training.seed=null", RESUME, save=stopped.folder).weights, whole.weights, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("at", [2, 5])
+def test_a_stop_changes_neither_the_best_checkpoint_nor_the_patience(run, stop, at, outputs):
+    """Nothing is learned, so the first validation, after update 2, stays the best."""
+    options = [
+        *COMMON,
+        "dataset_config.dpt_gqa.held_out=0.25",
+        "optimizer.params.lr=0",
+        "training.evaluation_interval=2",
+    ]
+    options += ["training.early_stop.enabled=true", "training.early_stop.patience=4"]
+    folder = run(*options, RESUME, save=stop(at, *options).folder).folder
+    assert torch.load(folder / "best.ckpt")["num_updates"] == 2
+    assert sum(batch.dataset_type == "train" for batch, _ in outputs) == 8
+
+
+def test_a_save_that_breaks_off_spoils_no_file(run, tmp_path, monkeypatch):
+    options, save = [*COMMON, "training.checkpoint_interval=2"], torch.save
+
+    def break_off(content, file):
+        if content["num_updates"] == 4 and (path := getattr(file, "name", file)).endswith("current.ckpt"):
+            Path(path).write_bytes(b"PK")
+            raise OSError("The disk is full.")
+        save(content, file)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="disk is full"):
+        patch.setattr(torch, "save", break_off)
+        run(*options, save=tmp_path)
+    assert (Saved(tmp_path).checkpoint["num_updates"], numbered(tmp_path)) == (2, ["model_2"])
+    run(*options, RESUME, save=tmp_path)
+    assert numbered(tmp_path) == ["model_6", "model_8", "model_9"]
+    assert not (tmp_path / ".partial").exists()
+
+
+@pytest.mark.parametrize(("keep", "left"), [(0, []), (-1, ["model_1", "model_2", "model_3", "model_4"])])
+def test_so_many_checkpoints_are_kept(run, keep, left):
+    options = ["run_type=train", "training.max_updates=4", "training.checkpoint_interval=1"]
+    saved = run(*options, f"checkpoint.max_to_keep={keep}")
+    assert (numbered(saved.folder), saved.checkpoint["num_updates"]) == (left, 4)
+
+
+def test_a_new_run_moves_the_earlier_one_aside_even_if_it_starts_from_it(run):
+    folder = run("training.max_updates=2").folder
+    names = ["dpt_final.pth", "current.ckpt", "models/model_2.ckpt", "config.yaml", "splits/testdev/metrics.json"]
+    before = [(folder / name).read_bytes() for name in names]
+    run("training.max_updates=1", f"checkpoint.resume_file={folder / 'dpt_final.pth'}", save=folder)
+    run("training.max_updates=3", save=folder)
+    run("run_type=test", RESUME, save=folder)
+    assert [(folder / "earlier/1" / name).read_bytes() for name in names] == before
+    assert [numbered(place) for place in (*sorted(folder.glob("earlier/*")), folder)] == [
+        ["model_2"],
+        ["model_1"],
+        ["model_3"],
+    ]
+
+
+def test_a_run_that_counts_anew_has_a_best_checkpoint_of_its_own(run, trained, tmp_path):
+    torch.save({**trained.checkpoint, "best_metric_value": 2.0, "best_iteration": 5}, tmp_path / "other.ckpt")
+    options = [
+        f"checkpoint.resume_file={tmp_path / 'other.ckpt'}",
+        "checkpoint.reset.all=true",
+        "training.max_updates=1",
+    ]
+    folder = run(*options, "dataset_config.dpt_gqa.held_out=0.25").folder
+    assert torch.load(folder / "best.ckpt")["num_updates"] == 1
+
+
+def test_prediction_goes_on_from_its_last_block_but_not_with_other_weights(
+    run, trained, outputs, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("mmf_dpt.training.batches.QUESTIONS_IN_A_BLOCK", 8)
+    other, append = run("training.max_updates=1").folder, PredictionShards.append
+
+    def predict(folder, blocks=4):
+        """How many questions it answers."""
+
+        def append_so_many(journal, block):
+            if len(outputs) > blocks:
+                raise KeyboardInterrupt
+            append(journal, block)
+
+        outputs.clear()
+        monkeypatch.setattr(PredictionShards, "append", append_so_many)
+        with suppress(KeyboardInterrupt):
+            run(f"checkpoint.resume_file={folder / 'dpt_final.pth'}", save=tmp_path / "save", predict=True)
+        return sum(len(batch["row"]) for batch, _ in outputs)
+
+    predict(trained.folder, blocks=2)
+    assert not (tmp_path / "save/predictions.json").exists()
+    assert (predict(other), predict(trained.folder)) == (29, 29 - 16)
+    saved = Saved(tmp_path / "save")
+    assert (saved.predictions, saved.metrics) == (trained.predictions, trained.metrics)
+    assert not (saved.folder / ".answers").exists()

@@ -1,0 +1,77 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mmf_dpt.backbones.batching import pad_rows
+from mmf_dpt.backbones.checkpoints.bert import read_tokenizer
+from mmf_dpt.dpt.prompts import AnswerTokens, PromptBuilder, answer_tokens, batch_prompts, fill_blanks
+from mmf_dpt.errors import UserError
+from tests.support.tiny import VOCABULARY
+
+
+@pytest.fixture(scope="module")
+def tokenizer(bert):
+    return read_tokenizer(str(bert), 24)
+
+
+def spelled(ids):
+    return " ".join(VOCABULARY[token] for token in ids)
+
+
+def filled(tokenizer, prompts, rows, answers):
+    tokens = answer_tokens(tokenizer, answers)
+    fillers = AnswerTokens(pad_rows(tokens), torch.tensor([len(ids) for ids in tokens]))
+    return fill_blanks(batch_prompts(prompts), torch.tensor(rows), fillers)
+
+
+def test_equation_1(tokenizer):
+    [prompt] = PromptBuilder(tokenizer, 1).declared(["What color is the cubes?"], ["the cubes is [MASK]."])
+    assert spelled(prompt["ids"]) == "[CLS] what color is the cube ##s ? answer : the cube ##s is [MASK] . [SEP]"
+    assert prompt["blank"] == 14
+    assert prompt["word_index"] == [-1, 0, 1, 2, 3, 4, 4, 4] + [-1] * 9
+
+
+def test_the_baseline_has_no_prompt(tokenizer):
+    [prompt] = PromptBuilder(tokenizer, 1).plain(["Is it red?"])
+    assert spelled(prompt["ids"]) == "[CLS] is it red ? [SEP]"
+
+
+def test_equations_5_and_6(tokenizer):
+    prompts = PromptBuilder(tokenizer, 3).declared(["What is it?", "Is it?"], ["it is a [MASK].", "[MASK]"])
+    texts = filled(tokenizer, prompts, [0, 0, 1], ["fire trucks", "ball", "yes"])
+    assert [spelled(ids[mask]) for ids, mask in zip(texts.ids, texts.mask, strict=True)] == [
+        "[CLS] what is it ? answer : it is a fire truck ##s . [SEP]",
+        "[CLS] what is it ? answer : it is a ball . [SEP]",
+        "[CLS] is it ? answer : yes [SEP]",
+    ]
+    assert spelled(texts.ids.gather(1, texts.asked).flatten()) == "fire ball yes"
+    assert texts.image_index.tolist() == [0, 0, 1]
+    assert texts.word_index[2].tolist() == [-1, 0, 1, 1] + [-1] * 11
+
+
+def test_special_tokens_in_a_question_are_text(tokenizer):
+    [prompt] = PromptBuilder(tokenizer, 1).declared(["is [MASK] [SEP]"], ["[MASK]"])
+    assert spelled(prompt["ids"]) == "[CLS] is [ mask ] [ sep ] answer : [MASK] [SEP]"
+
+
+@given(*[st.integers(0, 40)] * 3, st.integers(1, 12))
+def test_truncation_keeps_the_mask_and_the_answer(tokenizer, question, before, after, answer):
+    declaration = "red " * before + "[MASK]" + " green" * after
+    prompts = PromptBuilder(tokenizer, answer).declared(["what " * question], [declaration])
+    assert prompts[0]["ids"][prompts[0]["blank"]] == tokenizer.mask_id
+    texts = filled(tokenizer, prompts, [0], ["ball " * answer])
+    text = spelled(texts.ids[texts.mask]).split()
+    assert len(text) == min(24, 4 + question + before + after + answer)
+    assert (text[0], text.count("ball"), text[texts.asked.item()], text[-1]) == ("[CLS]", answer, "ball", "[SEP]")
+
+
+def test_an_answer_that_cannot_fit_is_refused(tokenizer):
+    with pytest.raises(UserError, match="longest answer has 20 tokens"):
+        PromptBuilder(tokenizer, 20)
+
+
+@pytest.mark.parametrize("declaration", ["it is red.", "[MASK] is [MASK]"])
+def test_a_declaration_needs_one_mask(tokenizer, declaration):
+    with pytest.raises(UserError, match="exactly one"):
+        PromptBuilder(tokenizer, 1).declared(["what"], [declaration])
