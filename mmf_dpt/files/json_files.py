@@ -1,14 +1,17 @@
-"""Users' JSON files, streamed: GQA's are larger than memory."""
+"""Streaming readers for users' JSON files. GQA's are larger than memory."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any
+from typing import Any, TextIO, TypeVar
 
 import ijson
 
 from mmf_dpt.console import track
 from mmf_dpt.errors import UserError
+
+Value = TypeVar("Value")
+
+_TYPE_NAMES: dict[type, str] = {str: "text", int: "a whole number", list: "a list", dict: "an object"}
 
 
 def members(path: Path) -> Iterator[tuple[str, Any]]:
@@ -18,24 +21,37 @@ def members(path: Path) -> Iterator[tuple[str, Any]]:
 
 def items(path: Path, key: str | None = None) -> Iterator[Any]:
     """The items of a file that is one list, or of the list under `key`."""
-    return _stream(path, ijson.items, "item" if key is None else f"{key}.item")
+    prefix = "item" if key is None else f"{key}.item"
+    return _stream(path, ijson.items, prefix)
+
+
+def field(record: object, name: str, kind: type[Value], where: str) -> Value:
+    """`record[name]`, which must be of the type `kind`, and not blank text. `where` names the record in errors."""
+    value = record.get(name) if isinstance(record, dict) else None
+    is_blank = isinstance(value, str) and not value.strip()
+    if type(value) is not kind or is_blank:
+        raise UserError(f"{where} needs {_TYPE_NAMES[kind]} as its '{name}', and has {value!r}.")
+    return value
+
+
+class _Utf8Reader:
+    """A text file as the UTF-8 bytes that ijson reads."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def read(self, size: int) -> bytes:
+        return self._file.read(size).encode()
 
 
 def _stream(path: Path, parse: Callable[..., Iterator[Any]], prefix: str) -> Iterator[Any]:
+    """What the ijson function `parse` finds under `prefix`, with a progress bar."""
     try:
         with path.open(encoding="utf-8-sig") as file:
-            text = SimpleNamespace(read=lambda size: file.read(size).encode())  # ijson reads bytes.
-            yield from track(parse(text, prefix, use_float=True), f"Reading {path.name}", None)
+            values = parse(_Utf8Reader(file), prefix, use_float=True)
+            yield from track(values, f"Reading {path.name}", None)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except (ijson.JSONError, UnicodeDecodeError) as error:
-        raise UserError(f"{path} is not whole UTF-8 JSON: {str(error).splitlines()[0]}") from error
-
-
-def field(record: object, name: str, kind: type, where: str) -> Any:
-    """`record[name]`, which must be of this `kind`, and not blank text. `where` names the record."""
-    value = record.get(name) if isinstance(record, dict) else None
-    if type(value) is not kind or (isinstance(value, str) and not value.strip()):
-        wanted = {str: "text", int: "a whole number", list: "a list", dict: "an object"}[kind]
-        raise UserError(f"{where} needs {wanted} as its '{name}', and has {value!r}.")
-    return value
+        reason = str(error).splitlines()[0]
+        raise UserError(f"{path} is not whole UTF-8 JSON: {reason}") from error

@@ -14,28 +14,33 @@ _ARRAY_PARTS = {"_reconstruct", "_frombuffer", "scalar", "ndarray", "dtype"}
 
 
 class _ArrayUnpickler(pickle.Unpickler):
+    """An unpickler that builds only NumPy arrays and plain types."""
+
     def find_class(self, module: str, name: str) -> Any:
         is_array_part = module.partition(".")[0] == "numpy" and name in _ARRAY_PARTS
-        if not is_array_part and (module, name) != ("_codecs", "encode"):  # Old pickles spell bytes with the latter.
+        is_bytes = (module, name) == ("_codecs", "encode")  # Old pickles spell bytes with this function.
+        if not (is_array_part or is_bytes):
             raise pickle.UnpicklingError(f"it holds a {module}.{name}, and only arrays and plain types are read")
         return super().find_class(module, name)
 
 
 def load_plain(data: bytes) -> Any:
-    """A pickle of arrays and plain types."""
+    """The content of a pickle that holds only arrays and plain types."""
     return _ArrayUnpickler(io.BytesIO(data), encoding="latin1").load()
 
 
 def load_npy(path: Path) -> Any:
-    """A saved array, or the dict or list that was saved as one."""
+    """The array in a .npy file, or the dict or list that was saved as one."""
     with path.open("rb") as file:
         np.lib.format.read_magic(file)
-        *_, dtype = np.lib.format.read_array_header_1_0(file)
-        return load_plain(file.read()).tolist() if dtype.hasobject else np.load(path)
+        _shape, _fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+        if dtype.hasobject:
+            return load_plain(file.read()).tolist()
+        return np.load(path)
 
 
-class _Ignored:
-    """Stands for any class in a checkpoint: trainers store their callbacks and settings beside the weights."""
+class _Placeholder:
+    """A stand-in for any class in a checkpoint. Trainers store their callbacks and settings beside the weights."""
 
     def __init__(self, *_: object) -> None:
         pass
@@ -50,11 +55,12 @@ def load_torch(path: Path, mapped: bool = True) -> dict[Any, Any]:
 
     try:
         is_zip = zipfile.is_zipfile(path)
-        classes = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else []
-        with torch.serialization.safe_globals([(_Ignored, name) for name in classes]):
+        class_names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else []
+        with torch.serialization.safe_globals([(_Placeholder, name) for name in class_names]):
             content = torch.load(path, "cpu", weights_only=True, mmap=is_zip and mapped)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, ValueError, LookupError) as error:
-        raise UserError(f"{path} is damaged, or holds more than tensors: {str(error).partition('.')[0]}") from error
+        first_sentence = str(error).partition(".")[0]
+        raise UserError(f"{path} is damaged, or holds more than tensors: {first_sentence}") from error
     if not isinstance(content, dict):
         raise UserError(f"{path} must hold a dict of tensors.")
     return content

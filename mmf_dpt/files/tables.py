@@ -15,6 +15,7 @@ ROWS_IN_A_CHUNK = 16_384
 
 
 def write_table(path: Path, schema: pa.Schema, rows: Iterable[Row]) -> None:
+    """Write `rows` to an Arrow file, holding only one chunk of them in memory."""
     stream = iter(rows)
     with pa.ipc.new_file(str(path), schema) as writer:
         while chunk := list(islice(stream, ROWS_IN_A_CHUNK)):
@@ -22,11 +23,12 @@ def write_table(path: Path, schema: pa.Schema, rows: Iterable[Row]) -> None:
 
 
 class MappedTable:
-    """A table that travels to a worker process as its path."""
+    """A memory-mapped Arrow table. It is pickled as its path, so a worker process maps the same file."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.arrow = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+        mapped_file = pa.memory_map(str(path))
+        self.arrow = pa.ipc.open_file(mapped_file).read_all()
 
     def __reduce__(self) -> tuple[type["MappedTable"], tuple[Path]]:
         return MappedTable, (self.path,)
@@ -36,15 +38,22 @@ class MappedTable:
 
     @property
     def key(self) -> str:
-        """Stands for the table's content in the keys of what is made from it."""
+        """An id of the table's content, for the cache keys of what is made from it."""
         return self.path.parent.name
 
     def rows(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+        """The rows at `indices`, as dicts."""
         # `take` would first join the table's chunks in private memory.
-        return pa.concat_tables([self.arrow.slice(index, 1) for index in indices]).to_pylist()
+        slices = [self.arrow.slice(index, 1) for index in indices]
+        return pa.concat_tables(slices).to_pylist()
 
 
 def cached_table(kind: str, key: object, schema: pa.Schema, rows: Callable[[], Iterable[Row]]) -> MappedTable:
-    name = "table.arrow"
-    folder = cached_folder(kind, [key, str(schema)], lambda into: write_table(into / name, schema, rows()))
-    return MappedTable(folder / name)
+    """The cached table for `key` and `schema`. On first use it is written from `rows()`."""
+    file_name = "table.arrow"
+
+    def build(folder: Path) -> None:
+        write_table(folder / file_name, schema, rows())
+
+    folder = cached_folder(kind, [key, str(schema)], build)
+    return MappedTable(folder / file_name)
