@@ -1,1 +1,1 @@
-"""Question files, answer lists and the region store."""
+"""Datasets, their question tables and their images."""

@@ -1,6 +1,6 @@
-"""The files behind each of our datasets, by the name that a config gives it."""
+"""The data source of each dataset, by the name that a config gives it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from mmf_dpt.data.datasets.source import DataSource
 from mmf_dpt.data.datasets.vqa import Vqa2, VqaCp2
 from mmf_dpt.data.datasets.zoo import ZooGqa, ZooVizWiz, ZooVqa2
 
-FOLDERS: dict[str, Callable[..., DataSource]] = {
+FOLDERS: dict[str, Callable[[Path, Sequence[Path], str | None], DataSource]] = {
     "dpt_custom": Custom,
     "dpt_gqa": Gqa,
     "dpt_vqa2": Vqa2,
@@ -24,10 +24,22 @@ DATASETS = (*FOLDERS, "dpt_easy_vqa")
 
 
 def open_source(name: str, section: Mapping[str, Any]) -> DataSource:
-    """`section` holds the dataset's options."""
+    """The data source of the dataset `name`. `section` holds the dataset's options."""
     if name not in FOLDERS:
         return EasyVqa()
-    given = section["features"]
-    places = given if isinstance(given, list) else [] if given is None else [given]
-    root, *features = (Path(str(place)).expanduser() for place in (section["data_dir"] or ".", *places))
+    features = _as_paths(section["features"])
+    root = _as_path(section["data_dir"] or ".")
     return FOLDERS[name](root, features, section["detector"])
+
+
+def _as_paths(option: object) -> list[Path]:
+    """A config's null, one path or list of paths, as a list."""
+    if option is None:
+        return []
+    if isinstance(option, list):
+        return [_as_path(item) for item in option]
+    return [_as_path(option)]
+
+
+def _as_path(option: object) -> Path:
+    return Path(str(option)).expanduser()

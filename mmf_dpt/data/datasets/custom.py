@@ -2,49 +2,63 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import ClassVar
 
 from mmf_dpt.data.datasets.source import DatasetFolder
 from mmf_dpt.data.images.photos import SUFFIXES, Photos, path_id
 from mmf_dpt.data.questions import sheets
+from mmf_dpt.data.questions.answers import most_common_answer
 from mmf_dpt.data.questions.sheets import Record
 from mmf_dpt.data.questions.table import question_table, sort_by_hash
 from mmf_dpt.errors import UserError, join_names, require_choice
 from mmf_dpt.files.cache import digest, file_stamps
 from mmf_dpt.files.tables import MappedTable, Row
 
+# The split that each name in a table's split column stands for.
 SPLITS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
-    **dict.fromkeys(["test", "testing", "testdev"], "test"),
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "test": "test",
+    "testing": "test",
+    "testdev": "test",
 }
 
 # Without a split column, test and val each get this share of the images.
-SHARE = 0.1
+HELD_OUT_SHARE = 0.1
 
 # So many answers to a question are taken for people's votes, as in VQA; fewer, for alternatives that are all right.
-VOTES = 10
+MIN_VOTES = 10
 
 
 class Custom(DatasetFolder):
-    NAME, VARIABLE = "Your data", "DATA_DIR"
-    FEATURE_FOLDERS, PHOTO_FOLDERS = ("features",), ("images",)
-    HINTS: ClassVar = {}
+    """A folder with a table such as `questions.csv`, and `images/` or `features/`."""
+
+    NAME = "Your data"
+    VARIABLE = "DATA_DIR"
+    FEATURE_FOLDERS = ("features",)
+    PHOTO_FOLDERS = ("images",)
 
     def require(self, splits: Sequence[str], images: str | None) -> None:
+        """Raise an error for an unknown split, or if the table, or the "photos" or "regions", are missing."""
         for split in splits:
             require_choice("A split of your own data", split, SPLITS.values())
-        self._table()
-        photos, features = self.root / "images", self.root / "features"
+        self._find_table()
+        photo_folder = self.root / "images"
+        feature_folder = self.root / "features"
         if images == "photos" and not self.photos().paths:
-            raise UserError(f"There are no photos in {photos}.")
-        if images == "regions" and not self._feature_places():
-            raise UserError(f"There are no features in {features}. Make them: mmf-dpt extract {photos} {features}")
+            raise UserError(f"There are no photos in {photo_folder}.")
+        if images == "regions" and not self._feature_paths():
+            command = f"mmf-dpt extract {photo_folder} {feature_folder}"
+            raise UserError(f"There are no features in {feature_folder}. Make them: {command}")
 
     def photos(self) -> Photos:
+        """The photos at any depth under `images/`."""
         return self._photos
 
     @cached_property
@@ -52,88 +66,153 @@ class Custom(DatasetFolder):
         return Photos.under(self.root / "images")
 
     def questions(self, splits: Sequence[str]) -> MappedTable:
-        path, images = self._table(), list(self.photos().paths or self.regions().image_ids)
+        """The splits' questions, one split after the other. Only val may be empty."""
+        path = self._find_table()
+        image_ids = list(self.photos().paths or self.regions().image_ids)
 
         def read() -> Iterator[Row]:
-            rows = list(_rows(sheets.read_records(path), _image_finder(images, self.root)))
-            if absent := [name for name in splits if name != "val" and all(row["split"] != name for row in rows)]:
-                raise UserError(f"{path} has no {absent[0]} rows. Name some in its split column, or leave that out.")
-            return (row for name in splits for row in rows if row["split"] == name)
+            records = sheets.read_records(path)
+            rows_by_split = _rows_by_split(records, _ImageFinder(image_ids, self.root))
+            for split in splits:
+                if split != "val" and not rows_by_split[split]:
+                    raise UserError(f"{path} has no {split} rows. Name some in its split column, or leave that out.")
+            return (row for split in splits for row in rows_by_split[split])
 
-        return question_table(["custom", file_stamps([path]), digest(images), list(splits)], read)
+        return question_table(["custom", file_stamps([path]), digest(image_ids), list(splits)], read)
 
-    def _table(self) -> Path:
+    def _find_table(self) -> Path:
+        """The folder's one table of questions."""
         names = [f"questions{suffix}" for suffix in sheets.SUFFIXES]
-        found = [path for path in sorted(self.root.glob("*")) if path.name.lower() in names]
-        if not found:
+        tables = [path for path in sorted(self.root.glob("*")) if path.name.lower() in names]
+        if not tables:
             raise UserError(
                 f"{self.root} has none of {join_names(names)}. If your data is elsewhere, name it in DATA_DIR."
             )
-        if len(found) > 1:
-            raise UserError(f"{self.root} has both {found[0].name} and {found[1].name}. Keep one.")
-        return found[0]
+        if len(tables) > 1:
+            raise UserError(f"{self.root} has both {tables[0].name} and {tables[1].name}. Keep one.")
+        return tables[0]
 
 
-def _image_finder(images: Sequence[str], root: Path) -> Callable[[Record], str]:
-    """A table names an image by its id or by any path that ends with that, or by the end of its id if that is clear."""
+class _ImageFinder:
+    """A look-up from the way that a table names an image to the image's id.
 
-    def folded(name: str) -> tuple[str, ...]:
-        return PurePosixPath(unicodedata.normalize("NFC", name).casefold()).parts
+    A table may give the id, any path that ends with the id, or the end of the id if only one image has that.
+    """
 
-    known, by_name = {*images}, defaultdict(list)
-    for image in images:
-        by_name[folded(image)[-1]].append((folded(image), image))
+    def __init__(self, image_ids: Sequence[str], root: Path) -> None:
+        self._root = root
+        self._image_ids = set(image_ids)
+        self._by_file_name: dict[str, list[tuple[str, tuple[str, ...]]]] = defaultdict(list)
+        for image_id in image_ids:
+            parts = _folded_parts(image_id)
+            self._by_file_name[parts[-1]].append((image_id, parts))
 
-    def find(record: Record) -> str:
+    def find(self, record: Record) -> str:
+        """The id of the one image that `record` names."""
         path = PurePosixPath(record.image.replace("\\", "/"))
-        name = path_id(path.with_suffix("") if path.suffix.lower() in SUFFIXES else path)
-        if name in known:
+        if path.suffix.lower() in SUFFIXES:
+            path = path.with_suffix("")
+        name = path_id(path)
+        if name in self._image_ids:
             return name
-        parts = folded(name) or ("",)
-        fitting = [(own, image) for own, image in by_name[parts[-1]] if own[-len(parts) :] == parts[-len(own) :]]
-        longest = max((min(len(own), len(parts)) for own, _ in fitting), default=0)
-        found = [image for own, image in fitting if min(len(own), len(parts)) == longest]
-        if len(found) != 1:
-            fault = f"could be any of {join_names(found)}" if found else f"is not among the images in {root}"
-            raise UserError(f"{record.where}: '{record.image}' {fault}.")
-        return found[0]
+        matches = self._longest_matches(name)
+        if not matches:
+            raise UserError(f"{record.where}: '{record.image}' is not among the images in {self._root}.")
+        if len(matches) > 1:
+            raise UserError(f"{record.where}: '{record.image}' could be any of {join_names(matches)}.")
+        return matches[0]
 
-    return find
+    def _longest_matches(self, name: str) -> list[str]:
+        """Of the ids that end with `name` or that `name` ends with, those that share the most path parts with it."""
+        name_parts = _folded_parts(name)
+        if not name_parts:
+            return []
+        matches_by_length = defaultdict(list)
+        for image_id, image_parts in self._by_file_name[name_parts[-1]]:
+            length = min(len(image_parts), len(name_parts))
+            if image_parts[-length:] == name_parts[-length:]:
+                matches_by_length[length].append(image_id)
+        if not matches_by_length:
+            return []
+        return matches_by_length[max(matches_by_length)]
 
 
-def _rows(records: Sequence[Record], find_image: Callable[[Record], str]) -> Iterator[Row]:
-    images, spelling = list(map(find_image, records)), _spellings(answer for r in records for answer in r.answers)
-    splits = list(map(_given_split, records)) if any(record.split for record in records) else _by_image(images)
-    has_ids, places = any(record.id for record in records), dict[str, str]()
-    is_labelled = any(record.answers for record, split in zip(records, splits, strict=True) if split == "test")
-    for number, (record, image, split) in enumerate(zip(records, images, splits, strict=True), 1):
-        if not record.answers and (is_labelled or split != "test" or not record.split):
+def _folded_parts(name: str) -> tuple[str, ...]:
+    """The parts of a path, made the same whatever their case and Unicode form."""
+    folded = unicodedata.normalize("NFC", name).casefold()
+    return PurePosixPath(folded).parts
+
+
+def _rows_by_split(records: Sequence[Record], image_finder: _ImageFinder) -> defaultdict[str, list[Row]]:
+    """The question table's rows for each split. Without an id column, a question's id is its number in the table."""
+    image_ids = [image_finder.find(record) for record in records]
+    if any(record.split for record in records):
+        splits = [_given_split(record) for record in records]
+    else:
+        splits = _split_by_image(image_ids)
+    _check_answers_and_ids(records, splits)
+
+    spellings = _usual_spellings(records)
+    rows: defaultdict[str, list[Row]] = defaultdict(list)
+    for number, (record, image_id, split) in enumerate(zip(records, image_ids, splits, strict=True), 1):
+        answers = [spellings[answer.casefold()] for answer in record.answers]
+        row = {
+            "id": record.id or str(number),
+            "image_id": image_id,
+            "question": record.question,
+            "answer": most_common_answer(answers) if answers else None,
+            "answers": answers if len(answers) >= MIN_VOTES else None,
+            "accepted": answers if 1 < len(answers) < MIN_VOTES else None,
+        }
+        rows[split].append(row)
+    return rows
+
+
+def _check_answers_and_ids(records: Sequence[Record], splits: Sequence[str]) -> None:
+    """Raise an error for the first record that lacks an answer or an id that it needs, or that repeats an id."""
+    has_ids = any(record.id for record in records)
+    is_test_labelled = any(record.answers for record, split in zip(records, splits, strict=True) if split == "test")
+    records_by_id: dict[str, Record] = {}
+    for record, split in zip(records, splits, strict=True):
+        is_marked_as_test = split == "test" and record.split != ""
+        may_lack_answer = is_marked_as_test and not is_test_labelled
+        if not record.answers and not may_lack_answer:
             raise UserError(f"{record.where} has no answer. Only the rows of a test split may lack one, and then all.")
-        if has_ids and not record.id:
+        if not has_ids:
+            continue
+        if not record.id:
             raise UserError(f"{record.where} has no id, unlike other rows.")
-        if has_ids and (earlier := places.setdefault(record.id, record.where)) != record.where:
-            raise UserError(f"{record.where} has the id '{record.id}', as does {earlier.rpartition(', ')[2]}.")
-        answers = [spelling[answer.casefold()] for answer in record.answers]
-        several = {"answers" if len(answers) >= VOTES else "accepted": answers} if len(answers) > 1 else {}
-        row = {"id": record.id or str(number), "image_id": image, "question": record.question, "split": split}
-        yield {**row, "answer": max(answers, key=answers.count, default=None), **several}
+        if earlier := records_by_id.get(record.id):
+            earlier_line = earlier.where.rpartition(", ")[2]
+            raise UserError(f"{record.where} has the id '{record.id}', as does {earlier_line}.")
+        records_by_id[record.id] = record
 
 
-def _spellings(answers: Iterable[str]) -> dict[str, str]:
-    """ "Yes" and "yes" are one answer, spelled as it most often is."""
-    return {answer.casefold(): answer for answer, _ in reversed(Counter(answers).most_common())}
+def _usual_spellings(records: Sequence[Record]) -> dict[str, str]:
+    """The most common spelling of each answer, by its case-folded form: "Yes" and "yes" are one answer."""
+    counts = Counter(answer for record in records for answer in record.answers)
+    spellings: dict[str, str] = {}
+    for answer, _ in counts.most_common():
+        spellings.setdefault(answer.casefold(), answer)
+    return spellings
 
 
 def _given_split(record: Record) -> str:
-    if record.split.casefold() not in SPLITS:
+    """The split that a record's split column names."""
+    name = record.split.casefold()
+    if name not in SPLITS:
         raise UserError(f"{record.where} has the split '{record.split}', which is none of train, val and test.")
-    return SPLITS[record.split.casefold()]
+    return SPLITS[name]
 
 
-def _by_image(images: Sequence[str]) -> list[str]:
-    order = sort_by_hash({*images})
-    if len(order) < 2:
+def _split_by_image(image_ids: Sequence[str]) -> list[str]:
+    """A split for each question, from its image's id. Test gets at least one image, and val may get none."""
+    images = sort_by_hash(set(image_ids))
+    if len(images) < 2:
         raise UserError("All questions are on one image, so none can be set aside to score the model on.")
-    count = round(SHARE * len(order))
-    splits = dict(zip(order, ["test"] * max(count, 1) + ["val"] * count, strict=False))
-    return [splits.get(image, "train") for image in images]
+    val_count = round(HELD_OUT_SHARE * len(images))
+    test_count = max(val_count, 1)
+    test_images = images[:test_count]
+    val_images = images[test_count : test_count + val_count]
+    held_out = dict.fromkeys(test_images, "test") | dict.fromkeys(val_images, "val")
+    return [held_out.get(image_id, "train") for image_id in image_ids]

@@ -15,17 +15,24 @@ Objects = dict[str, NDArray[np.float64]]
 
 
 def read_objects(files: Sequence[Path], image_ids: Collection[str]) -> dict[str, Objects]:
-    """By image, for those of `image_ids` that have a scene graph."""
-    graphs = ((image, graph, f"{path}: image {image}") for path in files for image, graph in members(path))
-    return {image: _objects(graph, where) for image, graph, where in graphs if image in image_ids}
+    """The objects of each image, for those of `image_ids` that have a scene graph."""
+    objects = {}
+    for path in files:
+        for image_id, graph in members(path):
+            if image_id in image_ids:
+                objects[image_id] = _graph_objects(graph, f"{path}: image {image_id}")
+    return objects
 
 
-def _objects(graph: dict, where: str) -> Objects:
-    width, height = (field(graph, side, int, where) for side in ("width", "height"))
+def _graph_objects(graph: object, where: str) -> Objects:
+    width = field(graph, "width", int, where)
+    height = field(graph, "height", int, where)
     if min(width, height) <= 0:
         raise UserError(f"{where} has the size {width} x {height}.")
-    boxes = defaultdict(list)
-    for key, record in field(graph, "objects", dict, where).items():
-        x, y, w, h = (field(record, name, int, f"{where}, object {key}") for name in "xywh")
-        boxes[field(record, "name", str, f"{where}, object {key}").strip()].append([x, y, x + w, y + h])
-    return {name: np.divide(own, [width, height] * 2) for name, own in boxes.items()}
+    boxes_by_name = defaultdict(list)
+    for object_id, record in field(graph, "objects", dict, where).items():
+        object_where = f"{where}, object {object_id}"
+        x, y, w, h = (field(record, key, int, object_where) for key in ("x", "y", "w", "h"))
+        name = field(record, "name", str, object_where).strip()
+        boxes_by_name[name].append([x, y, x + w, y + h])
+    return {name: np.divide(boxes, [width, height, width, height]) for name, boxes in boxes_by_name.items()}

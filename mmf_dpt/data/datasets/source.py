@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import ClassVar, Protocol
 
@@ -14,87 +13,131 @@ from mmf_dpt.files.tables import MappedTable
 
 
 class ImageStore(Protocol):
-    """Regions from a detector, or patches of photos."""
+    """A dataset's images as a model reads them: regions from a detector, or patches of photos."""
 
     @property
-    def feature_size(self) -> int: ...
+    def feature_size(self) -> int:
+        """The number of features of one region."""
 
     @property
-    def detector(self) -> str | None: ...
+    def detector(self) -> str | None:
+        """The name of what made the features, if anything did."""
 
     @property
     def key(self) -> str:
-        """Changes when the files do."""
+        """An id of the content, for cache keys. It changes when the files do."""
 
-    def read(self, image_ids: Sequence[str]) -> list[Regions]: ...
+    def read(self, image_ids: Sequence[str]) -> list[Regions]:
+        """The regions of each of these images."""
 
     def require(self, image_ids: Iterable[str], source: object) -> None:
-        """Name the images that `source` lacks."""
+        """Raise an error that names the images that `source` lacks, if there are any."""
 
 
 class DataSource(Protocol):
+    """A dataset's questions and images."""
+
     def require(self, splits: Sequence[str], images: str | None) -> None:
-        """Say at once all that is missing to read these splits, with their "regions", "photos" or no images."""
+        """Raise one error for all that is missing to read these splits, with their "regions", "photos" or no images."""
 
     def questions(self, splits: Sequence[str]) -> MappedTable:
         """The splits' questions, one split after the other."""
 
-    def regions(self) -> RegionStore: ...
+    def regions(self) -> RegionStore:
+        """The store of the images' region features."""
 
-    def photos(self) -> Photos: ...
+    def photos(self) -> Photos:
+        """The photo files, by image id."""
 
-    def scene_graph_files(self, splits: Sequence[str]) -> list[Path]: ...
+    def scene_graph_files(self, splits: Sequence[str]) -> list[Path]:
+        """The splits' scene graph files, if the dataset has any."""
+
+
+@dataclass(frozen=True)
+class Hint:
+    """What a user is told about missing files: where they go, and where they come from."""
+
+    location: str
+    origin: str
+
+    def lines(self) -> list[str]:
+        """Its two indented lines in an error message."""
+        return [f"  {self.location}", f"    {self.origin}"]
 
 
 @dataclass(frozen=True)
 class DatasetFolder:
-    """A dataset in a folder, as its official archives unzip. `features` replace the folder's own."""
+    """A dataset in a folder, as its official archives unzip. `features` replace the folder's own.
+
+    A subclass is a `DataSource` once it adds `questions`.
+    """
 
     root: Path
     features: Sequence[Path] = ()
     detector: str | None = None
 
     NAME: ClassVar[str]
-    VARIABLE: ClassVar[str]
-    FEATURE_FOLDERS: ClassVar[Sequence[str]]  # The first that holds any is read.
+    VARIABLE: ClassVar[str]  # The environment variable that names `root`.
+    FEATURE_FOLDERS: ClassVar[Sequence[str]]  # The first that holds any features is read.
     PHOTO_FOLDERS: ClassVar[Sequence[str]]
-    HINTS: ClassVar[dict[str, Sequence[str]]]  # Where "regions" and "photos" go, and where they come from.
+    REGIONS_HINT: ClassVar[Hint]
+    PHOTOS_HINT: ClassVar[Hint]
 
     def __str__(self) -> str:
         return str(self.root)
 
     def require(self, splits: Sequence[str], images: str | None) -> None:
-        lines = self._missing_questions(splits)
-        if (images == "regions" and not self._feature_places()) or (images == "photos" and not self.photos().paths):
-            what, origin = self.HINTS[images]
-            lines += [f"  {what}", f"    {origin}"]
+        """Raise one error for all that is missing to read these splits, with their "regions", "photos" or no images."""
+        lines = []
+        if hint := self._missing_questions_hint(splits):
+            lines += hint.lines()
+        if images == "regions" and not self._feature_paths():
+            lines += self.REGIONS_HINT.lines()
+        if images == "photos" and not self.photos().paths:
+            lines += self.PHOTOS_HINT.lines()
         if lines:
+            heading = f"{self.NAME}'s files are missing from {self.root}:"
             ending = f"Nothing is downloaded unasked. If {self.NAME} is in another folder, name it in {self.VARIABLE}."
-            raise UserError("\n".join([f"{self.NAME}'s files are missing from {self.root}:", *lines, ending]))
+            raise UserError("\n".join([heading, *lines, ending]))
 
     def regions(self) -> RegionStore:
-        return open_features(self._feature_places(), self.detector, self.photos())
+        """The store of the images' region features, which is built on first use."""
+        return open_features(self._feature_paths(), self.detector, self.photos())
 
     def region_bytes(self) -> int:
-        return store_bytes(self._feature_places())
+        """An estimate of that store's size on disk."""
+        return store_bytes(self._feature_paths())
 
     def photos(self) -> Photos:
+        """The photos in all `PHOTO_FOLDERS`."""
         return Photos.inside(self.root / folder for folder in self.PHOTO_FOLDERS)
 
     def scene_graph_files(self, splits: Sequence[str]) -> list[Path]:
+        """The splits' scene graph files. Most datasets have none."""
         return []
 
-    def _missing_questions(self, splits: Sequence[str]) -> list[str]:
+    def _missing_questions_hint(self, splits: Sequence[str]) -> Hint | None:
+        """The hint for the splits' question files that are missing, or None if all are here."""
         raise NotImplementedError
 
-    def _feature_places(self) -> Sequence[Path]:
-        for place in self.features:
-            if not has_features(place):
-                raise UserError(f"There are no feature files at {place}.")
-        own = (self.root / folder for folder in self.FEATURE_FOLDERS)
-        return self.features or list(islice(filter(has_features, own), 1))
+    def _feature_paths(self) -> Sequence[Path]:
+        """The files and folders that features are read from."""
+        for path in self.features:
+            if not has_features(path):
+                raise UserError(f"There are no feature files at {path}.")
+        return self.features or self._default_feature_paths()
+
+    def _default_feature_paths(self) -> list[Path]:
+        """The first of `FEATURE_FOLDERS` that holds features, if any does."""
+        for folder in self.FEATURE_FOLDERS:
+            if has_features(self.root / folder):
+                return [self.root / folder]
+        return []
 
     def _locate(self, name: str, *folders: str) -> Path:
-        """Where a file is, of the top and `folders`; or where it should be."""
-        places = [self.root / folder / name for folder in (".", *folders)]
-        return next(filter(Path.exists, places), places[0])
+        """A file's path at the top or in one of `folders`. If it is in none, the path that it would have at the top."""
+        for folder in (".", *folders):
+            path = self.root / folder / name
+            if path.exists():
+                return path
+        return self.root / name

@@ -5,12 +5,10 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 from mmf_dpt import limits
 from mmf_dpt.errors import UserError
@@ -20,21 +18,30 @@ DELIMITERS = ",;\t|"
 ROWS_ABOVE_A_HEADER = 50
 
 # The names of each column, in lower case and without spaces or marks. Where a table has several, the first is read.
-NAMES = {
+COLUMN_NAMES = {
     "image": ("image", "imagepath", "imagefile", "imagename", "filename", "file", "photo", "picture", "img", "imageid"),
     "question": ("question", "questions", "questiontext"),
     "id": ("questionid", "qid", "id"),
     "split": ("split", "subset"),
 }
-ANSWER_NAME = re.compile(r"answers?\d*")
+ANSWER_COLUMN_NAME = re.compile(r"answers?\d*")
 
-# Numbers keep their spelling.
-AS_TEXT: dict[str, Any] = {"parse_int": str, "parse_float": str, "parse_constant": lambda _: None}
+# A list of strings as pandas writes it into a cell, such as ['red', "it's blue"], and one string of that list.
+PANDAS_LIST = re.compile(r"""\s*\[((?:\s*(?:"[^"\\]*"|'[^'\\]*')\s*,?)*)\]\s*""")
+QUOTED_STRING = re.compile(r""""[^"]*"|'[^']*'""")
+
+# A row's column names and values. Not a dict, because a name may repeat.
+Cells = list[tuple[str, object]]
+
+# Each row's place in its file, for error messages, and its cells.
+Rows = Iterator[tuple[str, Cells]]
 
 
 @dataclass(frozen=True)
 class Record:
-    where: str
+    """One row of the table. `id` and `split` are "" where it has none."""
+
+    where: str  # Its file and its line or entry, for error messages.
     image: str
     question: str
     id: str
@@ -43,124 +50,199 @@ class Record:
 
 
 def read_records(path: Path) -> list[Record]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].count(b"\n") + 1
-        raise UserError(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from error
-    except OSError as error:
-        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
-    read = {".json": _json_rows, ".jsonl": _json_lines}.get(path.suffix.lower(), _delimited_rows)
-    if not (records := [_record(where, cells) for where, cells in read(path, text)]):
+    """The records of a table, whose suffix tells its format."""
+    text = _read_text(path)
+    suffix = path.suffix.lower()
+    if suffix == ".json":
+        rows = _json_rows(path, text)
+    elif suffix == ".jsonl":
+        rows = _json_lines_rows(path, text)
+    else:
+        rows = _delimited_rows(path, text)
+    records = [_to_record(where, cells) for where, cells in rows]
+    if not records:
         raise UserError(f"{path} holds no questions.")
     return records
 
 
-Rows = Iterator[tuple[str, list[tuple[str, Any]]]]
+def _read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        valid_bytes = error.object[: error.start]
+        line_number = valid_bytes.count(b"\n") + 1
+        raise UserError(f"{path}, line {line_number}: this is not UTF-8 text. Save the file as UTF-8.") from error
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _plain(name: str) -> str:
+def _split_lines(text: str) -> list[str]:
+    """The lines, with their endings. `splitlines` would also break at characters that a question may hold."""
+    return io.StringIO(text).readlines()
+
+
+def _normalize_name(name: str) -> str:
+    """A column's name in lower case, without spaces or marks."""
     return re.sub(r"[\W_]", "", name.casefold())
 
 
 def _delimited_rows(path: Path, text: str) -> Rows:
-    delimiter, above, header = _find_header(path, text)
-    reader, line = csv.reader(_lines(text)[above:], delimiter=delimiter, skipinitialspace=True, strict=True), above + 1
-    width = max(place for place, name in enumerate(header) if name.strip()) + 1
+    """The rows of a CSV or TSV file that are not blank."""
+    delimiter, header_line, header = _find_header(path, text)
+    width = max(position for position, name in enumerate(header, 1) if name.strip())
+    body = _split_lines(text)[header_line:]
+    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
+    first_line = header_line + 1  # Of the row that is read next. A quoted cell may span lines.
     try:
-        for cells in reader:
-            where, line = f"{path}, line {line}", above + reader.line_num + 1
-            if any(map(str.strip, cells[width:])):
+        for values in reader:
+            where = f"{path}, line {first_line}"
+            if any(value.strip() for value in values[width:]):
                 raise UserError(
                     f"{where} has more cells than the header's {width}. Put a cell that holds {delimiter!r} in quotes."
                 )
-            if any(map(str.strip, cells)):
-                yield where, list(zip(header, cells, strict=False))
+            if any(value.strip() for value in values):
+                yield where, list(zip(header, values, strict=False))
+            first_line = header_line + reader.line_num + 1
     except csv.Error as error:
-        raise UserError(f"{path}, line {line}: a quote is not closed, or a cell is too long ({error}).") from error
-
-
-def _lines(text: str) -> list[str]:
-    """`splitlines` would also break at characters that a question may hold."""
-    return io.StringIO(text).readlines()
+        raise UserError(
+            f"{path}, line {first_line}: a quote is not closed, or a cell is too long ({error})."
+        ) from error
 
 
 def _find_header(path: Path, text: str) -> tuple[str, int, list[str]]:
-    """The delimiter, the number of lines up to the header's end, and its cells."""
-    for number, line in enumerate(islice(io.StringIO(text), ROWS_ABOVE_A_HEADER), 1):
+    """The delimiter, the header's line number counted from 1, and its column names."""
+    first_lines = islice(io.StringIO(text), ROWS_ABOVE_A_HEADER)
+    for line_number, line in enumerate(first_lines, 1):
         for delimiter in DELIMITERS:
-            with suppress(csv.Error):
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                if all({*map(_plain, cells)} & {*NAMES[column]} for column in ("image", "question")):
-                    return delimiter, number, cells
+            header = _split_cells(line, delimiter)
+            names = {_normalize_name(name) for name in header}
+            if names.intersection(COLUMN_NAMES["image"]) and names.intersection(COLUMN_NAMES["question"]):
+                return delimiter, line_number, header
     raise UserError(f"{path} needs a header with the columns image, question and answer. It starts {text[:60]!r}.")
 
 
+def _split_cells(line: str, delimiter: str) -> list[str]:
+    """The cells of one line, or none if it cannot be parsed."""
+    reader = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+    try:
+        return next(reader, [])
+    except csv.Error:
+        return []
+
+
 def _json_rows(path: Path, text: str) -> Rows:
-    content = _parse(text, path, 0)
-    if isinstance(content, dict) and len(lists := [value for value in content.values() if type(value) is list]) == 1:
-        content = lists[0]
-    elif isinstance(content, dict) and all(isinstance(value, dict) for value in content.values()):
-        content = [{"id": key, **value} for key, value in content.items()]
+    """The rows of a list of objects, of an object that holds one such list, or of a map from ids to objects."""
+    content = _parse_json(text, path, lines_above=0)
+    if isinstance(content, dict):
+        lists = [value for value in content.values() if isinstance(value, list)]
+        if len(lists) == 1:
+            content = lists[0]
+        elif all(isinstance(value, dict) for value in content.values()):
+            content = [{"id": key, **value} for key, value in content.items()]
     if not isinstance(content, list):
         raise UserError(f"{path} must be a list of objects, each with an image, a question and an answer.")
-    return (_object(f"{path}, entry {number}", entry) for number, entry in enumerate(content, 1))
+    for number, entry in enumerate(content, 1):
+        where = f"{path}, entry {number}"
+        yield where, _json_cells(entry, where)
 
 
-def _json_lines(path: Path, text: str) -> Rows:
-    for above, line in enumerate(_lines(text)):
+def _json_lines_rows(path: Path, text: str) -> Rows:
+    """The rows of a file with an object on each line that is not blank."""
+    for lines_above, line in enumerate(_split_lines(text)):
         if line.strip():
-            yield _object(f"{path}, line {above + 1}", _parse(line.rstrip(), path, above))
+            where = f"{path}, line {lines_above + 1}"
+            entry = _parse_json(line.rstrip(), path, lines_above)
+            yield where, _json_cells(entry, where)
 
 
-def _parse(text: str, path: Path, above: int) -> Any:
+def _parse_json(text: str, path: Path, lines_above: int) -> object:
+    """The JSON value of `text`. Numbers stay text and so keep their spelling, and NaN and Infinity are None."""
     try:
-        return json.loads(text, **AS_TEXT)
+        return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
     except json.JSONDecodeError as error:
-        raise UserError(f"{path}, line {above + error.lineno}: this is not JSON ({error.msg}).") from error
+        raise UserError(f"{path}, line {lines_above + error.lineno}: this is not JSON ({error.msg}).") from error
 
 
-def _object(where: str, entry: object) -> tuple[str, list[tuple[str, Any]]]:
+def _json_cells(entry: object, where: str) -> Cells:
     if not isinstance(entry, dict):
         raise UserError(f"{where} must be an object with an image, a question and an answer.")
-    return where, list(entry.items())
+    return list(entry.items())
 
 
-def _record(where: str, cells: Sequence[tuple[str, Any]]) -> Record:
-    limits.require_within(limits.ROW_CHARACTERS, sum(len(str(value)) for _, value in cells), "characters", where)
-    cells, found = [(_plain(name), value) for name, value in cells], {}
-    for column, names in NAMES.items():
-        first = next(filter(None, ([value for own, value in cells if own == name] for name in names)), [None])
-        if len(first) > 1:
-            raise UserError(f"{where} has two columns for its {column}. Keep one.")
-        found[column] = _text(first[0], where, column)
+def _to_record(where: str, cells: Cells) -> Record:
+    """A row's record, checked against the limits on size."""
+    row_length = sum(len(str(value)) for _, value in cells)
+    limits.require_within(limits.ROW_CHARACTERS, row_length, "characters", where)
+
+    cells = [(_normalize_name(name), value) for name, value in cells]
+    texts = {column: _column_text(cells, column, where) for column in COLUMN_NAMES}
     for column in ("image", "question"):
-        if not found[column]:
+        if not texts[column]:
             raise UserError(f"{where} has no {column}.")
-    given = (item for name, value in cells if ANSWER_NAME.fullmatch(name) for item in _answers(name, value))
-    answers = [text for item in given if (text := _tidy(_text(item, where, "answer")))]
-    limits.require_question(found["question"], f"{where}: the question")
-    limits.require_within(
-        limits.ANSWER_CHARACTERS, max(map(len, answers), default=0), "characters", f"{where}: an answer"
+    answers = _row_answers(cells, where)
+
+    limits.require_question(texts["question"], f"{where}: the question")
+    longest_answer = max((len(answer) for answer in answers), default=0)
+    limits.require_within(limits.ANSWER_CHARACTERS, longest_answer, "characters", f"{where}: an answer")
+    return Record(
+        where,
+        image=texts["image"],
+        question=_normalize_text(texts["question"]),
+        id=texts["id"],
+        split=texts["split"],
+        answers=answers,
     )
-    return Record(where, **{**found, "question": _tidy(found["question"])}, answers=answers)
 
 
-def _tidy(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).split())
+def _column_text(cells: Cells, column: str, where: str) -> str:
+    """The text under the first of the column's names that the row has, or "" if it has none."""
+    for column_name in COLUMN_NAMES[column]:
+        values = [value for name, value in cells if name == column_name]
+        if len(values) > 1:
+            raise UserError(f"{where} has two columns for its {column}. Keep one.")
+        if values:
+            return _as_text(values[0], where, column)
+    return ""
 
 
-def _answers(name: str, value: Any) -> Iterable[Any]:
-    """Only a column in the plural holds several in its text: between bars, or as the list that pandas writes."""
+def _row_answers(cells: Cells, where: str) -> list[str]:
+    """The answers in all of a row's answer columns, without the blank ones."""
+    answers = []
+    for name, value in cells:
+        if not ANSWER_COLUMN_NAME.fullmatch(name):
+            continue
+        for item in _split_answers(name, value):
+            text = _as_text(item, where, "answer")
+            if answer := _normalize_text(text):
+                answers.append(answer)
+    return answers
+
+
+def _split_answers(name: str, value: object) -> list[object]:
+    """The answers in one cell.
+
+    Only a column in the plural holds several in its text: between bars, or as the list that pandas writes.
+    """
     if name == "answers" and isinstance(value, str):
-        if listed := re.fullmatch(r"""\s*\[((?:\s*(?:"[^"\\]*"|'[^'\\]*')\s*,?)*)\]\s*""", value):
-            return [item[1:-1] for item in re.findall(r""""[^"]*"|'[^']*'""", listed[1])]
-        return value.split("|")
+        if pandas_list := PANDAS_LIST.fullmatch(value):
+            return [quoted[1:-1] for quoted in QUOTED_STRING.findall(pandas_list[1])]
+        return list(value.split("|"))
     items = value if isinstance(value, list) else [value]
-    return (item.get("answer", item) if isinstance(item, dict) else item for item in items)
+    return [item.get("answer", item) if isinstance(item, dict) else item for item in items]
 
 
-def _text(value: object, where: str, column: str) -> str:
+def _as_text(value: object, where: str, column: str) -> str:
+    """A cell's value as text. Null is "", and a boolean is spelled as in JSON."""
     if isinstance(value, dict | list):
         raise UserError(f"{where} needs text as its {column}, and has {str(value)[:60]}.")
-    return "" if value is None else json.dumps(value) if isinstance(value, bool) else str(value).strip()
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return json.dumps(value)
+    return str(value).strip()
+
+
+def _normalize_text(text: str) -> str:
+    """The text in Unicode's composed form, with single spaces between its words."""
+    composed = unicodedata.normalize("NFC", text)
+    return " ".join(composed.split())

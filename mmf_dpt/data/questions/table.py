@@ -16,39 +16,57 @@ from mmf_dpt.files.tables import MappedTable, Row, cached_table
 FORMAT_VERSION = 1
 
 # Ids are strings: GQA has both "01827492" and "1827492". `answer` is null in an unlabelled split.
-# Where several people answered, `answers` has what each said, and `answer` is the commonest.
+# Where several people answered, `answers` has what each said, and `answer` is the most common.
 # Where several answers are right, `accepted` has them.
 SCHEMA = pa.schema(
-    [(name, pa.string()) for name in ("id", "image_id", "question", "answer")]
-    + [(name, pa.list_(pa.string())) for name in ("answers", "accepted")]
+    [
+        ("id", pa.string()),
+        ("image_id", pa.string()),
+        ("question", pa.string()),
+        ("answer", pa.string()),
+        ("answers", pa.list_(pa.string())),
+        ("accepted", pa.list_(pa.string())),
+    ]
 )
 
 
 def question_table(key: object, read: Callable[[], Iterable[Row]]) -> MappedTable:
-    def checked() -> Iterator[Row]:
-        seen = set()
+    """The cached question table for `key`. On first use it is built from the rows of `read()`, which are checked."""
+
+    def checked_rows() -> Iterator[Row]:
+        seen_ids = set()
         for row in read():
-            if row["id"] in seen:
+            if row["id"] in seen_ids:
                 raise UserError(f"The question id '{row['id']}' occurs twice in one split.")
-            seen.add(row["id"])
+            seen_ids.add(row["id"])
             limits.require_question(row["question"], f"The question {row['id']}")
             yield row
 
-    return cached_table("questions", [FORMAT_VERSION, key], SCHEMA, checked)
+    return cached_table("questions", [FORMAT_VERSION, key], SCHEMA, checked_rows)
 
 
-def sort_by_hash(images: Iterable[str]) -> list[str]:
-    return sorted(images, key=lambda image: (zlib.crc32(image.encode()), image))
+def accepted_answers(row: Row) -> list[str]:
+    """The answers that are right for a labelled question: its `accepted` ones, or else its one `answer`."""
+    return row.get("accepted") or [row["answer"]]
 
 
-def held_out(questions: MappedTable, share: float) -> NDArray[np.bool_]:
-    """Mark the questions on `share` of the images. The choice depends on the image ids alone."""
-    images = sort_by_hash(pc.unique(questions.arrow["image_id"]).to_pylist())
-    count = max(1, round(share * len(images))) if share else 0
-    return pc.is_in(questions.arrow["image_id"], pa.array(images[:count], pa.string())).to_numpy()
+def sort_by_hash(image_ids: Iterable[str]) -> list[str]:
+    """The ids in an order that looks random, and depends on the ids alone."""
+    return sorted(image_ids, key=lambda image_id: (zlib.crc32(image_id.encode()), image_id))
+
+
+def held_out_mask(questions: MappedTable, share: float) -> NDArray[np.bool_]:
+    """A mask [questions] of those on `share` of the images. The choice depends on the image ids alone."""
+    column = questions.arrow["image_id"]
+    image_ids = sort_by_hash(pc.unique(column).to_pylist())
+    count = max(1, round(share * len(image_ids))) if share else 0
+    held_out_ids = pa.array(image_ids[:count], pa.string())
+    return pc.is_in(column, held_out_ids).to_numpy()
 
 
 def shuffle_image_ids(image_ids: pa.ChunkedArray) -> dict[str, str]:
-    """Pair each image with another one, for the control that shows how much a model looks."""
-    images = np.random.default_rng(0).permutation(pc.unique(image_ids).to_pylist()).tolist()
-    return dict(zip(images, images[1:] + images[:1], strict=True))
+    """A map from each image to another one, for the control that shows how much a model looks."""
+    distinct = pc.unique(image_ids).to_pylist()
+    shuffled = np.random.default_rng(0).permutation(distinct).tolist()
+    successors = shuffled[1:] + shuffled[:1]
+    return dict(zip(shuffled, successors, strict=True))

@@ -6,64 +6,87 @@ from typing import Any
 
 import numpy as np
 
-from mmf_dpt.data.images.features.reading import VOCABULARIES, Folder, require_fields
+from mmf_dpt.data.images.features.reading import FeatureFolder, require_fields, to_pixel_boxes
 from mmf_dpt.data.images.photos import image_id
 from mmf_dpt.data.images.regions import BOTTOM_UP, Regions
 from mmf_dpt.errors import UserError
 
-# Of the files that `write` makes.
+# The version of the files that `write` makes.
 FORMAT_VERSION = 1
 
 # UNITER reads the regions above this confidence, but at least 10 and at most 100.
-UNITER_CONFIDENCE, UNITER_FEWEST, UNITER_MOST = 0.2, 10, 100
+UNITER_CONFIDENCE = 0.2
+UNITER_MIN_REGIONS = 10
+UNITER_MAX_REGIONS = 100
 
 
-def read(path: Path, folder: Folder) -> Iterator[Regions]:
+def read(path: Path, folder: FeatureFolder) -> Iterator[Regions]:
+    """The one image of an npz file, whose fields tell its format."""
     with path.open("rb") as file, np.load(file) as npz:
         # UNITER's class scores are as large as its features, and are not needed.
         record = {field: npz[field] for field in npz if field != "soft_labels"}
     if "format_version" in record:
-        yield _from_ours(path, record)
+        yield _from_extracted(path, record)
+    elif "norm_bb" in record:
+        yield from_uniter(image_id(path.stem), record, folder)
     else:
-        yield (from_uniter if "norm_bb" in record else from_lxmert)(image_id(path.stem), record, folder)
+        yield from_lxmert(image_id(path.stem), record, folder)
 
 
 def write(path: Path, image: Regions, checksum: int) -> None:
-    """The file appears whole. `checksum` is its photo's."""
-    about = {"image_id": image.image_id, "img_w": image.width, "img_h": image.height, "detector": image.detector}
+    """Write an image atomically, in the format of `mmf-dpt extract`. `checksum` is its photo's."""
     fields: dict[str, Any] = {
         "features": image.features,
         "boxes": image.boxes,
         "tags": np.array(image.tags, str),
-        **about,
+        "image_id": image.image_id,
+        "img_w": image.width,
+        "img_h": image.height,
+        "detector": image.detector,
+        "checksum": checksum,
+        "format_version": FORMAT_VERSION,
     }
+    partial = path.with_name(f".{path.name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with (partial := path.with_name(f".{path.name}.partial")).open("wb") as file:
-            np.savez(file, **fields, checksum=checksum, format_version=FORMAT_VERSION)
+        with partial.open("wb") as file:
+            np.savez(file, **fields)
         partial.replace(path)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def _from_ours(path: Path, record: Mapping[str, Any]) -> Regions:
+def _from_extracted(path: Path, record: Mapping[str, Any]) -> Regions:
+    """The regions in a record that `write` made."""
     if record["format_version"] > FORMAT_VERSION:
         raise UserError(f"{path} has format {record['format_version']}, which needs a newer mmf-dpt.")
-    image, width, height, tags, detector = (
-        record[field].tolist() for field in ("image_id", "img_w", "img_h", "tags", "detector")
+    return Regions(
+        image_id=record["image_id"].tolist(),
+        width=record["img_w"].tolist(),
+        height=record["img_h"].tolist(),
+        tags=record["tags"].tolist(),
+        detector=record["detector"].tolist(),
+        features=record["features"],
+        boxes=record["boxes"],
     )
-    return Regions(image, record["features"], record["boxes"], width, height, tags, detector=detector)
 
 
-def from_lxmert(image: str, record: Mapping[str, Any], folder: Folder) -> Regions:
+def from_lxmert(image: str, record: Mapping[str, Any], folder: FeatureFolder) -> Regions:
+    """The regions in a record with LXMERT's fields. Its boxes are in pixels, and its class ids are optional."""
     require_fields(record, "features", "boxes", "img_w", "img_h")
-    tags, attributes = (folder.names(field, record[field]) if field in record else [] for field in VOCABULARIES)
-    width, height = (int(np.asarray(record[side]).item()) for side in ("img_w", "img_h"))
+    tags = folder.class_names("objects_id", record["objects_id"]) if "objects_id" in record else []
+    attributes = folder.class_names("attrs_id", record["attrs_id"]) if "attrs_id" in record else []
+    width = int(np.asarray(record["img_w"]).item())
+    height = int(np.asarray(record["img_h"]).item())
     return Regions(image, record["features"], record["boxes"], width, height, tags, attributes, BOTTOM_UP)
 
 
-def from_uniter(image: str, record: Mapping[str, Any], folder: Folder) -> Regions:
+def from_uniter(image: str, record: Mapping[str, Any], folder: FeatureFolder) -> Regions:
+    """The regions that UNITER would read from one of its records. Its boxes are shares of the image."""
     require_fields(record, "features", "norm_bb", "conf")
-    kept = slice(np.clip((record["conf"] > UNITER_CONFIDENCE).sum(), UNITER_FEWEST, UNITER_MOST))
-    boxes = folder.in_pixels(image, record["norm_bb"][kept])
-    return Regions(image, record["features"][kept], *boxes, detector=BOTTOM_UP)
+    confident_count = np.count_nonzero(record["conf"] > UNITER_CONFIDENCE)
+    count = np.clip(confident_count, UNITER_MIN_REGIONS, UNITER_MAX_REGIONS)
+    shares = record["norm_bb"][:count]
+    width, height = folder.image_size(image)
+    boxes = to_pixel_boxes(image, shares, (width, height))
+    return Regions(image, record["features"][:count], boxes, width, height, detector=BOTTOM_UP)

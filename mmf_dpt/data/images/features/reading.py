@@ -2,7 +2,7 @@
 
 import pickle
 from base64 import b64decode
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 from zipfile import BadZipFile
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from mmf_dpt.data.images.photos import Photos
 from mmf_dpt.data.images.regions import Regions
@@ -19,86 +19,93 @@ from mmf_dpt.errors import UserError, join_names
 # The field with each region's class, and the file that names the classes.
 VOCABULARIES = {"objects_id": "objects_vocab.txt", "attrs_id": "attributes_vocab.txt"}
 
-# For boxes that come as shares of an image whose size nothing tells. Backbones read only the shares.
+# For boxes that come as shares of an image whose size is unknown. Backbones read only the shares.
 NOMINAL_SIZE = (1000, 1000)
 
+# An image's width and height in pixels.
 Size = tuple[int, int]
 
+# What a parser raises for a file that is missing, cut short or in another format.
+READ_ERRORS = (OSError, ValueError, IndexError, TypeError, AttributeError, EOFError, BadZipFile, pickle.PickleError)
 
-class Folder:
-    """What a feature file leaves to other files: the names of its classes, and the sizes of its images."""
+
+class FeatureFolder:
+    """A folder of feature files, with what they leave to other files: the classes' names, and the images' sizes."""
 
     def __init__(self, path: Path, photos: Photos) -> None:
-        self.path, self.photos = path.parent if path.suffix == ".lmdb" else path, photos
+        self.path = path.parent if path.suffix == ".lmdb" else path
+        self.photos = photos
 
     @cached_property
     def vocabularies(self) -> dict[str, list[str]]:
+        """The class names for each field of `VOCABULARIES` whose file is in the folder."""
         paths = {field: self.path / name for field, name in VOCABULARIES.items()}
-        return {field: _class_names(path) for field, path in paths.items() if path.is_file()}
+        return {field: _read_vocabulary(path) for field, path in paths.items() if path.is_file()}
 
-    def names(self, field: str, ids: Iterable[int]) -> list[str]:
+    def class_names(self, field: str, class_ids: Collection[int]) -> list[str]:
+        """The name of each class id, by the vocabulary of `field`."""
         if field not in self.vocabularies:
             raise ValueError(f"it has {field}, but {VOCABULARIES[field]}, which names them, is not in its folder")
         names = self.vocabularies[field]
-        if not all(0 <= index < len(names) for index in ids):
+        if not all(0 <= class_id < len(names) for class_id in class_ids):
             raise ValueError(f"it has {field} outside the {len(names)} lines of {VOCABULARIES[field]}")
-        return [names[int(index)] for index in ids]
+        return [names[int(class_id)] for class_id in class_ids]
 
-    def in_pixels(self, image: str, shares: NDArray[Any], size: Size | None = None) -> tuple[NDArray[Any], int, int]:
-        """Boxes [R, 4], width and height, from boxes whose first four values are shares of the image."""
-        if size is None and image in self.photos.paths:
-            with self.photos.open(image) as photo:
-                size = photo.size
-        size = size or NOMINAL_SIZE
-        if shares.ndim != 2 or np.abs(shares).max(initial=0) > 2:
-            raise ValueError(f"the boxes of image {image} are not shares of its size")
-        return shares[:, :4] * np.tile(size, 2), *size
+    def image_size(self, image_id: str) -> Size:
+        """The size of an image's photo, or `NOMINAL_SIZE` if there is no photo."""
+        if image_id not in self.photos.paths:
+            return NOMINAL_SIZE
+        with self.photos.open(image_id) as photo:
+            return photo.size
 
 
-Reader = Callable[[Path, Folder], Iterable[Regions]]
+# A function that reads the images of one feature file.
+Reader = Callable[[Path, FeatureFolder], Iterable[Regions]]
 
 
-def _class_names(path: Path) -> list[str]:
-    with naming(path):
+def _read_vocabulary(path: Path) -> list[str]:
+    """The class name on each line. Where a line lists synonyms, it is the first of them."""
+    with report_read_errors(path):
         lines = path.read_text(encoding="utf-8-sig").rstrip().splitlines()
     if not all(line.strip() for line in lines):
         raise UserError(f"{path} has an empty line. Class ids count its lines, so each must name a class.")
-    return [line.split(",")[0].strip() for line in lines]  # A line may list synonyms.
+    return [line.split(",")[0].strip() for line in lines]
 
 
-def require_fields(record: Mapping[str, Any], *fields: str) -> None:
+def to_pixel_boxes(image_id: str, shares: NDArray[np.floating], size: Size) -> NDArray[np.floating]:
+    """Boxes [R, 4] in pixels, from boxes [R, 4 or more] whose first four values are shares of the image."""
+    if shares.ndim != 2 or np.abs(shares).max(initial=0) > 2:
+        raise ValueError(f"the boxes of image {image_id} are not shares of its size")
+    return shares[:, :4] * np.tile(size, 2)
+
+
+def require_fields(record: Mapping[str, object], *fields: str) -> None:
+    """Raise a ValueError that names the fields that `record` lacks, if there are any."""
     if missing := [field for field in fields if record.get(field) is None]:
         raise ValueError(f"it lacks the fields {join_names(missing)}")
 
 
 @contextmanager
-def naming(place: object) -> Iterator[None]:
-    """Say which file, line or entry a reader could not make sense of."""
+def report_read_errors(where: str | Path) -> Iterator[None]:
+    """Turn a reader's exception into a `UserError` that names the file, line or entry `where`."""
     try:
         yield
     except KeyError as error:
-        raise UserError(f"Cannot read {place}: it lacks {error}") from error
-    except (
-        OSError,
-        ValueError,
-        IndexError,
-        TypeError,
-        AttributeError,
-        EOFError,
-        BadZipFile,
-        pickle.PickleError,
-    ) as error:
-        raise UserError(f"Cannot read {place}: {error}") from error
+        raise UserError(f"Cannot read {where}: it lacks {error}") from error
+    except READ_ERRORS as error:
+        raise UserError(f"Cannot read {where}: {error}") from error
 
 
-def lines(path: Path) -> Iterator[tuple[str, list[str]]]:
-    """The columns of each line of a TSV file that is not empty, after a name for that line."""
-    with naming(path), path.open(encoding="utf-8-sig") as file:
+def read_tsv_lines(path: Path) -> Iterator[tuple[str, list[str]]]:
+    """For each line of a TSV file that is not empty, a name for it in error messages, and its columns."""
+    with report_read_errors(path), path.open(encoding="utf-8-sig") as file:
         for number, line in enumerate(file, 1):
-            if line.strip():
-                yield f"line {number} of {path}", [column.strip() for column in line.strip().split("\t")]
+            if text := line.strip():
+                columns = [column.strip() for column in text.split("\t")]
+                yield f"line {number} of {path}", columns
 
 
-def decode(text: str, rows: int, dtype: type = np.float32) -> NDArray[Any]:
-    """A base64 column as an array [rows, ...]."""
-    return np.frombuffer(b64decode(text, validate=True), dtype).reshape(rows, -1)
+def decode_base64(text: str, rows: int, dtype: DTypeLike = np.float32) -> NDArray[Any]:
+    """A base64 column as an array [rows, values per row]."""
+    data = b64decode(text, validate=True)
+    return np.frombuffer(data, dtype).reshape(rows, -1)

@@ -4,11 +4,18 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
-from mmf_dpt.data.images.features.reading import Folder, Size, decode, lines, naming
+from mmf_dpt.data.images.features.reading import (
+    FeatureFolder,
+    Size,
+    decode_base64,
+    read_tsv_lines,
+    report_read_errors,
+    to_pixel_boxes,
+)
 from mmf_dpt.data.images.photos import image_id
 from mmf_dpt.data.images.regions import VINVL, Regions
 from mmf_dpt.files.json_files import items
@@ -22,44 +29,72 @@ QUESTION_FILES = "*_qla*.json"
 
 @dataclass(frozen=True)
 class Labels:
+    """What other files tell of an image: its detected tags, and perhaps its size."""
+
     tags: Sequence[str] = ()
     size: Size | None = None
 
 
 def read_labels(features: Path) -> dict[str, Labels]:
-    """The detections that go with `features.tsv` (`predictions.tsv`) or with `val.feature.tsv` (`val.label.tsv`)."""
+    """Each image's labels, from the detections beside a TSV file. Empty if there is no such file.
+
+    `predictions.tsv` goes with `features.tsv`, and `val.label.tsv` with `val.feature.tsv`.
+    """
     name = features.name.replace("features.tsv", "predictions.tsv").replace("feature.tsv", "label.tsv")
-    found: dict[str, Labels] = {}
-    if name != features.name and features.with_name(name).is_file():
-        for place, columns in lines(features.with_name(name)):
-            with naming(place):
-                content = json.loads(columns[1])
-                record = content if isinstance(content, dict) else {"objects": content}
-                size = (int(record["image_w"]), int(record["image_h"])) if "image_w" in record else None
-                found[image_id(columns[0])] = Labels([detected["class"] for detected in record["objects"]], size)
-    return found
+    path = features.with_name(name)
+    if name == features.name or not path.is_file():
+        return {}
+    labels = {}
+    for where, columns in read_tsv_lines(path):
+        with report_read_errors(where):
+            labels[image_id(columns[0])] = _parse_detections(columns[1])
+    return labels
 
 
-def from_line(columns: Sequence[str], labels: Mapping[str, Labels], folder: Folder) -> Regions:
-    """A line is `id, count, features`, or `id, {"num_boxes": count, "features": features}`."""
+def _parse_detections(text: str) -> Labels:
+    """The labels in a JSON list of objects, or in a JSON record that has one and may have the image's size."""
+    content = json.loads(text)
+    record = content if isinstance(content, dict) else {"objects": content}
+    size = None
+    if "image_w" in record:
+        size = (int(record["image_w"]), int(record["image_h"]))
+    tags = [detection["class"] for detection in record["objects"]]
+    return Labels(tags, size)
+
+
+def from_line(columns: Sequence[str], labels: Mapping[str, Labels], folder: FeatureFolder) -> Regions:
+    """The regions on a TSV line, which is `id, count, features` or `id, {"num_boxes": count, "features": features}`."""
     record = json.loads(columns[1]) if len(columns) == 2 else {"num_boxes": columns[1], "features": columns[2]}
-    return _split(image_id(columns[0]), decode(record["features"], int(record["num_boxes"])), labels, folder)
+    rows = decode_base64(record["features"], int(record["num_boxes"]))
+    return _from_rows(image_id(columns[0]), rows, labels, folder)
 
 
-def read_tensors(path: Path, folder: Folder) -> Iterator[Regions]:
-    """A .pt file maps image ids to their rows."""
-    labels: dict[str, Labels] = {}
-    for questions in sorted(folder.path.glob(QUESTION_FILES)):
-        with naming(questions):
-            for record in items(questions):
-                if (image := image_id(str(record["img_id"]))) not in labels:
-                    labels[image] = Labels(record["o"].replace(";", " ").split())
+def read_tensors(path: Path, folder: FeatureFolder) -> Iterator[Regions]:
+    """The images of a .pt file, which maps image ids to their rows."""
+    labels = _labels_from_questions(folder)
     for key, rows in load_torch(path).items():
-        with naming(f"image {key} of {path}"):
-            yield _split(image_id(str(key)), rows.float().numpy(), labels, folder)
+        with report_read_errors(f"image {key} of {path}"):
+            yield _from_rows(image_id(str(key)), rows.float().numpy(), labels, folder)
 
 
-def _split(image: str, rows: NDArray[Any], labels: Mapping[str, Labels], folder: Folder) -> Regions:
-    own = labels.get(image, Labels())
-    boxes = folder.in_pixels(image, rows[:, -BOX_SIZE:], own.size)
-    return Regions(image, rows[:, :-BOX_SIZE], *boxes, own.tags, detector=VINVL)
+def _labels_from_questions(folder: FeatureFolder) -> dict[str, Labels]:
+    """Each image's tags, from the first question on it in the folder's `QUESTION_FILES`."""
+    labels = {}
+    for path in sorted(folder.path.glob(QUESTION_FILES)):
+        with report_read_errors(path):
+            for record in items(path):
+                image = image_id(str(record["img_id"]))
+                if image not in labels:
+                    tags = record["o"].replace(";", " ").split()
+                    labels[image] = Labels(tags)
+    return labels
+
+
+def _from_rows(image: str, rows: NDArray[np.floating], labels: Mapping[str, Labels], folder: FeatureFolder) -> Regions:
+    """The regions in `rows` [R, feature size + BOX_SIZE]."""
+    image_labels = labels.get(image, Labels())
+    features = rows[:, :-BOX_SIZE]
+    shares = rows[:, -BOX_SIZE:]
+    width, height = image_labels.size or folder.image_size(image)
+    boxes = to_pixel_boxes(image, shares, (width, height))
+    return Regions(image, features, boxes, width, height, image_labels.tags, detector=VINVL)
