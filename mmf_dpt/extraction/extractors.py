@@ -1,4 +1,7 @@
-"""A detector's objects, or an image model's grid. Shape letters: B photos, R regions, D feature size."""
+"""The regions of a photo: a detector's objects, or the cells of an image model's grid.
+
+Shape letters: B photos, H height, W width, Q a detector's queries, R regions, D feature size.
+"""
 
 import json
 import re
@@ -7,12 +10,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from math import isqrt
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from transformers import PreTrainedModel
 
 from mmf_dpt import limits
 from mmf_dpt.data.images.regions import Regions
@@ -23,17 +27,35 @@ from mmf_dpt.files.hub import read_config, require_file
 DETR = "facebook/detr-resnet-50"
 
 # A detected object's class is a tag from this probability on.
-SURE = 0.5
+MIN_TAG_PROBABILITY = 0.5
 
 # A detector sees sides that are multiples of its stride. Many photos so have one shape, and a batch needs no padding,
 # which would make a photo's features depend on its neighbours.
-STRIDE, LONGER_SIDE = 32, 1333 / 800
+STRIDE = 32
+
+# A detector's limit on the longer side, as a multiple of the shorter.
+LONGER_SIDE = 1333 / 800
+
 SIZES = range(STRIDE, 2049)
+DEFAULT_DETECTOR_SIZE = 800
+DEFAULT_IMAGE_MODEL_SIZE = 224
+
+
+@dataclass(frozen=True)
+class _RegionBatch:
+    """The regions of a batch of photos, as a network gives them."""
+
+    features: Tensor  # [B, R, D]
+    boxes: Tensor  # [B, R, 4]: x1, y1, x2, y2, as shares of the photo.
+    tags: list[list[str]]  # Of each photo.
 
 
 @dataclass(frozen=True)
 class Extractor:
-    """`size` is a detector's shorter side, or the side of an image model's square."""
+    """A `model` that turns a photo into at most so many `regions`. Its network is loaded on first use.
+
+    `size` is a detector's shorter side, or the side of an image model's square.
+    """
 
     model: str
     size: int
@@ -41,101 +63,139 @@ class Extractor:
 
     @classmethod
     def of(cls, model: str = DETR, size: int | None = None, regions: int = 36) -> "Extractor":
-        folder = Path(model).expanduser()
-        model, config = str(folder.resolve()) if folder.exists() else model, _config(model)
-        size = size or (800 if config.get("model_type") in DETECTORS else 224)
+        """The extractor for a user's options, which are checked. `size` defaults to the usual one for the model."""
+        default_size = DEFAULT_DETECTOR_SIZE if _is_detector(model) else DEFAULT_IMAGE_MODEL_SIZE
+        size = size or default_size
         if size not in SIZES or not 1 <= regions <= limits.REGIONS:
             raise UserError(f"--size runs from {SIZES[0]} to {SIZES[-1]}, and --regions from 1 to {limits.REGIONS}.")
+        folder = Path(model).expanduser()
+        if folder.exists():
+            model = str(folder.resolve())
         return cls(model, size, regions)
 
     @property
     def name(self) -> str:
-        """What features, and the models that are trained on them, record as their detector."""
+        """The name that features, and the models that are trained on them, record as their detector."""
         return f"{self.model} --size {self.size} --regions {self.regions}"
 
     @classmethod
     def named(cls, detector: str | None) -> "Extractor | None":
-        parts = re.fullmatch(r"(.+) --size (\d+) --regions (\d+)", detector or "")
-        return parts and cls(parts[1], int(parts[2]), int(parts[3]))
+        """The extractor whose `name` is `detector`, or None if that is not an extractor's name."""
+        match = re.fullmatch(r"(.+) --size (\d+) --regions (\d+)", detector or "")
+        if match is None:
+            return None
+        model, size, regions = match.groups()
+        return cls(model, int(size), int(regions))
 
     @cached_property
-    def detects(self) -> bool:
-        return _config(self.model).get("model_type") in DETECTORS
+    def is_detector(self) -> bool:
+        """Whether the model is a detector, and not an image model."""
+        return _is_detector(self.model)
 
-    def shape(self, width: int, height: int) -> tuple[int, int]:
-        """A photo is scaled to this, whole: no crop loses its edges."""
-        if not self.detects:
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        """The width and height that a photo is scaled to. It is scaled whole: no crop loses its edges."""
+        if not self.is_detector:
             return self.size, self.size
-        scale = min(self.size / min(width, height), LONGER_SIDE * self.size / max(width, height))
-        across, down = (STRIDE * max(round(side * scale / STRIDE), 1) for side in (width, height))
-        return across, down
+        scale_by_shorter_side = self.size / min(width, height)
+        scale_by_longer_side = LONGER_SIDE * self.size / max(width, height)
+        scale = min(scale_by_shorter_side, scale_by_longer_side)
+        return _round_to_stride(width * scale), _round_to_stride(height * scale)
 
     def scaled(self, photo: Image.Image) -> Tensor:
-        """An upright photo's pixels [3, height, width]."""
-        pixels = np.array(photo.resize(self.shape(*photo.size), Image.Resampling.BILINEAR))
-        return torch.from_numpy(pixels).permute(2, 0, 1)
+        """An upright photo's pixels [3, H, W], scaled to its `input_size`."""
+        resized = photo.resize(self.input_size(photo.width, photo.height), Image.Resampling.BILINEAR)
+        return torch.from_numpy(np.array(resized)).permute(2, 0, 1)
 
     @torch.no_grad()
     def extract(
         self, names: Sequence[str], sizes: Sequence[tuple[int, int]], scaled: Sequence[Tensor]
     ) -> list[Regions]:
-        """Of photos that were `scaled` to one shape."""
-        mean, deviation = self._colours
-        pixels = (torch.stack([*scaled]).to(mean.device) / 255 - mean) / deviation
-        features, boxes, tags = (self._objects if self.detects else self._grid)(pixels)
-        return [
-            Regions(
-                name,
-                own.half().cpu().numpy(),
-                (shares.cpu() * torch.tensor(2 * size)).numpy(),
-                *size,
-                named,
-                (),
-                self.name,
-            )
-            for name, size, own, shares, named in zip(names, sizes, features, boxes, tags, strict=True)
-        ]
+        """The regions of photos with these ids and original sizes, whose `scaled` pixels all have one shape."""
+        mean, std = self._normalization
+        pixels = torch.stack(list(scaled)).to(mean.device)
+        pixels = (pixels / 255 - mean) / std
+        batch = self._detect_objects(pixels) if self.is_detector else self._pool_grid(pixels)
 
-    def _objects(self, pixels: Tensor) -> tuple[Tensor, Tensor, list[list[str]]]:
-        """The surest first, with boxes as shares of the photo."""
+        images = []
+        for name, size, features, shares, tags in zip(
+            names, sizes, batch.features, batch.boxes, batch.tags, strict=True
+        ):
+            width, height = size
+            boxes = shares.cpu() * torch.tensor([width, height, width, height])
+            half_features = features.half().cpu()
+            images.append(Regions(name, half_features.numpy(), boxes.numpy(), width, height, tags, detector=self.name))
+        return images
+
+    def _detect_objects(self, pixels: Tensor) -> _RegionBatch:
+        """A detector's objects in `pixels` [B, 3, H, W], the most confident first."""
         output = self._network(pixel_values=pixels)
-        chances, classes = output.logits.softmax(-1)[..., :-1].max(-1)  # The last class is "no object".
-        chances, order = (part[:, : self.regions] for part in chances.sort(dim=1, descending=True, stable=True))
-        features, boxes = (
-            part.take_along_dim(order[..., None], 1) for part in (output.last_hidden_state, output.pred_boxes)
-        )
-        centres, sides = boxes.chunk(2, -1)
-        labels, classes = self._network.config.id2label, classes.gather(1, order)
-        tags = [
-            [labels[label] for label in row[sure >= SURE].tolist()] for row, sure in zip(classes, chances, strict=True)
-        ]
-        return features, torch.cat([centres - sides / 2, centres + sides / 2], -1).clamp(0, 1), tags
+        probabilities = output.logits.softmax(-1)[..., :-1]  # The last class is "no object".
+        confidences, classes = probabilities.max(-1)  # [B, Q]
 
-    def _grid(self, pixels: Tensor) -> tuple[Tensor, Tensor, list[list[str]]]:
-        """Row by row, in the largest square that has at most `regions` cells."""
-        fits = {"interpolate_pos_encoding": True} if self._network.config.model_type in ("vit", "deit") else {}
-        states = self._network(pixel_values=pixels, **fits).last_hidden_state
-        if states.ndim == 3:  # Patches follow any summary tokens.
-            side = isqrt(states.shape[1])
-            states = states[:, -(side**2) :].mT.unflatten(2, (side, side))
-        side = min(isqrt(self.regions), states.shape[-1])
-        row, column = torch.arange(side**2) // side, torch.arange(side**2) % side
-        boxes = torch.stack([column, row, column + 1, row + 1], 1) / side
-        features = nn.functional.adaptive_avg_pool2d(states, side).flatten(2).mT
-        return features, boxes.expand(len(pixels), -1, -1), [[]] * len(pixels)
+        ranking = confidences.argsort(dim=1, descending=True, stable=True)
+        kept = ranking[:, : self.regions]  # [B, R]
+        confidences = confidences.gather(1, kept)
+        classes = classes.gather(1, kept)
+        features = output.last_hidden_state.take_along_dim(kept[..., None], 1)
+        centres, sides = output.pred_boxes.take_along_dim(kept[..., None], 1).chunk(2, -1)
+        boxes = torch.cat([centres - sides / 2, centres + sides / 2], -1).clamp(0, 1)
+
+        class_names = cast(dict[int, str], self._network.config.id2label)
+        tags = []
+        for photo_classes, photo_confidences in zip(classes, confidences, strict=True):
+            confident_classes = photo_classes[photo_confidences >= MIN_TAG_PROBABILITY]
+            tags.append([class_names[class_id] for class_id in confident_classes.tolist()])
+        return _RegionBatch(features, boxes, tags)
+
+    def _pool_grid(self, pixels: Tensor) -> _RegionBatch:
+        """An image model's features, pooled into the largest square grid of at most `regions` cells, row by row."""
+        feature_map = self._feature_map(pixels)
+        side = min(isqrt(self.regions), feature_map.shape[-1])
+        pooled = nn.functional.adaptive_avg_pool2d(feature_map, side)
+        features = pooled.flatten(2).mT
+
+        cells = torch.arange(side**2)
+        rows = cells // side
+        columns = cells % side
+        boxes = torch.stack([columns, rows, columns + 1, rows + 1], 1) / side
+
+        photo_count = len(pixels)
+        return _RegionBatch(features, boxes.expand(photo_count, -1, -1), tags=[[] for _ in range(photo_count)])
+
+    def _feature_map(self, pixels: Tensor) -> Tensor:
+        """An image model's last hidden states [B, D, side, side] for `pixels` [B, 3, H, W]."""
+        options = {}
+        if self._network.config.model_type in ("vit", "deit"):
+            options["interpolate_pos_encoding"] = True
+        states = self._network(pixel_values=pixels, **options).last_hidden_state
+        if states.ndim != 3:
+            return states
+        # A transformer gives [B, tokens, D], in which the patches follow any summary tokens.
+        side = isqrt(states.shape[1])
+        patches = states[:, -(side**2) :]
+        return patches.mT.unflatten(2, (side, side))
 
     @cached_property
-    def _network(self) -> Any:
-        network = (load_detector if self.detects else load_image_model)(self.model)
-        return network.eval().to("cuda" if torch.cuda.is_available() else "cpu")
+    def _network(self) -> PreTrainedModel:
+        network = load_detector(self.model) if self.is_detector else load_image_model(self.model)
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        return network.eval().to(device)
 
     @cached_property
-    def _colours(self) -> Tensor:
-        """The mean and the deviation [2, 3, 1, 1] that the model was trained with."""
-        settings = json.loads(require_file(self.model, "preprocessor_config.json").read_bytes())
-        colours = [settings.get(key, [0.5] * 3) for key in ("image_mean", "image_std")]
-        return torch.tensor(colours, device=self._network.device)[..., None, None]
+    def _normalization(self) -> Tensor:
+        """The mean and the standard deviation of each colour [2, 3, 1, 1] that the model was trained with."""
+        path = require_file(self.model, "preprocessor_config.json")
+        settings = json.loads(path.read_bytes())
+        mean = settings.get("image_mean", [0.5, 0.5, 0.5])
+        std = settings.get("image_std", [0.5, 0.5, 0.5])
+        return torch.tensor([mean, std], device=self._network.device)[..., None, None]
 
 
-def _config(model: str) -> dict[str, Any]:
-    return read_config(model, "An extractor is a detector or an image model in the hub's layout.")
+def _is_detector(model: str) -> bool:
+    config = read_config(model, "An extractor is a detector or an image model in the hub's layout.")
+    return config.get("model_type") in DETECTORS
+
+
+def _round_to_stride(side: float) -> int:
+    """The positive multiple of `STRIDE` that is nearest to `side`."""
+    return STRIDE * max(round(side / STRIDE), 1)

@@ -4,7 +4,7 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -18,71 +18,107 @@ from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.extraction.extractors import Extractor
 
 PHOTOS_DECODED_TOGETHER = 32
+DECODING_THREADS = 4
 
-# An image's id, its size, and its scaled pixels.
-Scaled = tuple[str, tuple[int, int], Tensor]
+
+@dataclass(frozen=True)
+class _ScaledPhoto:
+    """A photo that is ready for the extractor."""
+
+    image_id: str
+    size: tuple[int, int]  # Its width and height before scaling.
+    pixels: Tensor  # [3, height, width], scaled.
 
 
 def extract_folder(images: Path, features: Path, extractor: Extractor, batch_size: int) -> None:
-    """Photos that are done, and have not changed since, are skipped. One that cannot be read does not stop the rest."""
-    if not (photos := Photos.under(images)).paths:
+    """Write an npz file into `features` for each photo under `images`.
+
+    Photos that are done, and have not changed since, are skipped. One that cannot be read does not stop the rest.
+    """
+    photos = Photos.under(images)
+    if not photos.paths:
         raise UserError(f"There are no photos in {images}.")
-    if others := photos.others(images):
-        notice(f"These are not read as photos: {join_names(others)}.")
-    for other in sorted(features.rglob("[!.]*.npz"))[:1]:
-        _checksum_in(other, extractor)
-    checksums = {image: _checksum(path) for image, path in photos.paths.items()}
-    files = {image: features / f"{image}.npz" for image in photos.paths}
-    waiting = [image for image, file in files.items() if _checksum_in(file, extractor) != checksums[image]]
-    faults: list[str] = []
-    with ProgressBar("Extracting", len(files), len(files) - len(waiting)) as bar:
-        for batch in _batches(_decoded(photos, waiting, extractor, faults), batch_size):
-            for regions in extractor.extract(*zip(*batch, strict=True)):
+    if other_files := photos.others(images):
+        notice(f"These are not read as photos: {join_names(other_files)}.")
+    if existing_files := sorted(features.rglob("[!.]*.npz")):
+        _recorded_checksum(existing_files[0], extractor)  # This rejects a folder that another extractor has filled.
+
+    checksums = {image_id: _photo_checksum(path) for image_id, path in photos.paths.items()}
+    files = {image_id: features / f"{image_id}.npz" for image_id in photos.paths}
+    pending = [
+        image_id for image_id, file in files.items() if _recorded_checksum(file, extractor) != checksums[image_id]
+    ]
+    skipped_count = len(files) - len(pending)
+
+    errors: list[str] = []
+    with ProgressBar("Extracting", len(files), skipped_count) as bar:
+        scaled_photos = _decode_photos(photos, pending, extractor, errors)
+        for batch in _batches_by_shape(scaled_photos, batch_size):
+            image_ids = [photo.image_id for photo in batch]
+            sizes = [photo.size for photo in batch]
+            pixels = [photo.pixels for photo in batch]
+            for regions in extractor.extract(image_ids, sizes, pixels):
                 npz.write(files[regions.image_id], regions, checksums[regions.image_id])
             bar.advance(len(batch))
-    done = len(waiting) - len(faults)
-    notice(f"Extracted {done:,} photos into {features}; {len(files) - len(waiting):,} were there already.")
-    if faults:
-        raise UserError(f"{len(faults):,} photos have no features. {join_names(faults, 3)}")
+
+    extracted_count = len(pending) - len(errors)
+    notice(f"Extracted {extracted_count:,} photos into {features}; {skipped_count:,} were there already.")
+    if errors:
+        raise UserError(f"{len(errors):,} photos have no features. {join_names(errors, 3)}")
 
 
-def _checksum(path: Path) -> int:
-    with suppress(OSError):  # Opening it as a photo will say why.
+def _photo_checksum(path: Path) -> int:
+    """The CRC-32 of a file, or -1 if it cannot be read. Opening it as a photo will then say why."""
+    try:
         return zlib.crc32(path.read_bytes())
-    return -1
+    except OSError:
+        return -1
 
 
-def _checksum_in(file: Path, extractor: Extractor) -> int | None:
-    """Of the photo that `file` was made from. Another extractor's file is never replaced."""
+def _recorded_checksum(file: Path, extractor: Extractor) -> int | None:
+    """The checksum of the photo that `file` was made from, or None if `file` is missing or damaged.
+
+    Another extractor's file is an error, so that it is never replaced.
+    """
     try:
         with np.load(file) as record:
-            maker, checksum = str(record.get("detector", "another program")), record.get("checksum")
+            detector = str(record.get("detector", "another program"))
+            checksum = record.get("checksum")
     except (OSError, ValueError, EOFError, BadZipFile):
         return None
-    if maker != extractor.name:
-        raise UserError(f"{file} was made by {maker}, and not by {extractor.name}. Name another folder.")
+    if detector != extractor.name:
+        raise UserError(f"{file} was made by {detector}, and not by {extractor.name}. Name another folder.")
     return int(checksum)
 
 
-def _decoded(photos: Photos, images: list[str], extractor: Extractor, faults: list[str]) -> Iterator[Scaled]:
-    def decode(image: str) -> Scaled | None:
+def _decode_photos(
+    photos: Photos, image_ids: list[str], extractor: Extractor, errors: list[str]
+) -> Iterator[_ScaledPhoto]:
+    """The photos, decoded and scaled in threads. One that cannot be read adds its message to `errors` instead."""
+
+    def decode(image_id: str) -> _ScaledPhoto | None:
         try:
-            with photos.open(image) as photo:
-                return image, (whole := to_upright_rgb(photo)).size, extractor.scaled(whole)
+            with photos.open(image_id) as photo:
+                upright = to_upright_rgb(photo)
+                return _ScaledPhoto(image_id, upright.size, extractor.scaled(upright))
         except UserError as error:
-            faults.append(str(error))
+            errors.append(str(error))
             return None
 
-    with ThreadPoolExecutor(4) as pool:
-        for start in range(0, len(images), PHOTOS_DECODED_TOGETHER):
-            yield from filter(None, pool.map(decode, images[start : start + PHOTOS_DECODED_TOGETHER]))
+    with ThreadPoolExecutor(DECODING_THREADS) as pool:
+        for start in range(0, len(image_ids), PHOTOS_DECODED_TOGETHER):
+            chunk = image_ids[start : start + PHOTOS_DECODED_TOGETHER]
+            for scaled_photo in pool.map(decode, chunk):
+                if scaled_photo is not None:
+                    yield scaled_photo
 
 
-def _batches(photos: Iterable[Scaled], size: int) -> Iterator[list[Scaled]]:
-    """Each of one shape."""
-    waiting = defaultdict(list)
+def _batches_by_shape(photos: Iterable[_ScaledPhoto], batch_size: int) -> Iterator[list[_ScaledPhoto]]:
+    """Batches in which all photos have one shape. Those that are not full come last."""
+    open_batches = defaultdict(list)
     for photo in photos:
-        waiting[shape := photo[2].shape].append(photo)
-        if len(waiting[shape]) == size:
-            yield waiting.pop(shape)
-    yield from waiting.values()
+        shape = photo.pixels.shape
+        open_batches[shape].append(photo)
+        if len(open_batches[shape]) == batch_size:
+            yield open_batches.pop(shape)
+    yield from open_batches.values()

@@ -1,63 +1,96 @@
-"""Loading the networks, strictly."""
+"""Loaders for the extractors' networks. A checkpoint that lacks weights is rejected."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
-from transformers import AutoModel, DetrConfig, DetrForObjectDetection, ResNetConfig
+from transformers import AutoModel, DetrConfig, DetrForObjectDetection, PreTrainedModel, ResNetConfig
 from transformers.utils import logging as transformers_logging
 
 from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
 from mmf_dpt.errors import UserError, join_names
 
+# The values of `model_type` that are detectors.
 DETECTORS = ("detr",)
 
-# DETR's published ResNet is timm's. transformers has the same network under other names, which saves two packages.
+# The number of blocks in each stage of a ResNet.
 DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
-RESNET = r"(?<=conv_encoder\.model\.)"
-PARTS = {"conv": "convolution", "bn": "normalization", "0": "convolution", "1": "normalization"}
-RENAMES: dict[str, Any] = {
-    r"(conv|bn)1\b": lambda key: f"embedder.embedder.{PARTS[key[1]]}",
-    r"layer(\d)\.(\d+)\.(conv|bn)(\d)": lambda key: f"{_block(key)}.layer.{int(key[4]) - 1}.{PARTS[key[3]]}",
-    r"layer(\d)\.(\d+)\.downsample\.(\d)": lambda key: f"{_block(key)}.shortcut.{PARTS[key[3]]}",
-}
 
-
-def _block(key: re.Match[str]) -> str:
-    return f"encoder.stages.{int(key[1]) - 1}.layers.{key[2]}"
+# DETR's published ResNet is timm's. transformers has the same network under other names, which saves two packages.
+_IN_RESNET = r"(?<=conv_encoder\.model\.)"
+_IN_BLOCK = _IN_RESNET + r"layer(?P<stage>\d)\.(?P<block>\d+)\."
+_STEM_KEY = re.compile(_IN_RESNET + r"(?P<part>conv|bn)1\b")
+_LAYER_KEY = re.compile(_IN_BLOCK + r"(?P<part>conv|bn)(?P<layer>\d)")
+_SHORTCUT_KEY = re.compile(_IN_BLOCK + r"downsample\.(?P<part>\d)")
+_PART_NAMES = {"conv": "convolution", "bn": "normalization", "0": "convolution", "1": "normalization"}
 
 
 def resnet_key(key: str) -> str:
-    for pattern, name in RENAMES.items():
-        key = re.sub(RESNET + pattern, name, key)
-    return key
+    """transformers' name for a key of timm's ResNet within DETR. Any other key is returned as it is."""
+    key = _STEM_KEY.sub(_stem_name, key)
+    key = _LAYER_KEY.sub(_layer_name, key)
+    return _SHORTCUT_KEY.sub(_shortcut_name, key)
 
 
-def load_detector(source: str) -> Any:
+def _stem_name(match: re.Match[str]) -> str:
+    return f"embedder.embedder.{_PART_NAMES[match['part']]}"
+
+
+def _layer_name(match: re.Match[str]) -> str:
+    layer = int(match["layer"]) - 1
+    return f"{_block_name(match)}.layer.{layer}.{_PART_NAMES[match['part']]}"
+
+
+def _shortcut_name(match: re.Match[str]) -> str:
+    return f"{_block_name(match)}.shortcut.{_PART_NAMES[match['part']]}"
+
+
+def _block_name(match: re.Match[str]) -> str:
+    stage = int(match["stage"]) - 1
+    return f"encoder.stages.{stage}.layers.{match['block']}"
+
+
+def load_detector(source: str) -> PreTrainedModel:
+    """The DETR in a folder or on the hub. A ResNet from timm is loaded as transformers' own."""
     checkpoint = PretrainedCheckpoint(source)
-    settings, tensors = dict(checkpoint.config), checkpoint.tensors
+    settings = dict(checkpoint.config)
+    tensors = checkpoint.tensors
     if not settings.get("backbone_config"):
-        if settings.get("dilation") or (depths := DEPTHS.get(settings.pop("backbone", "resnet50"))) is None:
+        backbone = settings.pop("backbone", "resnet50")
+        if settings.get("dilation") or backbone not in DEPTHS:
             raise UserError(f"{checkpoint} must be a DETR on {' or '.join(DEPTHS)}, without dilation.")
-        sizes: dict[str, Any] = {"depths": depths, "out_features": ["stage4"]}
-        settings |= {"backbone_config": ResNetConfig(**sizes), "use_timm_backbone": False}
-        tensors = {resnet_key(key): value for key, value in tensors.items()}
-    return _whole(DetrForObjectDetection, source, None, config=DetrConfig(**settings), state_dict=tensors)
+        resnet_settings: dict[str, Any] = {"depths": DEPTHS[backbone], "out_features": ["stage4"]}
+        settings["backbone_config"] = ResNetConfig(**resnet_settings)
+        settings["use_timm_backbone"] = False
+        tensors = {resnet_key(key): tensor for key, tensor in tensors.items()}
+    config = DetrConfig(**settings)
+    return _load_strictly(DetrForObjectDetection.from_pretrained, source, path=None, config=config, state_dict=tensors)
 
 
-def load_image_model(source: str) -> Any:
-    model = _whole(AutoModel, source, source)
-    if model.main_input_name != "pixel_values" or "Detection" in str(model.config.architectures):
+def load_image_model(source: str) -> PreTrainedModel:
+    """The image model in a folder or on the hub, such as a ViT or a ResNet, without any head."""
+    model = _load_strictly(AutoModel.from_pretrained, source, path=source)
+    reads_pixels = model.main_input_name == "pixel_values"
+    is_detector = "Detection" in str(model.config.architectures)
+    if not reads_pixels or is_detector:
         raise UserError(f"'{source}' is neither a DETR nor an image model, such as facebook/dinov2-small.")
     return model
 
 
-def _whole(kind: Any, source: str, place: str | None, **options: Any) -> Any:
+def _load_strictly(
+    from_pretrained: Callable[..., Any], source: str, path: str | None, **options: object
+) -> PreTrainedModel:
+    """The float32 model from `from_pretrained(path, **options)`. Only its pooler may lack weights.
+
+    `source` names the model in errors.
+    """
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
     try:
-        model, report = kind.from_pretrained(place, output_loading_info=True, dtype="float32", **options)
+        model, loading_info = from_pretrained(path, output_loading_info=True, dtype="float32", **options)
     except (OSError, ValueError, ImportError) as error:
-        raise UserError(f"Cannot load '{source}': {str(error).strip().splitlines()[0]}") from error
-    if missing := sorted(key for key in report["missing_keys"] if not key.startswith("pooler.")):
+        reason = str(error).strip().splitlines()[0]
+        raise UserError(f"Cannot load '{source}': {reason}") from error
+    if missing := sorted(key for key in loading_info["missing_keys"] if not key.startswith("pooler.")):
         raise UserError(f"'{source}' lacks the weights {join_names(missing, 3)}.")
     return model
