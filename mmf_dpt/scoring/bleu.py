@@ -1,4 +1,4 @@
-"""How near declarations are to their references."""
+"""BLEU: how near declarations are to their references."""
 
 from collections.abc import Sequence
 
@@ -10,8 +10,12 @@ from mmf_dpt.scoring.scores import MetricValue, Unavailable
 
 def declaration_bleu(declarations: Sequence[str], references: Sequence[str]) -> MetricValue:
     """Corpus BLEU in lower case, with the mask as one word. References that are a bare mask are left out."""
-    pairs = [pair for pair in zip(declarations, references, strict=True) if pair[1] != MASK]
-    if not pairs:
+    hypotheses = []
+    targets = []
+    for declaration, reference in zip(declarations, references, strict=True):
+        if reference != MASK:
+            hypotheses.append(declaration.replace(MASK, "maskword"))
+            targets.append(reference.replace(MASK, "maskword"))
+    if not targets:
         return Unavailable("there are only yes/no questions")
-    written, wanted = ([text.replace(MASK, "maskword") for text in texts] for texts in zip(*pairs, strict=True))
-    return corpus_bleu(written, [wanted], lowercase=True).score
+    return corpus_bleu(hypotheses, [targets], lowercase=True).score

@@ -1,4 +1,4 @@
-"""How well regions are found, by the scene graphs. Boxes are x1, y1, x2, y2, as shares of the image."""
+"""Grounding metrics, against GQA's scene graphs. Boxes are x1, y1, x2, y2, as shares of the image."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,59 +11,79 @@ from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.declarations.words import singular, split_words
 from mmf_dpt.scoring.scores import MetricValue, Scores, percent
 
+# The values of k in recall@k.
 RANKS = (1, 5, 10)
-LEAST_IOU = 0.5
-LEAST_SHARE_INSIDE = 0.5
+
+# A region matches an object from this intersection over union on.
+MIN_IOU = 0.5
+
+# An attended box lies on an object if this share of its area is inside the object's box.
+MIN_SHARE_INSIDE = 0.5
 
 Boxes = NDArray[np.floating]
 
 
 def _areas(boxes: Boxes) -> NDArray[np.floating]:
-    return (boxes[..., 2:] - boxes[..., :2]).clip(min=0).prod(-1)
+    """The areas [...] of `boxes` [..., 4]. A box whose corners are the wrong way round has none."""
+    sides = boxes[..., 2:] - boxes[..., :2]
+    return sides.clip(min=0).prod(-1)
 
 
-def _overlaps(first: Boxes, second: Boxes) -> NDArray[np.floating]:
+def _intersections(first: Boxes, second: Boxes) -> NDArray[np.floating]:
     """The area [M, N] that each of `first` [M, 4] shares with each of `second` [N, 4]."""
-    corners = np.maximum(first[:, None, :2], second[:, :2]), np.minimum(first[:, None, 2:], second[:, 2:])
-    return _areas(np.concatenate(corners, axis=-1))
+    top_left = np.maximum(first[:, None, :2], second[:, :2])
+    bottom_right = np.minimum(first[:, None, 2:], second[:, 2:])
+    return _areas(np.concatenate([top_left, bottom_right], axis=-1))
 
 
 @dataclass(frozen=True)
 class Query:
+    """An object's name, to be found among the regions of an image."""
+
     image_id: str
     name: str
     hits: frozenset[int]  # The regions that match an object of that name.
 
 
 def queries(image: Regions, objects: Objects, max_regions: int) -> Iterator[Query]:
-    """One for each distinct name that some region matches."""
-    regions = image.boxes[:max_regions] / ([image.width, image.height] * 2)
-    for name, boxes in objects.items():
-        shared = _overlaps(regions, boxes)
-        matches = (shared > 0) & (shared >= LEAST_IOU * (_areas(regions)[:, None] + _areas(boxes) - shared))
+    """A query for each distinct object name that one of the image's first `max_regions` regions matches."""
+    region_boxes = image.boxes[:max_regions] / [image.width, image.height, image.width, image.height]
+    for name, object_boxes in objects.items():
+        intersections = _intersections(region_boxes, object_boxes)
+        unions = _areas(region_boxes)[:, None] + _areas(object_boxes) - intersections
+        matches = (intersections > 0) & (intersections >= MIN_IOU * unions)  # [regions, objects]
         if hits := np.flatnonzero(matches.any(1)).tolist():
             yield Query(image.image_id, name, frozenset(hits))
 
 
 def recall(asked: Sequence[Query], rankings: Sequence[Sequence[int]]) -> Scores:
-    """`rankings` has each query's regions, the likeliest first."""
-    pairs = list(zip(asked, rankings, strict=True))
-    metrics = {f"recall@{k}": percent([bool(q.hits.intersection(best[:k])) for q, best in pairs]) for k in RANKS}
-    return Scores(len(pairs), metrics, unit="queries")
+    """Recall@k of the queries `asked`, for each k in `RANKS`. `rankings` has each one's regions, likeliest first."""
+    metrics = {}
+    for k in RANKS:
+        scores = []
+        for query, ranking in zip(asked, rankings, strict=True):
+            is_hit = any(region in query.hits for region in ranking[:k])
+            scores.append(float(is_hit))
+        metrics[f"recall@{k}"] = percent(scores)
+    return Scores(len(asked), metrics, unit="queries")
 
 
 def _singular_words(text: str) -> str:
-    """With a space at each end, so that `in` matches whole words."""
-    words = (singular(word.removesuffix("'s")) for word in split_words(text))
+    """The text's words in the singular, with a space at each end, so that `in` matches whole words."""
+    words = [singular(word.removesuffix("'s")) for word in split_words(text)]
     return f" {' '.join(words)} "
 
 
 def attention_hits(questions: Sequence[Mapping[str, str]], foci: Boxes, graphs: Mapping[str, Objects]) -> MetricValue:
     """How often a question's most attended box, of `foci` [N, 4], lies on an object that the question names."""
-    hits = []
-    for question, focus in zip(questions, foci[:, None], strict=True):
-        text, objects = _singular_words(question["question"]), graphs.get(question["image_id"], {})
-        if named := [boxes for name, boxes in objects.items() if _singular_words(name) in text]:
-            inside = _overlaps(focus, np.concatenate(named)).max()
-            hits.append(float(inside > 0 and inside >= LEAST_SHARE_INSIDE * _areas(focus)[0]))
-    return percent(hits, "questions that name an object of a scene graph")
+    scores = []
+    for question, attended_box in zip(questions, foci, strict=True):
+        words = _singular_words(question["question"])
+        objects = graphs.get(question["image_id"], {})
+        named_boxes = [boxes for name, boxes in objects.items() if _singular_words(name) in words]
+        if not named_boxes:
+            continue
+        area_inside = _intersections(attended_box[None], np.concatenate(named_boxes)).max()
+        is_hit = area_inside > 0 and area_inside >= MIN_SHARE_INSIDE * _areas(attended_box)
+        scores.append(float(is_hit))
+    return percent(scores, "questions that name an object of a scene graph")

@@ -1,26 +1,28 @@
-"""The figures of a benchmark, and the arithmetic that benchmarks share. Accuracies are in percent."""
+"""The metrics of a benchmark, and the arithmetic that benchmarks share. Accuracies are in percent."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
 from mmf_dpt.errors import UserError, join_names
 
-RESAMPLES = 2000
+BOOTSTRAP_RESAMPLES = 2000
 
 
 @dataclass(frozen=True)
 class Unavailable:
-    """In place of a figure that the given files cannot tell."""
+    """A stand-in for a metric that cannot be computed from the given files."""
 
     reason: str
 
 
 @dataclass(frozen=True)
 class Group:
+    """The accuracy on one group of questions, and their number."""
+
     accuracy: float
     questions: int
 
@@ -31,86 +33,123 @@ Breakdown = dict[str, Group] | Unavailable
 
 @dataclass(frozen=True)
 class Scores:
+    """A benchmark's metrics on so many `questions`, and its accuracy broken down by groups of them."""
+
     questions: int
     metrics: Mapping[str, MetricValue]
     breakdowns: Mapping[str, Breakdown] = field(default_factory=dict)
-    interval: tuple[float, float] | None = None  # Of the figure "accuracy".
-    unit: str = "questions"
+    interval: tuple[float, float] | None = None  # The 95% interval of the metric "accuracy".
+    unit: str = "questions"  # What `questions` counts.
 
     def as_json(self) -> dict[str, Any]:
-        """What is unavailable is null, and has its reason under "unavailable"."""
+        """The scores as a JSON object. What is unavailable is null, and has its reason under "unavailable"."""
         values = {**self.metrics, **self.breakdowns}
-        reasons = {name: value.reason for name, value in values.items() if isinstance(value, Unavailable)}
-        interval = {"accuracy_interval": self.interval} if "accuracy" in values else {}
-        plain = {name: _plain(value) for name, value in values.items()}
-        return {self.unit: self.questions, **plain, **interval, "unavailable": reasons}
+        content: dict[str, Any] = {self.unit: self.questions}
+        for name, value in values.items():
+            content[name] = _to_json(value)
+        if "accuracy" in values:
+            content["accuracy_interval"] = self.interval
+        content["unavailable"] = {
+            name: value.reason for name, value in values.items() if isinstance(value, Unavailable)
+        }
+        return content
 
     def lines(self) -> Iterator[str]:
+        """The scores as lines of text for a person."""
         yield f"Questions: {self.questions}"
-        for name, figure in self.metrics.items():
-            yield f"{name.capitalize()}: {self._describe(name, figure)}"
+        for name, value in self.metrics.items():
+            yield f"{name.capitalize()}: {self._format_metric(name, value)}"
         for name, groups in self.breakdowns.items():
             title = f"\nAccuracy {name.replace('_', ' ')}:"
             if isinstance(groups, Unavailable):
                 yield f"{title} unavailable ({groups.reason})"
-            else:
-                yield title
-                yield from (f"  {key}: {g.accuracy:.2f}% ({g.questions} questions)" for key, g in groups.items())
+                continue
+            yield title
+            for key, group in groups.items():
+                yield f"  {key}: {group.accuracy:.2f}% ({group.questions} questions)"
 
-    def _describe(self, name: str, figure: MetricValue) -> str:
-        if isinstance(figure, Unavailable):
-            return f"unavailable ({figure.reason})"
+    def _format_metric(self, name: str, value: MetricValue) -> str:
+        if isinstance(value, Unavailable):
+            return f"unavailable ({value.reason})"
         if name == "accuracy" and self.interval:
-            return f"{figure:.2f}% (95% interval: {self.interval[0]:.2f} to {self.interval[1]:.2f})"
-        return f"{figure:.2f} (lower is better)" if name == "distribution" else f"{figure:.2f}%"
+            low, high = self.interval
+            return f"{value:.2f}% (95% interval: {low:.2f} to {high:.2f})"
+        if name == "distribution":
+            return f"{value:.2f} (lower is better)"
+        return f"{value:.2f}%"
 
 
-def _plain(value: MetricValue | Breakdown) -> Any:
+def _to_json(value: MetricValue | Breakdown) -> object:
+    if isinstance(value, Unavailable):
+        return None
     if isinstance(value, dict):
-        return {key: vars(group) for key, group in value.items()}
-    return None if isinstance(value, Unavailable) else value
+        return {key: asdict(group) for key, group in value.items()}
+    return value
 
 
 class Benchmark(Protocol):
-    """A dataset's rules for the questions of one split."""
+    """A dataset's scoring rules for the questions of one split."""
 
     def entry(self, question_id: str, answer: str) -> dict[str, Any]:
         """A row of the leaderboard's file."""
 
     def score(self, answers: Mapping[str, str]) -> Scores:
-        """Score the questions whose ids these are."""
+        """The scores of `answers`, which are by question id, on just those questions."""
 
 
 def percent(soft_scores: Sequence[float], what: str = "questions") -> MetricValue:
-    return 100 * sum(soft_scores) / len(soft_scores) if soft_scores else Unavailable(f"there are no {what}")
+    """The mean of scores from 0 to 1, in percent. `what` names the things scored, for when there are none."""
+    if not soft_scores:
+        return Unavailable(f"there are no {what}")
+    return 100 * sum(soft_scores) / len(soft_scores)
 
 
-def lacking(values: Sequence[object], what: str) -> Unavailable | None:
-    """A figure over only the questions that have a field would pass for one over all."""
-    count = sum(value is None for value in values)
-    return Unavailable(f"{count:,} of {len(values):,} questions have no {what}") if count else None
+def unavailable_if_missing(values: Sequence[object], field_name: str) -> Unavailable | None:
+    """`Unavailable` if any question's value of a field is None.
+
+    A metric over only the questions that have the field would pass for one over all.
+    """
+    missing = [value for value in values if value is None]
+    if missing:
+        return Unavailable(f"{len(missing):,} of {len(values):,} questions have no {field_name}")
+    return None
 
 
-def breakdown(soft_scores: Sequence[float], keys: Sequence[Any], what: str) -> Breakdown:
-    if unavailable := lacking(keys, what):
+def breakdown(soft_scores: Sequence[float], keys: Sequence[str | int | None], field_name: str) -> Breakdown:
+    """The accuracy for each distinct key, in sorted order. `keys` has each question's, from the field `field_name`."""
+    if unavailable := unavailable_if_missing(keys, field_name):
         return unavailable
-    groups = defaultdict(list)
+    scores_by_key = defaultdict(list)
     for key, soft_score in zip(keys, soft_scores, strict=True):
-        groups[key].append(soft_score)
-    return {str(key): Group(100 * sum(own) / len(own), len(own)) for key, own in sorted(groups.items())}
+        scores_by_key[key].append(soft_score)
+    groups = {}
+    for key, scores in sorted(scores_by_key.items()):
+        groups[str(key)] = Group(accuracy=100 * sum(scores) / len(scores), questions=len(scores))
+    return groups
 
 
 def interval(soft_scores: Sequence[float], images: Sequence[str | None]) -> tuple[float, float] | None:
-    """The accuracy's 95% bootstrap interval. Images are resampled, because questions on one tend to fail together."""
+    """The accuracy's 95% bootstrap interval, or None if a question's image is unknown or there are fewer than two.
+
+    Images are resampled, because questions on one tend to fail together.
+    """
     if None in images or len(set(images)) < 2:
         return None
-    _, index = np.unique(np.array(images), return_inverse=True)
-    totals, counts, rng = np.bincount(index, soft_scores), np.bincount(index), np.random.default_rng(0)
-    draws = (rng.integers(len(counts), size=len(counts)) for _ in range(RESAMPLES))
-    low, high = np.percentile([100 * totals[draw].sum() / counts[draw].sum() for draw in draws], [2.5, 97.5])
+    _, image_indices = np.unique(np.array(images), return_inverse=True)
+    score_sums = np.bincount(image_indices, weights=soft_scores)
+    question_counts = np.bincount(image_indices)
+    image_count = len(question_counts)
+
+    rng = np.random.default_rng(0)
+    accuracies = []
+    for _ in range(BOOTSTRAP_RESAMPLES):
+        sample = rng.integers(image_count, size=image_count)
+        accuracies.append(100 * score_sums[sample].sum() / question_counts[sample].sum())
+    low, high = np.percentile(accuracies, [2.5, 97.5])
     return float(low), float(high)
 
 
 def require_answers(question_ids: Iterable[str], answers: Mapping[str, str]) -> None:
+    """Raise an error that names the questions without a prediction, if there are any."""
     if missing := [question_id for question_id in question_ids if question_id not in answers]:
         raise UserError(f"{len(missing):,} questions have no prediction: {join_names(missing)}.")

@@ -10,25 +10,31 @@ from mmf_dpt.files.json_files import items
 
 @dataclass(frozen=True)
 class Submission:
+    """The format of one leaderboard's file: the keys of an entry, and the type of a question's id."""
+
     id_key: str
     id_type: type
     answer_key: str
 
     def entry(self, question_id: str, answer: str) -> dict[str, Any]:
+        """The file's entry for one question."""
         return {self.id_key: self.id_type(question_id), self.answer_key: answer}
 
     def read(self, path: Path) -> dict[str, str]:
-        """Each question's answer. An id may be text or a number, and may repeat with the same answer."""
+        """The answers in a file, by question id. An id may be text or a number, and may repeat with the same answer."""
         answers: dict[str, str] = {}
-        shape = f'{{"{self.id_key}": ..., "{self.answer_key}": "..."}}'
+        example = f'{{"{self.id_key}": ..., "{self.answer_key}": "..."}}'
         for number, entry in enumerate(items(path), 1):
-            question_id, answer = map((entry if isinstance(entry, dict) else {}).get, (self.id_key, self.answer_key))
+            fields = entry if isinstance(entry, dict) else {}
+            question_id = fields.get(self.id_key)
+            answer = fields.get(self.answer_key)
             if type(question_id) not in (str, int) or not isinstance(answer, str):
-                raise UserError(f"{path}: entry {number} must be like {shape}, and is {str(entry)[:100]}.")
-            if (earlier := answers.setdefault(str(question_id), answer)) != answer:
-                raise UserError(f"{path} answers question {question_id} twice: '{earlier}' and '{answer}'.")
+                raise UserError(f"{path}: entry {number} must be like {example}, and is {str(entry)[:100]}.")
+            first_answer = answers.setdefault(str(question_id), answer)
+            if first_answer != answer:
+                raise UserError(f"{path} answers question {question_id} twice: '{first_answer}' and '{answer}'.")
         if not answers:
-            raise UserError(f"{path} holds no predictions. It must be a JSON list of {shape}.")
+            raise UserError(f"{path} holds no predictions. It must be a JSON list of {example}.")
         return answers
 
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from mmf_dpt.data.datasets.vqa import Annotation, read_annotations
 from mmf_dpt.scoring import submissions
@@ -12,25 +13,41 @@ from mmf_dpt.scoring.vqa_answers import soft_score
 
 
 def score_vqa(annotations: Mapping[str, Annotation], answers: Mapping[str, str]) -> Scores:
+    """VQA's accuracy for the predicted `answers`, by question id, on all annotated questions."""
     require_answers(annotations, answers)
-    soft_scores = [soft_score(answers[question_id], known.answers) for question_id, known in annotations.items()]
+    soft_scores = [
+        soft_score(answers[question_id], annotation.answers) for question_id, annotation in annotations.items()
+    ]
+    answer_types = [annotation.answer_type for annotation in annotations.values()]
+    question_types = [annotation.question_type for annotation in annotations.values()]
+    image_ids = [annotation.image_id for annotation in annotations.values()]
+
+    metrics = {"accuracy": percent(soft_scores)}
     breakdowns = {
-        f"by_{name}": breakdown(soft_scores, [getattr(known, name) for known in annotations.values()], name)
-        for name in ("answer_type", "question_type")
+        "by_answer_type": breakdown(soft_scores, answer_types, "answer_type"),
+        "by_question_type": breakdown(soft_scores, question_types, "question_type"),
     }
-    images = [known.image_id for known in annotations.values()]
-    return Scores(len(soft_scores), {"accuracy": percent(soft_scores)}, breakdowns, interval(soft_scores, images))
+    return Scores(len(soft_scores), metrics, breakdowns, interval(soft_scores, image_ids))
 
 
 @dataclass
 class VqaBenchmark:
+    """The `Benchmark` of VQA v2 or VQA-CP v2. Its files are read when it first scores."""
+
     annotation_files: Sequence[Path]
 
-    entry = staticmethod(submissions.VQA.entry)
+    def entry(self, question_id: str, answer: str) -> dict[str, Any]:
+        """A row of VQA's leaderboard file."""
+        return submissions.VQA.entry(question_id, answer)
+
+    def score(self, answers: Mapping[str, str]) -> Scores:
+        """The scores of `answers`, which are by question id, on just those questions."""
+        annotations = {question_id: self._annotations[question_id] for question_id in answers}
+        return score_vqa(annotations, answers)
 
     @cached_property
     def _annotations(self) -> dict[str, Annotation]:
-        return {key: known for path in self.annotation_files for key, known in read_annotations(path).items()}
-
-    def score(self, answers: Mapping[str, str]) -> Scores:
-        return score_vqa({question_id: self._annotations[question_id] for question_id in answers}, answers)
+        annotations = {}
+        for path in self.annotation_files:
+            annotations.update(read_annotations(path))
+        return annotations
