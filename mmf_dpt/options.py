@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import fields
+from math import inf
 from typing import Any, TypeVar, cast
 
 from omegaconf import OmegaConf
@@ -11,29 +12,43 @@ from mmf_dpt.errors import UserError, suggest
 
 Options = TypeVar("Options")
 
+# By schema and by the values' repr. Merging is slow, and a run parses the same section many times.
+_typed_configs: dict[tuple[type, str], object] = {}
+
 
 def parse_options(schema: type[Options], section: Mapping[str, Any], path: str) -> Options:
-    """Fill the dataclass `schema` from the config section found at `path`.
+    """The dataclass `schema`, filled from a config section. `path` is the section's key, for error messages.
 
     A schema checks its values in `__post_init__`, with messages that start with the field's name.
     """
-    reject_unknown_keys(section, [field.name for field in fields(cast(Any, schema))], path)
+    field_names = [field.name for field in fields(cast(Any, schema))]
+    reject_unknown_keys(section, field_names, path)
     try:
         values = OmegaConf.to_container(section, resolve=True) if OmegaConf.is_config(section) else section
-        return cast(Options, OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(schema), values)))
+        return cast(Options, OmegaConf.to_object(_typed_config(schema, values)))
     except OmegaConfBaseException as error:
-        where = f"{path}.{error.full_key}" if error.full_key else path
-        raise UserError(f"{where}: {str(error).splitlines()[0]}") from error
+        key = f"{path}.{error.full_key}" if error.full_key else path
+        raise UserError(f"{key}: {str(error).splitlines()[0]}") from error
     except UserError as error:
         raise UserError(f"{path}.{error}") from error
 
 
+def _typed_config(schema: type, values: object) -> object:
+    """`values` over the schema's defaults, converted to its types. The result is shared, and must not be changed."""
+    key = (schema, repr(values))
+    if key not in _typed_configs:
+        _typed_configs[key] = OmegaConf.merge(OmegaConf.structured(schema), values)
+    return _typed_configs[key]
+
+
 def require_section(section: object, path: str) -> None:
+    """Require that the config's value at `path` is a mapping."""
     if not isinstance(section, Mapping):
         raise UserError(f"{path} must be a section of options, not {section!r}.")
 
 
 def reject_unknown_keys(section: Mapping[Any, Any], known: Iterable[str], path: str) -> None:
+    """Require that the config's value at `path` is a section with only `known` keys."""
     require_section(section, path)
     allowed = list(known)
     for key in section:
@@ -41,8 +56,8 @@ def reject_unknown_keys(section: Mapping[Any, Any], known: Iterable[str], path: 
             raise UserError(f"Unknown config key '{path}.{key}'. {suggest(key, allowed)}")
 
 
-def require_range(key: str, value: float | None, low: float, below: float = float("inf")) -> None:
+def require_range(key: str, value: float | None, low: float, below: float = inf) -> None:
     """Require `low <= value < below` of an option that is set."""
     if value is not None and not low <= value < below:
-        upper = f" and below {below}" if below < float("inf") else ""
-        raise UserError(f"{key} must be at least {low}{upper}, not {value}.")
+        upper_bound = f" and below {below}" if below < inf else ""
+        raise UserError(f"{key} must be at least {low}{upper_bound}, not {value}.")

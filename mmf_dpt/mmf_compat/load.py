@@ -25,6 +25,7 @@ def load_mmf() -> Path:
     libraries.restore_transformers_paths()
     libraries.restore_transformers_adamw()
     libraries.restore_omegaconf_helpers()
+    libraries.speed_up_omegaconf()
     libraries.allow_cuda_calls_without_a_gpu()
     with libraries.placeholders_for_absent_packages():
         _import_mmf(host)

@@ -1,27 +1,35 @@
-"""`key=value` on the command line."""
+"""Overrides: `key=value` on the command line."""
 
 from ast import literal_eval
 from collections.abc import Sequence
 from typing import Any
 
 import yaml
-from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mmf_dpt.errors import UserError, suggest
 
 KEYWORDS = {"true": True, "false": False, "null": None, "Null": None, "NULL": None, "TRUE": True, "FALSE": False}
 
+# The endings of the keys that hold a component: its plain name, or a section {type: NAME, ...}.
+COMPONENT_KEYS = (".mlm_head", ".itm_head", ".declarer")
+
 
 def split_overrides(arguments: Sequence[str]) -> dict[str, str]:
-    """Read `key=value ...`, or MMF's older `key value ...`. Of a repeated key the last value wins."""
+    """The text for each key in `key=value ...`, or in MMF's older `key value ...`. A key's last value wins."""
     if arguments and "=" not in arguments[0] and len(arguments) % 2 == 0:
         pairs = list(zip(arguments[::2], arguments[1::2], strict=True))
-    elif bare := [argument for argument in arguments if "=" not in argument]:
-        raise UserError(f"'{bare[0]}' is not of the form key=value. A config is named as config=FILE.")
     else:
-        pairs = [(key, value) for key, _, value in (argument.partition("=") for argument in arguments)]
-    return {"datasets" if key == "dataset" else key: value for key, value in pairs}
+        pairs = [_split_override(argument) for argument in arguments]
+    return {"datasets" if key == "dataset" else key: text for key, text in pairs}
+
+
+def _split_override(argument: str) -> tuple[str, str]:
+    if "=" not in argument:
+        raise UserError(f"'{argument}' is not of the form key=value. A config is named as config=FILE.")
+    key, text = argument.split("=", 1)
+    return key, text
 
 
 def parse_value(text: str) -> Any:
@@ -30,37 +38,82 @@ def parse_value(text: str) -> Any:
         return KEYWORDS[text]
     try:
         if text.startswith(("[", "{")):
-            return _parse_items(yaml.load(text, yaml.BaseLoader))
+            return _parse_leaves(yaml.load(text, yaml.BaseLoader))
         value = literal_eval(text)
     except (ValueError, SyntaxError, yaml.YAMLError):
         return text
     return list(value) if isinstance(value, tuple) else value
 
 
-def _parse_items(tree: Any) -> Any:
+def _parse_leaves(tree: Any) -> Any:
     if isinstance(tree, dict):
-        return {key: _parse_items(item) for key, item in tree.items()}
-    return [_parse_items(item) for item in tree] if isinstance(tree, list) else parse_value(tree)
+        return {key: _parse_leaves(item) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return [_parse_leaves(item) for item in tree]
+    return parse_value(tree)
+
+
+def selects_defaults(config: DictConfig, key: str) -> bool:
+    """Whether `key` names a backbone or a component, and so must be set before their defaults are added.
+
+    A component that only comes with those defaults, such as a dataset's `processors.declarer`, is set after them.
+    """
+    if key.endswith(".backbone.type"):
+        return True
+    component_key = key.removesuffix(".type")
+    if not component_key.endswith(COMPONENT_KEYS):
+        return False
+    try:
+        _require_option(config, component_key)
+    except UserError:
+        return False
+    return True
 
 
 def apply_override(config: DictConfig, key: str, text: str) -> None:
     """Set an option that exists. Only a `params` section, which is passed on to a class, takes new keys."""
-    node: Any = OmegaConf.to_container(config)
-    parent = ""
-    for part in key.replace("[", ".").replace("]", "").split("."):
-        options = dict(enumerate(node)) if isinstance(node, list) else node if isinstance(node, dict) else {}
-        known = {str(name): value for name, value in options.items()}
-        if part not in known and not (parent == "params" and key.endswith(f".params.{part}")):
-            raise UserError(f"Unknown config key '{key}'. {suggest(part, known) if known else ''}".strip())
-        node, parent = known.get(part), part
     value = parse_value(text)
-    if isinstance(value, int | float | list) and not isinstance(value, bool) and _holds_text(config, key):
-        value = value if text.startswith("[") else text  # A folder may be called 2024.
+    component_key = key.removesuffix(".type")
+    is_component = component_key.endswith(COMPONENT_KEYS)
+    current = _require_option(config, component_key if is_component else key)
+    sets_section = key != component_key or isinstance(value, dict)
+    if is_component and sets_section and not isinstance(current, dict):  # A plain name is short for {type: NAME}.
+        OmegaConf.update(config, component_key, {"type": current})
+
+    # A folder may be called 2024, or 1,2.
+    could_be_text = type(value) in (int, float, list) and not text.startswith("[")
+    if could_be_text and (is_component or _holds_text(config, key)):
+        value = text
     try:
         OmegaConf.update(config, key, value, merge=isinstance(value, dict))
     except OmegaConfBaseException as error:
         raise UserError(f"Cannot set {key} to '{text}': {str(error).splitlines()[0]}") from error
 
 
-def _holds_text(config: DictConfig | ListConfig, key: str) -> bool:
+def _require_option(config: DictConfig, key: str) -> object:
+    """The value at `key` as plain data, with its interpolations as written. An unknown key is a `UserError`."""
+    node: object = dict(config.items_ex(resolve=False))
+    parent = ""
+    for name in key.replace("[", ".").replace("]", "").split("."):
+        children = _children(node)
+        is_parameter = parent == "params" and key.endswith(f".params.{name}")
+        if name not in children and not is_parameter:
+            hint = f" {suggest(name, children)}" if children else ""
+            raise UserError(f"Unknown config key '{key}'.{hint}")
+        node = children.get(name)
+        if OmegaConf.is_config(node):  # Only this section is converted: the whole config would take long.
+            node = OmegaConf.to_container(node)
+        parent = name
+    return node
+
+
+def _children(node: object) -> dict[str, object]:
+    if isinstance(node, dict):
+        return {str(name): child for name, child in node.items()}
+    if isinstance(node, list):
+        return {str(index): child for index, child in enumerate(node)}
+    return {}
+
+
+def _holds_text(config: DictConfig, key: str) -> bool:
     return isinstance(OmegaConf.select(config, key, throw_on_resolution_failure=False), str)

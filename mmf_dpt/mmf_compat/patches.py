@@ -13,8 +13,9 @@ from mmf.datasets.databases.readers import feature_readers
 from torch import distributed
 
 from mmf_dpt.data.images.features.databases import Database
-from mmf_dpt.mmf_compat.configuration import Configuration, allow_empty_defaults, load_yaml
+from mmf_dpt.mmf_compat.configuration import Configuration, allow_empty_defaults
 from mmf_dpt.mmf_compat.downloads import guard_dataset_downloads
+from mmf_dpt.mmf_compat.yaml_files import load_yaml
 
 
 def apply() -> None:

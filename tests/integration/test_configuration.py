@@ -1,7 +1,9 @@
 from argparse import Namespace
+from copy import deepcopy
 
 import pytest
 from mmf.common.registry import registry
+from omegaconf import OmegaConf
 
 from mmf_dpt.errors import UserError
 from mmf_dpt.mmf_compat.checks import check_config
@@ -28,6 +30,61 @@ def test_a_backbones_type_brings_its_own_options():
         GQA, "model_config.dpt.backbone.shorter_side=64", "model_config.dpt.backbone.type=vilt"
     ).model_config.dpt.backbone
     assert (backbone.weights, backbone.shorter_side, "tags" in backbone) == ("dandelin/vilt-b32-mlm", 64, False)
+
+
+@pytest.mark.parametrize("component", ["mlm_head", "itm_head", "declarer"])
+@pytest.mark.parametrize("in_file", ["other", "{type: other}"])
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        (["=mine"], {"type": "mine", "size": 1}),
+        (["=2024"], {"type": "2024", "size": 1}),
+        ([".type=mine"], {"type": "mine", "size": 1}),
+        (["={type: mine, size: 3}"], {"type": "mine", "size": 3}),
+        (["={size: 3}"], {"type": "other", "size": 3}),
+        ([".size=3", "=mine"], {"type": "mine", "size": 3}),
+    ],
+)
+def test_a_components_name_is_set_once_before_its_defaults(
+    monkeypatch, tmp_path, component, in_file, overrides, expected
+):
+    def add_defaults(config):
+        value = config.model_config.dpt[component]
+        section = {"type": value} if isinstance(value, str) else value
+        config.model_config.dpt[component] = {"size": 1, **section}
+
+    monkeypatch.setattr(registry.get_model_class("dpt"), "add_defaults", add_defaults)
+    model_config = f"{{dpt: {{{component}: {in_file}}}}}"
+    (tmp_path / "mine.yaml").write_text(f"includes: [projects/dpt/gqa.yaml]\nmodel_config: {model_config}")
+    config = build("config=mine.yaml", *(f"model_config.dpt.{component}{override}" for override in overrides))
+    assert config.model_config.dpt[component] == expected
+
+
+def test_a_component_that_comes_with_the_defaults_can_be_set():
+    config = build(GQA, "dataset_config.dpt_gqa.processors.declarer.type=mine")
+    declarer = config.dataset_config.dpt_gqa.processors.declarer
+    assert (declarer.type, list(declarer)) == ("mine", ["type", "params"])
+
+
+def test_a_changed_file_is_read_anew(tmp_path):
+    (tmp_path / "mine.yaml").write_text("includes: [projects/dpt/gqa.yaml, seed.yaml]")
+    for seed in (1, 2):
+        (tmp_path / "seed.yaml").write_text(f"training: {{seed: {seed}}}")
+        assert build("config=mine.yaml").training.seed == seed
+    (tmp_path / "projects/dpt").mkdir(parents=True)
+    (tmp_path / "projects/dpt/gqa.yaml").write_text("{model: visual_bert, dataset: vqa2}")
+    assert build("config=mine.yaml").model == "visual_bert"
+    (tmp_path / "seed.yaml").unlink()
+    with pytest.raises(UserError, match="no config file"):
+        build("config=mine.yaml")
+
+
+def test_configs_share_no_state():
+    build(GQA).model_config.dpt.losses.append("mine")
+    config = build(GQA)
+    assert "mine" not in config.model_config.dpt.losses
+    OmegaConf.set_readonly(deepcopy(config), True)
+    assert not OmegaConf.is_readonly(config)
 
 
 def test_gqa_has_the_papers_settings(monkeypatch):
