@@ -7,10 +7,9 @@ Shape letters: N sequences, S positions, M real tokens, Q rows asked for, H hidd
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -27,6 +26,8 @@ Adjust = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class EncoderConfig:
+    """An encoder's sizes and rates. `norm_first` puts each LayerNorm before its block, as in ViT."""
+
     layers: int
     hidden_size: int
     heads: int
@@ -41,26 +42,35 @@ class EncoderConfig:
 class Layer(nn.Module):
     """BERT's block: attention and a feed-forward network, each with a LayerNorm after it or, as in ViT, before."""
 
-    def __init__(self, shape: EncoderConfig) -> None:
+    def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        size = shape.hidden_size
-        self.heads, self.norm_first, self.compiles = shape.heads, shape.norm_first, False
-        self.query, self.key, self.value, self.out_proj = (Linear(size, size) for _ in range(4))
-        self.attention_norm = nn.LayerNorm(size, shape.norm_eps)
-        self.fc1 = Linear(size, shape.inner_size)
-        self.activation = ACT2FN[shape.activation]
-        self.fc2 = Linear(shape.inner_size, size)
-        self.output_norm = nn.LayerNorm(size, shape.norm_eps)
-        self.dropout = Dropout(shape.dropout)
-        self.attention_dropout = Dropout(shape.attention_dropout)
+        size = config.hidden_size
+        self.heads = config.heads
+        self.norm_first = config.norm_first
+        self.compiles = False  # Set by `compile_layers`.
+        self.query = Linear(size, size)
+        self.key = Linear(size, size)
+        self.value = Linear(size, size)
+        self.out_proj = Linear(size, size)
+        self.attention_norm = nn.LayerNorm(size, config.norm_eps)
+        self.fc1 = Linear(size, config.inner_size)
+        self.activation = ACT2FN[config.activation]
+        self.fc2 = Linear(config.inner_size, size)
+        self.output_norm = nn.LayerNorm(size, config.norm_eps)
+        self.dropout = Dropout(config.dropout)
+        self.attention_dropout = Dropout(config.attention_dropout)
 
     def forward(self, tokens: Tensor, packing: Packing) -> Tensor:
         """Every token attends to its sequence: [M, H] -> [M, H]."""
         inputs = self._before_attention(tokens)
-        query, key, value = (part(inputs).unflatten(1, (self.heads, -1)) for part in (self.query, self.key, self.value))
-        attended = packing.attend(query, key, value, self.attention_dropout.p if self.training else 0.0)
-        finish = _compiled(Layer._finish) if self.compiles and self.training else Layer._finish
-        return finish(self, tokens, attended.flatten(1))
+        query = self.query(inputs).unflatten(1, (self.heads, -1))
+        key = self.key(inputs).unflatten(1, (self.heads, -1))
+        value = self.value(inputs).unflatten(1, (self.heads, -1))
+        dropout_rate = self.attention_dropout.p if self.training else 0.0
+        attended = packing.attend(query, key, value, dropout_rate).flatten(1)
+        if self.compiles and self.training:
+            return _compiled(Layer._finish)(self, tokens, attended)
+        return self._finish(tokens, attended)
 
     def forward_rows(
         self, tokens: Tensor, packing: Packing, rows: Tensor, adjust: Adjust | None
@@ -69,59 +79,88 @@ class Layer(nn.Module):
 
         No token needs a key or a value: q . (Wx + b) is qW . x + q . b, and a sum of values is the value of the sum.
         """
-        asking, inputs = packing.select(tokens, rows), packing.unpack(self._before_attention(tokens))
-        query = self._split(self.query(self._before_attention(asking)))
-        (key, key_bias), (value, value_bias) = self._by_head(self.key), self._by_head(self.value)
-        scores = torch.einsum("neqh,nsh->neqs", torch.einsum("neqf,efh->neqh", query, key), inputs)
-        log_attention = _log_attention(scores + (query * key_bias).sum(-1, True), query.shape[-1], packing.mask)
-        attention = (adjust(log_attention) if adjust else log_attention).exp()
-        weights = self.attention_dropout(attention)
-        mixed = torch.einsum("neqs,nsh->neqh", weights.to(inputs.dtype), inputs)
-        attended = torch.einsum("neqh,efh->neqf", mixed, value) + weights.sum(-1, True) * value_bias
-        return self._finish(asking, self._join(attended.to(query.dtype))), attention
+        row_tokens = packing.select(tokens, rows)
+        inputs = packing.unpack(self._before_attention(tokens))
+        row_inputs = self._before_attention(row_tokens)
+        query = self._split(self.query(row_inputs))
+        key_weight, key_bias = self._weights_by_head(self.key)
+        value_weight, value_bias = self._weights_by_head(self.value)
 
-    def _by_head(self, part: nn.Linear) -> tuple[Tensor, Tensor]:
-        """Its weight [E, F, H] and its bias [E, 1, F]."""
-        return part.weight.unflatten(0, (self.heads, -1)), part.bias.view(self.heads, 1, -1)
+        projected_query = torch.einsum("neqf,efh->neqh", query, key_weight)
+        scores = torch.einsum("neqh,nsh->neqs", projected_query, inputs)
+        scores = scores + (query * key_bias).sum(-1, keepdim=True)
+        log_attention = _scaled_log_softmax(scores, query.shape[-1], packing.mask)
+        if adjust:
+            log_attention = adjust(log_attention)
+        attention = log_attention.exp()
+
+        weights = self.attention_dropout(attention)
+        weighted_inputs = torch.einsum("neqs,nsh->neqh", weights.to(inputs.dtype), inputs)
+        attended = torch.einsum("neqh,efh->neqf", weighted_inputs, value_weight)
+        attended = attended + weights.sum(-1, keepdim=True) * value_bias
+        attended = self._join(attended.to(query.dtype))
+        return self._finish(row_tokens, attended), attention
+
+    def _weights_by_head(self, projection: nn.Linear) -> tuple[Tensor, Tensor]:
+        """A projection's weight [E, F, H] and its bias [E, 1, F]."""
+        weight = projection.weight.unflatten(0, (self.heads, -1))
+        bias = projection.bias.view(self.heads, 1, -1)
+        return weight, bias
 
     def _before_attention(self, tokens: Tensor) -> Tensor:
-        """In the precision of the products, so that autocast need not convert it for each of the three."""
-        inputs, device = self.attention_norm(tokens) if self.norm_first else tokens, tokens.device.type
-        return inputs.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else inputs
+        """The input to the three projections, in the matmuls' precision: autocast would convert it for each."""
+        inputs = self.attention_norm(tokens) if self.norm_first else tokens
+        device_type = tokens.device.type
+        if torch.is_autocast_enabled(device_type):
+            return inputs.to(torch.get_autocast_dtype(device_type))
+        return inputs
 
-    def _finish(self, inputs: Tensor, attended: Tensor) -> Tensor:
-        states = inputs + self.dropout(self.out_proj(attended))
+    def _finish(self, tokens: Tensor, attended: Tensor) -> Tensor:
+        """The layer's output, from its input and the concatenated heads. All are [..., H]."""
+        states = tokens + self.dropout(self.out_proj(attended))
         if self.norm_first:
             return states + self._feed_forward(self.output_norm(states))
         states = self.attention_norm(states)
         return self.output_norm(states + self._feed_forward(states))
 
     def _feed_forward(self, states: Tensor) -> Tensor:
-        return self.dropout(self.fc2(self.activation(self.fc1(states))))
+        hidden = self.activation(self.fc1(states))
+        return self.dropout(self.fc2(hidden))
 
     def _split(self, states: Tensor) -> Tensor:
+        """Into heads: [N, Q, H] -> [N, E, Q, F]."""
         return states.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
     def _join(self, states: Tensor) -> Tensor:
+        """The heads: [N, E, Q, F] -> [N, Q, H]."""
         return states.transpose(1, 2).flatten(2)
 
 
+class _FusedLayers(NamedTuple):
+    """Fused layers. The `key` is the precision, and the state of the weights from which they were made."""
+
+    key: object
+    layers: list[FusedLayer]
+
+
 class Encoder(nn.Module):
-    def __init__(self, shape: EncoderConfig) -> None:
+    """A stack of layers. When it answers in half precision, all but the last run as `FusedLayer`s."""
+
+    def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
-        self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers - 1))
-        self.last = Layer(shape)
-        self.norm = nn.LayerNorm(shape.hidden_size, shape.norm_eps) if shape.norm_first else nn.Identity()
-        self._can_fuse = shape.activation == "gelu"
-        self._fused: tuple[object, list[FusedLayer]] | None = None
+        self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers - 1))
+        self.last = Layer(config)
+        self.norm = nn.LayerNorm(config.hidden_size, config.norm_eps) if config.norm_first else nn.Identity()
+        self._can_fuse = config.activation == "gelu"
+        self._fused: _FusedLayers | None = None
 
     def train(self, mode: bool = True) -> "Encoder":
-        """Some optimizers change a weight and not its version."""
+        """Set the mode, and drop the fused layers: some optimizers change a weight and not its version."""
         self._fused = None
         return super().train(mode)
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
-        """A weight that was made in inference mode has no version."""
+        """Load, and drop the fused layers: a weight that was made in inference mode has no version."""
         self._fused = None
         super()._load_from_state_dict(*arguments)
 
@@ -129,10 +168,12 @@ class Encoder(nn.Module):
         return {**super().__getstate__(), "_fused": None}
 
     def layer_names(self) -> list[str]:
-        return [*(f"layers.{number}" for number in range(len(self.layers))), "last"]
+        """The layers' names in the state dict, from first to last."""
+        names = [f"layers.{number}" for number in range(len(self.layers))]
+        return [*names, "last"]
 
     def all_states(self, tokens: Tensor, packing: Packing) -> Tensor:
-        """Of every real token: [M, H] -> [M, H]."""
+        """The last layer's states of every real token: [M, H] -> [M, H]."""
         for layer in (*self.layers, self.last):
             tokens = layer(tokens, packing)
         return self.norm(tokens)
@@ -150,20 +191,29 @@ class Encoder(nn.Module):
         return self.norm(states), attention
 
     def _before_last(self, tokens: Tensor, packing: Packing) -> Tensor:
-        device = tokens.device.type
-        answers = not (self.training or torch.is_grad_enabled())
-        fuses = self._can_fuse and answers and torch.is_autocast_enabled(device)
-        with torch.autocast(device, enabled=False) if fuses else nullcontext():
-            for layer in self._fused_layers(torch.get_autocast_dtype(device)) if fuses else self.layers:
+        """Run all layers but the last: [M, H] -> [M, H]."""
+        device_type = tokens.device.type
+        is_inference = not (self.training or torch.is_grad_enabled())
+        if self._can_fuse and is_inference and torch.is_autocast_enabled(device_type):
+            with torch.autocast(device_type, enabled=False):
+                for fused_layer in self._fused_layers(torch.get_autocast_dtype(device_type)):
+                    tokens = fused_layer(tokens, packing)
+        else:
+            for layer in self.layers:
                 tokens = layer(tokens, packing)
         return tokens
 
     def _fused_layers(self, dtype: torch.dtype) -> list[FusedLayer]:
-        weights = self.layers.parameters()
-        key = dtype, [(weight.data_ptr(), weight.is_inference() or weight._version) for weight in weights]
-        if self._fused is None or self._fused[0] != key:
-            self._fused = key, [FusedLayer(layer, dtype) for layer in self.layers]
-        return self._fused[1]
+        """The layers in `dtype`. They are made again when a weight has moved or changed."""
+        weight_states = [
+            (weight.data_ptr(), None if weight.is_inference() else weight._version)
+            for weight in self.layers.parameters()
+        ]
+        key = (dtype, weight_states)
+        if self._fused is None or self._fused.key != key:
+            layers = [FusedLayer(cast(Layer, layer), dtype) for layer in self.layers]
+            self._fused = _FusedLayers(key, layers)
+        return self._fused.layers
 
 
 def compile_layers(model: nn.Module) -> bool:
@@ -176,26 +226,29 @@ def compile_layers(model: nn.Module) -> bool:
 
 @cache
 def _compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """One program serves all layers and any number of tokens."""
+    """`function`, compiled. One program serves all layers and any number of tokens."""
     return torch.compile(function, dynamic=True)
 
 
 def log_attention_of(query: Tensor, key: Tensor, mask: Tensor) -> Tensor:
-    """[N, E, Q, S] in fp32, of each head's queries and of the keys that `mask` [N, S] marks."""
-    return _log_attention(query @ key.mT, query.shape[-1], mask)
+    """The log-attention [N, E, Q, S], in fp32, of `query` [N, E, Q, F] on `key` [N, E, S, F] under `mask` [N, S]."""
+    return _scaled_log_softmax(query @ key.mT, query.shape[-1], mask)
 
 
-def _log_attention(products: Tensor, head_size: int, mask: Tensor) -> Tensor:
-    scores = products.float() * head_size**-0.5
-    return scores.masked_fill(~mask[:, None, None], torch.finfo(scores.dtype).min).log_softmax(-1)
+def _scaled_log_softmax(dot_products: Tensor, head_size: int, mask: Tensor) -> Tensor:
+    scores = dot_products.float() * head_size**-0.5
+    scores = scores.masked_fill(~mask[:, None, None], torch.finfo(scores.dtype).min)
+    return scores.log_softmax(-1)
 
 
 def redistribute(log_attention: Tensor, mask: Tensor, refine: Adjust) -> Tensor:
-    """Let `refine` share out the weight on the last R positions, which `mask` [N, R] describes.
+    """`log_attention` [N, E, Q, S], after `refine` has shared out the weight on its last R positions.
 
-    Their total stays as it is, and so does the weight of every other position.
+    `mask` [N, R] marks the real ones. Their total stays as it is, and so does the weight of every other position.
     """
-    rest, image = log_attention.tensor_split([log_attention.shape[-1] - mask.shape[1]], dim=-1)
-    total = image.logsumexp(-1, keepdim=True)
-    refined = (refine(image - total) + total).masked_fill(~mask[:, None, None], torch.finfo(image.dtype).min)
-    return torch.cat([rest, refined], dim=-1)
+    image_start = log_attention.shape[-1] - mask.shape[1]
+    text, image = log_attention.tensor_split([image_start], dim=-1)
+    log_total = image.logsumexp(-1, keepdim=True)
+    refined = refine(image - log_total) + log_total
+    refined = refined.masked_fill(~mask[:, None, None], torch.finfo(image.dtype).min)
+    return torch.cat([text, refined], dim=-1)

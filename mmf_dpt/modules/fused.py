@@ -1,50 +1,91 @@
-"""An encoder layer for answering in half precision: its weights are converted once, and each product does more.
+"""An encoder layer for answering in half precision: its weights are converted once, and each matmul does more.
 
 Shape letters: M real tokens, H hidden size.
 """
 
-from typing import Any
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmf_dpt.modules.matmul import Matmul, OneDnnMatmul, has_one_dnn
+from mmf_dpt.modules.matmul import Linear, Matmul, OneDnnMatmul, has_one_dnn
 from mmf_dpt.modules.packing import Packing
 
 
-class Norm:
+class LayerNorm:
+    """A LayerNorm [M, H] -> [M, H], with `norm`'s weights in `dtype`."""
+
     def __init__(self, dtype: torch.dtype, norm: nn.LayerNorm) -> None:
-        self.arguments = norm.normalized_shape, norm.weight.to(dtype), norm.bias.to(dtype), norm.eps
+        self.shape = norm.normalized_shape
+        self.weight = norm.weight.to(dtype)
+        self.bias = norm.bias.to(dtype)
+        self.eps = norm.eps
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return F.layer_norm(inputs, *self.arguments)
+        return F.layer_norm(inputs, self.shape, self.weight, self.bias, self.eps)
+
+
+class LayerParts(Protocol):
+    """The parts of an `encoder.Layer` from which a `FusedLayer` is made."""
+
+    heads: int
+    norm_first: bool
+    query: Linear
+    key: Linear
+    value: Linear
+    out_proj: Linear
+    attention_norm: nn.LayerNorm
+    fc1: Linear
+    fc2: Linear
+    output_norm: nn.LayerNorm
 
 
 class FusedLayer:
-    """What `encoder.Layer` computes, with the weights that it has now. Autocast must be off.
+    """What an `encoder.Layer` computes, with the weights that it has now. Autocast must be off.
 
     Where the norms come first the residual is a long sum, and so stays in fp32.
     """
 
-    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
-        product = OneDnnMatmul if has_one_dnn(dtype, layer.out_proj.weight.device) else Matmul
-        self.heads, self.norm_first, self.dtype = layer.heads, layer.norm_first, dtype
-        self.project = product(dtype, layer.query, layer.key, layer.value)
-        self.out_proj, self.fc1, self.fc2 = (product(dtype, part) for part in (layer.out_proj, layer.fc1, layer.fc2))
-        residual = torch.float32 if self.norm_first else dtype
-        self.attention_norm, self.output_norm = Norm(residual, layer.attention_norm), Norm(residual, layer.output_norm)
+    def __init__(self, layer: LayerParts, dtype: torch.dtype) -> None:
+        self.heads = layer.heads
+        self.norm_first = layer.norm_first
+        self.dtype = dtype
+        matmul_class = OneDnnMatmul if has_one_dnn(dtype, layer.out_proj.weight.device) else Matmul
+        self.qkv_proj = matmul_class(dtype, layer.query, layer.key, layer.value)
+        self.out_proj = matmul_class(dtype, layer.out_proj)
+        self.fc1 = matmul_class(dtype, layer.fc1)
+        self.fc2 = matmul_class(dtype, layer.fc2)
+        residual_dtype = torch.float32 if self.norm_first else dtype
+        self.attention_norm = LayerNorm(residual_dtype, layer.attention_norm)
+        self.output_norm = LayerNorm(residual_dtype, layer.output_norm)
 
     def __call__(self, tokens: Tensor, packing: Packing) -> Tensor:
         """[M, H] -> [M, H]."""
         if self.norm_first:
-            tokens = tokens.float()
-            tokens = tokens + self.out_proj(self._attend(self.attention_norm(tokens).to(self.dtype), packing))
-            return tokens + self.fc2(self.fc1.gelu(self.output_norm(tokens).to(self.dtype)))
+            return self._pre_norm(tokens, packing)
+        return self._post_norm(tokens, packing)
+
+    def _pre_norm(self, tokens: Tensor, packing: Packing) -> Tensor:
+        tokens = tokens.float()
+        hidden = self.attention_norm(tokens).to(self.dtype)
+        hidden = self._attend(hidden, packing)
+        tokens = tokens + self.out_proj(hidden)
+        hidden = self.output_norm(tokens).to(self.dtype)
+        hidden = self.fc1.with_gelu(hidden)
+        hidden = self.fc2(hidden)
+        return tokens + hidden
+
+    def _post_norm(self, tokens: Tensor, packing: Packing) -> Tensor:
         tokens = tokens.to(self.dtype)
-        tokens = self.attention_norm(self.out_proj.plus(self._attend(tokens, packing), tokens))
-        return self.output_norm(self.fc2.plus(self.fc1.gelu(tokens), tokens))
+        hidden = self._attend(tokens, packing)
+        hidden = self.out_proj.with_residual(hidden, tokens)
+        tokens = self.attention_norm(hidden)
+        hidden = self.fc1.with_gelu(tokens)
+        hidden = self.fc2.with_residual(hidden, tokens)
+        return self.output_norm(hidden)
 
     def _attend(self, tokens: Tensor, packing: Packing) -> Tensor:
-        query, key, value = self.project(tokens).unflatten(1, (3, self.heads, -1)).unbind(1)
+        qkv = self.qkv_proj(tokens).unflatten(1, (3, self.heads, -1))
+        query, key, value = qkv.unbind(1)
         return packing.attend(query, key, value, 0.0).flatten(1)

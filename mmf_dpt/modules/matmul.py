@@ -1,4 +1,7 @@
-"""Linear layers in half precision, by the fastest operators that the device has."""
+"""Linear layers in half precision, by the fastest operators that the device has.
+
+Shape letters: M rows, I input size, O output size.
+"""
 
 from typing import Any
 
@@ -6,73 +9,83 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-# With fewer rows than this, reordering a weight for one product costs more than it saves.
+# With fewer rows than this, reordering a weight for one matmul costs more than it saves.
 ROWS_TO_REORDER = 1024
 
 
 class Matmul:
-    """Linear layers with one input, as one."""
+    """One matmul [M, I] -> [M, O] for linear `layers` that read the same input. Their outputs are concatenated."""
 
-    def __init__(self, dtype: torch.dtype, *parts: nn.Linear) -> None:
-        self.weight = torch.cat([part.weight.to(dtype) for part in parts])
-        self.bias = torch.cat([part.bias.to(dtype) for part in parts])
+    def __init__(self, dtype: torch.dtype, *layers: nn.Linear) -> None:
+        self.weight = torch.cat([layer.weight.to(dtype) for layer in layers])
+        self.bias = torch.cat([layer.bias.to(dtype) for layer in layers])
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return F.linear(inputs, self.weight, self.bias)
 
-    def plus(self, inputs: Tensor, residual: Tensor) -> Tensor:
+    def with_residual(self, inputs: Tensor, residual: Tensor) -> Tensor:
+        """The output plus `residual` [M, O]."""
         return self(inputs).add_(residual)
 
-    def gelu(self, inputs: Tensor) -> Tensor:
-        """On a GPU this is GELU's tanh form, which is within 5e-4 of it."""
+    def with_gelu(self, inputs: Tensor) -> Tensor:
+        """GELU of the output. On a GPU this is GELU's tanh form, which is within 5e-4 of it."""
         return torch._addmm_activation(self.bias, inputs, self.weight.T, use_gelu=True)
 
 
 class OneDnnMatmul(Matmul):
-    """By the operators that torch.compile uses on x86, with the weights in the order in which they are read."""
+    """A `Matmul` by the operators that torch.compile uses on x86, with the weights in the order of their use."""
 
-    def __init__(self, dtype: torch.dtype, *parts: nn.Linear) -> None:
-        super().__init__(dtype, *parts)
-        self.weight = _reordered(self.weight)
+    def __init__(self, dtype: torch.dtype, *layers: nn.Linear) -> None:
+        super().__init__(dtype, *layers)
+        self.weight = _reorder_weight(self.weight)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return _product(inputs, self.weight, self.bias)
+        return _one_dnn_linear(inputs, self.weight, self.bias)
 
-    def gelu(self, inputs: Tensor) -> Tensor:
+    def with_gelu(self, inputs: Tensor) -> Tensor:
+        """GELU of the output."""
         return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "gelu", [], "none")
 
 
-def _reordered(weight: Tensor) -> Tensor:
+def _reorder_weight(weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight, ROWS_TO_REORDER)
 
 
-def _product(inputs: Tensor, reordered: Tensor, bias: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(inputs, reordered, bias, "none", [], "")
+def _one_dnn_linear(inputs: Tensor, reordered_weight: Tensor, bias: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, reordered_weight, bias, "none", [], "")
 
 
 def has_one_dnn(dtype: torch.dtype, device: torch.device) -> bool:
-    is_on = device.type == "cpu" and torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
-    return is_on and dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("avx512_bf16", False)
+    """Whether `OneDnnMatmul` can be used: in bf16, on a CPU that has it in hardware."""
+    is_enabled = device.type == "cpu" and torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+    return is_enabled and dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 class Linear(nn.Linear):
-    """Trains through `OneDnnMatmul`'s operators where they are faster. They have no gradient of their own."""
+    """`nn.Linear`, which trains through `OneDnnMatmul`'s operators where they are faster."""
 
     def forward(self, inputs: Tensor) -> Tensor:
-        is_mixed = self.training and not torch.compiler.is_compiling() and torch.is_autocast_enabled("cpu")
-        pays = is_mixed and inputs.dim() == 2 and len(inputs) >= ROWS_TO_REORDER
-        if pays and has_one_dnn(dtype := torch.get_autocast_dtype("cpu"), inputs.device):
-            return _WithGradient.apply(inputs.to(dtype), self.weight.to(dtype), self.bias.to(dtype))
+        """[..., I] -> [..., O]."""
+        trains_in_autocast = self.training and not torch.compiler.is_compiling() and torch.is_autocast_enabled("cpu")
+        if trains_in_autocast and inputs.dim() == 2 and len(inputs) >= ROWS_TO_REORDER:
+            dtype = torch.get_autocast_dtype("cpu")
+            if has_one_dnn(dtype, inputs.device):
+                return _OneDnnLinear.apply(inputs.to(dtype), self.weight.to(dtype), self.bias.to(dtype))
         return super().forward(inputs)
 
 
-class _WithGradient(torch.autograd.Function):
+class _OneDnnLinear(torch.autograd.Function):
+    """oneDNN's linear operator, with the gradient that it lacks."""
+
     @staticmethod
     def forward(context: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         context.save_for_backward(inputs, weight)
-        return _product(inputs, _reordered(weight), bias)
+        return _one_dnn_linear(inputs, _reorder_weight(weight), bias)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         inputs, weight = context.saved_tensors
-        return gradient @ weight, gradient.T @ inputs, gradient.sum(0)
+        input_gradient = gradient @ weight
+        weight_gradient = gradient.T @ inputs
+        bias_gradient = gradient.sum(0)
+        return input_gradient, weight_gradient, bias_gradient
