@@ -7,6 +7,11 @@ from mmf_dpt.declarations.words import Words
 
 # Nouns that say little without their "of" phrase: "piece of furniture".
 PARTITIVES = w.word_set("kind kinds type types sort piece pieces item items pair group bunch slice")
+POSSESSIVE_ENDINGS = ("'s", "'")
+# The word after one of these is no verb.
+NOT_BEFORE_VERBS = (w.DETERMINERS - w.DEMONSTRATIVES - {"all", "both"}) | w.PREPOSITIONS
+# One of these right after a preposition shows that the latter is stranded: "sitting on ___ in the park".
+ADJUNCT_PREPOSITIONS = w.word_set("in on at with for")
 
 
 @dataclass(frozen=True)
@@ -17,77 +22,96 @@ class Clause:
     verb: Words
     rest: Words = field(default_factory=list)
 
-    def around(self, filler: Words) -> Words:
+    def fill_gap(self, filler: Words) -> Words:
+        """The statement, with its subject shortened and `filler` in the gap."""
         return [*shorten(self.subject), *self.verb, *filler, *self.rest]
 
-    def then(self, filler: Words) -> Words:
+    def end_with(self, filler: Words) -> Words:
+        """The statement, with its subject shortened and `filler` at the end."""
         return [*shorten(self.subject), *self.verb, *self.rest, *filler]
 
 
 def head_end(phrase: Words) -> int:
     """Where the noun phrase that opens `phrase` ends, not counting what modifies it from behind."""
-    if not phrase or phrase[0] in w.PRONOUNS:
-        return len(phrase[:1])
+    if not phrase:
+        return 0
+    if phrase[0] in w.PRONOUNS:
+        return 1
     has_noun = False
-    for at, word in enumerate(phrase):
-        if at == 0 and word in w.DETERMINERS:
+    for index, word in enumerate(phrase):
+        if index == 0 and word in w.DETERMINERS:
             continue
-        joins = word == "and" and has_noun and phrase[at + 1 :]
-        if joins or (word == "of" and at and (phrase[at - 1] in PARTITIVES or not has_noun)):
-            return at + 1 + head_end(phrase[at + 1 :])
-        ends_phrase = w.is_function_word(word) and not (word == "can" and at)
-        if ends_phrase or word in ("not", "so") or any(phrase[at : at + len(p)] == p for p in w.LONG_PREPOSITIONS):
-            return at
-        if has_noun and w.is_participle(word) and not (phrase[at + 1 :] and w.is_noun(phrase[at + 1])):
-            return at
-        has_noun = not word.endswith(("'s", "'")) and (has_noun or not (w.is_adjective(word) or w.is_participle(word)))
+        following = phrase[index + 1 :]
+        is_joining_and = word == "and" and has_noun and bool(following)
+        is_inner_of = word == "of" and index > 0 and (phrase[index - 1] in PARTITIVES or not has_noun)
+        if is_joining_and or is_inner_of:
+            return index + 1 + head_end(following)
+        is_noun_can = word == "can" and index > 0  # "the trash can"
+        if w.is_function_word(word) and not is_noun_can:
+            return index
+        if word in ("not", "so") or w.leading_long_preposition(phrase[index:]):
+            return index
+        precedes_noun = bool(following) and w.is_noun(following[0])
+        if has_noun and w.is_participle(word) and not precedes_noun:
+            return index
+        if word.endswith(POSSESSIVE_ENDINGS):
+            has_noun = False  # What is owned is still to come.
+        elif not (w.is_adjective(word) or w.is_participle(word)):
+            has_noun = True
     return len(phrase)
 
 
 def shorten(phrase: Words) -> Words:
-    """ "the white shirt near the door" -> "the shirt". The prompt keeps the question, and so the detail."""
+    """A noun phrase without its modifiers: "the white shirt near the door" -> "the shirt".
+
+    The prompt keeps the question, and so the detail.
+    """
     head = phrase[: head_end(phrase)] or phrase
-    start = 1 if head[:1] and head[0] in w.DETERMINERS else 0
-    noun = start
-    for at in range(start, len(head) - 1):
-        if w.is_function_word(head[at + 1]) or head[at] == "and" or head[at].endswith(("'s", "'")):
+    determiner_end = 1 if w.word_at(head, 0) in w.DETERMINERS else 0
+    noun_start = determiner_end
+    for index in range(determiner_end, len(head) - 1):
+        word = head[index]
+        if w.is_function_word(head[index + 1]) or word == "and" or word.endswith(POSSESSIVE_ENDINGS):
             break
-        if w.is_adjective(head[at]):
-            noun = at + 1
-    if head[noun : noun + 1] == ["and"] or head[:1] in (["a"], ["an"]):
+        if w.is_adjective(word):
+            noun_start = index + 1
+    if w.word_at(head, noun_start) == "and" or w.word_at(head, 0) in ("a", "an"):
         return head
-    return head[:start] + head[noun:]
+    return head[:determiner_end] + head[noun_start:]
 
 
 def opens_noun_phrase(phrase: Words) -> bool:
-    """Tells "[what is] the man holding" from "[what is] holding the cup" and "[what is] red"."""
-    if not phrase or any(phrase[: len(p)] == p for p in w.LONG_PREPOSITIONS):
+    """Whether a noun phrase comes first: in "[what is] the man holding", but not in "holding the cup" or "red"."""
+    if not phrase or w.leading_long_preposition(phrase):
         return False
     if phrase[0] in w.DETERMINERS or phrase[0] in w.PRONOUNS:
         return True
     return w.is_noun(phrase[0]) and not w.is_participle(phrase[0]) and len(phrase) > 1
 
 
-def stranded_from(phrase: Words) -> int:
-    """Where the prepositions start that end `phrase` without an object."""
-    end = len(phrase)
-    while end:
-        long = next((len(p) for p in w.LONG_PREPOSITIONS if phrase[max(end - len(p), 0) : end] == p), 0)
-        if not long and phrase[end - 1] not in w.PREPOSITIONS:
+def stranded_start(phrase: Words) -> int:
+    """Where the prepositions start that end `phrase` without an object; `len(phrase)` if there are none."""
+    start = len(phrase)
+    while start > 0:
+        if preposition := w.trailing_long_preposition(phrase[:start]):
+            start -= len(preposition)
+        elif phrase[start - 1] in w.PREPOSITIONS:
+            start -= 1
+        else:
             break
-        end -= long or 1
-    return end
+    return start
 
 
 def uninvert(auxiliary: str, phrase: Words) -> Clause:
-    """Turn `auxiliary subject predicate` into a statement with a gap."""
+    """Turn `auxiliary subject predicate` into a statement with a gap. `phrase` is all after the auxiliary."""
     negation = ["not"] if phrase[:1] == ["not"] else []
     phrase = phrase[len(negation) :]
-    at = _predicate_start(phrase) if auxiliary in w.BE or auxiliary in w.HAVE else _base_verb(phrase)
-    while at > 1 and at < len(phrase) and (phrase[at - 1] == "not" or w.is_adverb(phrase[at - 1])):
-        at -= 1
-    subject, predicate = phrase[:at], negation + phrase[at:]
-    gap = 0 if subject == ["there"] else _gap(predicate)
+    subject_end = _predicate_start(phrase) if auxiliary in w.BE | w.HAVE else _base_verb_index(phrase)
+    while 1 < subject_end < len(phrase) and _modifies_verb(phrase[subject_end - 1]):
+        subject_end -= 1
+    subject = phrase[:subject_end]
+    predicate = negation + phrase[subject_end:]
+    gap = 0 if subject == ["there"] else _gap_index(predicate)
     if auxiliary in w.DO and predicate and w.can_be_base_verb(predicate[0]):
         verb = [w.conjugate(predicate[0], auxiliary), *predicate[1:gap]]
     else:
@@ -95,71 +119,87 @@ def uninvert(auxiliary: str, phrase: Words) -> Clause:
     return Clause(subject, verb, predicate[gap:])
 
 
+def _modifies_verb(word: str) -> bool:
+    return word == "not" or w.is_adverb(word)
+
+
 def _predicate_start(phrase: Words) -> int:
-    """After a form of "be" or "have": the main participle, else a stranded preposition, else the end."""
-    head, stranded = max(head_end(phrase), 1), stranded_from(phrase)
+    """Where the predicate starts after "be" or "have": at the main participle, a stranded preposition, or the end."""
     if phrase[:1] == ["there"]:
         return 1
-    if "been" in phrase[1:] and not w.RELATIVES & {*phrase[1:]}:
+    if "been" in phrase[1:] and not w.has_any(phrase[1:], w.RELATIVES):
         return phrase.index("been", 1)
-    if _is_one_relative_clause(phrase[head:]):
+    after_head = max(head_end(phrase), 1)
+    if _is_one_relative_clause(phrase[after_head:]):
         return len(phrase)
-    # A verb right after "is" belongs to a relative clause: "the sheep that is standing".
-    verbs = [
-        at
-        for at in range(1, len(phrase))
-        if w.is_participle(phrase[at])
-        and phrase[at - 1] not in w.BE | w.ARTICLES | w.PREPOSITIONS
-        and (at >= head or at == stranded - 1)
-    ]
-    if head in verbs and (
-        stranded - 1 not in verbs or phrase[head] == "being" or phrase[head + 1 : head + 2] == ["to"]
-    ):
-        return head
-    if stranded - 1 in verbs:
-        return stranded - 1
-    if stranded == len(phrase) or (stranded and phrase[stranded - 1] in w.BE | {"not"}):
+
+    stranded = stranded_start(phrase)
+    before_stranded = stranded - 1
+    verb_follows_head = _can_be_main_participle(phrase, after_head)
+    verb_comes_last = _can_be_main_participle(phrase, before_stranded)
+    opens_verb_chain = w.word_at(phrase, after_head) == "being" or w.word_at(phrase, after_head + 1) == "to"
+    if verb_follows_head and (opens_verb_chain or not verb_comes_last):
+        return after_head
+    if verb_comes_last:
+        return before_stranded
+    if stranded == len(phrase) or (stranded > 0 and phrase[before_stranded] in w.BE | {"not"}):
         return len(phrase)
-    return max(stranded - (phrase[stranded : stranded + 1] == ["than"]), 1)
+    if phrase[stranded] == "than":  # The comparative is part of the predicate: "taller than".
+        return max(before_stranded, 1)
+    return max(stranded, 1)
+
+
+def _can_be_main_participle(phrase: Words, index: int) -> bool:
+    """A participle right after "is" cannot: it belongs to a relative clause, as in "the sheep that is standing"."""
+    if not 1 <= index < len(phrase):
+        return False
+    return w.is_participle(phrase[index]) and phrase[index - 1] not in w.BE | w.ARTICLES | w.PREPOSITIONS
 
 
 def _is_one_relative_clause(tail: Words) -> bool:
-    """ "that the man is sitting on" has a subject of its own, so its verb and its gap are its own too."""
-    copulas = [at for at, word in enumerate(tail) if word in w.BE]
-    if not (tail[1:] and tail[0] in w.RELATIVES and opens_noun_phrase(tail[1:]) and copulas):
+    """Whether `tail` is like "that the man is sitting on", which has its own subject, and so its own verb and gap."""
+    copulas = [index for index, word in enumerate(tail) if word in w.BE]
+    if not (copulas and tail[0] in w.RELATIVES and opens_noun_phrase(tail[1:])):
         return False
-    rest = tail[copulas[-1] + 1 :]
-    return stranded_from(rest) == len(rest[:1]) and all(map(w.is_participle, rest[:1]))
+    predicate = tail[copulas[-1] + 1 :]
+    if not predicate:
+        return True
+    return w.is_participle(predicate[0]) and stranded_start(predicate) == 1
 
 
-def _base_verb(phrase: Words) -> int:
-    """After "do" or a modal. Many nouns can be verbs too, so a word that usually is one comes first."""
-    skip = w.DETERMINERS - w.DEMONSTRATIVES - {"all", "both"} | w.PREPOSITIONS
-    places = [at for at in range(1, len(phrase)) if w.can_be_base_verb(phrase[at]) and phrase[at - 1] not in skip]
-    places = [
-        at for at in places if not (at > 1 and phrase[at - 1] in w.DEMONSTRATIVES and phrase[at - 2] in w.PREPOSITIONS)
-    ]
-    likely = [at for at in places if w.is_usually_verb(phrase[at]) or phrase[at - 1] in w.PRONOUNS]
-    if stranded_from(phrase) - 1 in likely and phrase[0] not in w.PRONOUNS:
-        return stranded_from(phrase) - 1
-    return likely[0] if likely else places[-1] if places else len(phrase)
+def _base_verb_index(phrase: Words) -> int:
+    """Where the verb is after "do" or a modal. Many nouns can be verbs too, so a word that usually is one wins."""
+    possible = [index for index in range(1, len(phrase)) if _can_be_verb_at(phrase, index)]
+    likely = [index for index in possible if w.is_usually_verb(phrase[index]) or phrase[index - 1] in w.PRONOUNS]
+    before_stranded = stranded_start(phrase) - 1
+    if before_stranded in likely and phrase[0] not in w.PRONOUNS:
+        return before_stranded
+    if likely:
+        return likely[0]
+    return possible[-1] if possible else len(phrase)
 
 
-def _gap(predicate: Words) -> int:
-    """After a stranded preposition if there is one, and else after the verbs."""
-    if stranded_from(predicate) < len(predicate):
+def _can_be_verb_at(phrase: Words, index: int) -> bool:
+    previous = phrase[index - 1]
+    is_object = index > 1 and previous in w.DEMONSTRATIVES and phrase[index - 2] in w.PREPOSITIONS  # "on this sign"
+    return w.can_be_base_verb(phrase[index]) and previous not in NOT_BEFORE_VERBS and not is_object
+
+
+def _gap_index(predicate: Words) -> int:
+    """Where the gap is: after a stranded preposition if there is one, and else after the verbs."""
+    if stranded_start(predicate) < len(predicate):
         return len(predicate)
-    for at, word in enumerate(predicate[:-1]):
-        if at and word in w.PREPOSITIONS and predicate[at + 1] in w.word_set("in on at with for"):
-            return at + 1
-    end = 0
-    while end < len(predicate) and (predicate[end] == "not" or w.is_adverb(predicate[end])):
-        end += 1
-    end += 1
+    for index in range(1, len(predicate) - 1):
+        if predicate[index] in w.PREPOSITIONS and predicate[index + 1] in ADJUNCT_PREPOSITIONS:
+            return index + 1
+    first_verb = 0
+    while first_verb < len(predicate) and _modifies_verb(predicate[first_verb]):
+        first_verb += 1
+    end = first_verb + 1
     while end < len(predicate):
         if predicate[end - 1] in ("be", "being", "been") and w.is_participle(predicate[end]):
             end += 1
-        elif predicate[end] == "to" and predicate[end + 1 :] and w.can_be_base_verb(predicate[end + 1]):
+        elif predicate[end] == "to" and end + 1 < len(predicate) and w.can_be_base_verb(predicate[end + 1]):
             end += 2
         else:
             break

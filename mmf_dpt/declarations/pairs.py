@@ -22,18 +22,26 @@ SCHEMA = pa.schema([(name, pa.string()) for name in ("id", "image_id", "question
 
 
 def pair_table(files: Sequence[Path]) -> MappedTable:
+    """A cached table with a row for each question in GQA's question `files`. See `SCHEMA`."""
+
     def rows() -> Iterator[Row]:
-        for question_id, record, where in read_records(files):
-            image, question = (field(record, name, str, where) for name in ("imageId", "question"))
-            row = {"id": question_id, "image_id": image, "question": question}
+        for question_id, record, location in read_records(files):
+            image_id = field(record, "imageId", str, location)
+            question = field(record, "question", str, location)
+            row = {"id": question_id, "image_id": image_id, "question": question}
             if record.get("fullAnswer") in (None, ""):
                 yield {**row, "skipped": "with no fullAnswer"}
                 continue
-            declaration = mask_answer(*(field(record, name, str, where) for name in ("fullAnswer", "answer")))
-            if (masks := declaration.count(MASK)) == 1:
-                yield {**row, "declaration": declaration}
+            full_answer = field(record, "fullAnswer", str, location)
+            answer = field(record, "answer", str, location)
+            declaration = mask_answer(full_answer, answer)
+            masks = declaration.count(MASK)
+            if masks == 0:
+                yield {**row, "skipped": "whose fullAnswer lacks the answer"}
+            elif masks > 1:
+                yield {**row, "skipped": "whose fullAnswer repeats the answer"}
             else:
-                yield {**row, "skipped": f"whose fullAnswer {'repeats' if masks else 'lacks'} the answer"}
+                yield {**row, "declaration": declaration}
 
     return cached_table("pairs", [FORMAT_VERSION, file_stamps(files)], SCHEMA, rows)
 
@@ -43,18 +51,24 @@ def mask_answer(full_answer: str, answer: str) -> str:
     answer = answer.strip().lower()
     if answer in YES_NO:
         return MASK
-    return re.sub(rf"(?<![\w-]){re.escape(answer)}(?![\w-])", MASK, " ".join(full_answer.lower().split()))
+    sentence = " ".join(full_answer.lower().split())
+    return re.sub(rf"(?<![\w-]){re.escape(answer)}(?![\w-])", MASK, sentence)
 
 
 def training_pairs(questions: Sequence[str], declarations: Sequence[str]) -> dict[str, str]:
     """Each distinct question's commonest declaration."""
-    seen: dict[str, Counter[str]] = defaultdict(Counter)
+    counts_by_question: dict[str, Counter[str]] = defaultdict(Counter)
     for question, declaration in zip(questions, declarations, strict=True):
-        seen[question][_without_hints(declaration, question)] += 1
-    return {question: counts.most_common(1)[0][0] for question, counts in seen.items()}
+        counts_by_question[question][_without_hints(declaration, question)] += 1
+    return {question: counts.most_common(1)[0][0] for question, counts in counts_by_question.items()}
 
 
 def _without_hints(declaration: str, question: str) -> str:
-    """ "an [MASK]" and "[MASK] are" agree with the answer, which the declarer never sees. It could only guess them."""
+    """The declaration without "an [MASK]" and "[MASK] are".
+
+    Those agree with the answer, which the declarer never sees, so it could only guess them.
+    """
     declaration = re.sub(rf"\ban (?={re.escape(MASK)})", "a ", declaration)
-    return declaration if "are" in question.lower().split() else declaration.replace(f"{MASK} are ", f"{MASK} is ")
+    if "are" in question.lower().split():
+        return declaration
+    return declaration.replace(f"{MASK} are ", f"{MASK} is ")

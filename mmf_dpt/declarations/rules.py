@@ -12,15 +12,19 @@ from mmf_dpt.files.cache import digest
 
 HEDGES = [hedge.split() for hedge in ("do you think", "do you suppose", "would you say", "maybe", "perhaps")]
 ROUGHLY = w.word_set("approximately roughly exactly")
+QUESTION_OPENERS = w.AUXILIARIES | w.WH_WORDS
 
 
 class RuleDeclarer:
+    """The grammar as a `Declarer`."""
+
     fallbacks = 0
 
     @property
     def key(self) -> str:
-        """The grammar's own source, so that no edit can meet a stale cache."""
-        return digest([path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))])
+        """A digest of the grammar's own source, so that no edit can meet a stale cache."""
+        source_files = sorted(Path(__file__).parent.glob("*.py"))
+        return digest([path.read_text(encoding="utf-8") for path in source_files])
 
     def __call__(self, questions: Sequence[str]) -> list[str]:
         declared = {question: declare(question) for question in set(questions)}
@@ -28,18 +32,21 @@ class RuleDeclarer:
 
 
 def declare(question: str) -> str:
-    """ "What color are the gloves?" -> "the gloves are [MASK]."; a yes/no question -> "[MASK]"."""
+    """A question's declaration: "What color are the gloves?" -> "the gloves are [MASK].", and yes/no -> "[MASK]"."""
     words = _main_clause(w.split_words(question))
-    if words and words[0] in w.AUXILIARIES:
+    opener = w.word_at(words, 0)
+    wh_indices = [index for index, word in enumerate(words) if word in w.WH_WORDS]
+    if opener in w.AUXILIARIES:
         if not offers_choice(words):
             return MASK
         statement = declare_choice(words)
-    elif words[:1] == ["any"]:  # "Any carrots?"
+    elif opener == "any":  # "Any carrots?"
         return MASK
-    elif wh_words := [at for at, word in enumerate(words) if word in w.WH_WORDS]:
+    elif wh_indices:
         # In "the man who is smiling holds what", the first wh-word only opens a relative clause.
-        is_fronted = wh_words[0] == 0 or words[0] in w.PREPOSITIONS
-        statement = declare_wh(words, wh_words[0 if is_fronted else -1])
+        is_fronted = opener in w.WH_WORDS or opener in w.PREPOSITIONS
+        wh_index = wh_indices[0] if is_fronted else wh_indices[-1]
+        statement = declare_wh(words, wh_index)
     else:
         statement = ["the", "answer", "is", MASK]
     return " ".join(statement).replace(" ,", ",") + "."
@@ -47,28 +54,39 @@ def declare(question: str) -> str:
 
 def _main_clause(words: Words) -> Words:
     """Drop what only frames the question: "in this photo, ...", "... do you think ...", "..., a cup or a bowl"."""
-    words = words[bool(words) and words[0] in ROUGHLY :]
-    if "," in words and words[0] not in w.AUXILIARIES | w.WH_WORDS:
-        later = words[words.index(",") + 1 :]
-        if later and later[0] in w.AUXILIARIES | w.WH_WORDS:
-            words = later
-    if "," in words and words[0] not in w.AUXILIARIES and "or" in words[words.index(",") :]:
-        words = words[: words.index(",")]
+    if w.word_at(words, 0) in ROUGHLY:
+        words = words[1:]
+    if "," in words and words[0] not in QUESTION_OPENERS:
+        after_comma = words[words.index(",") + 1 :]
+        if w.word_at(after_comma, 0) in QUESTION_OPENERS:
+            words = after_comma
+    if "," in words and words[0] not in w.AUXILIARIES:
+        comma = words.index(",")
+        if "or" in words[comma:]:
+            words = words[:comma]
     for hedge in HEDGES:
-        at = next((at for at in range(len(words)) if words[at : at + len(hedge)] == hedge), None)
-        if at is not None and len(words) > len(hedge):
-            inner = words[at + len(hedge) :]
-            if len(hedge) > 1:
-                inner = _as_question(inner)
-                if not at and not (inner and inner[0] in w.AUXILIARIES):
-                    continue
-            words = words[:at] + inner
+        words = _without_hedge(words, hedge)
     return words
 
 
+def _without_hedge(words: Words, hedge: Words) -> Words:
+    """`words` without the first `hedge` in them, unless that would leave no question."""
+    starts = [index for index in range(len(words)) if words[index : index + len(hedge)] == hedge]
+    if not starts or words == hedge:
+        return words
+    before = words[: starts[0]]
+    after = words[starts[0] + len(hedge) :]
+    if len(hedge) > 1:
+        after = _as_question(after)
+        if not before and w.word_at(after, 0) not in w.AUXILIARIES:
+            return words
+    return before + after
+
+
 def _as_question(statement: Words) -> Words:
-    """After "do you think" the verb stands where a statement has it: move it to the front."""
-    for at, word in enumerate(statement):
-        if word in w.BE and (at < 2 or statement[at - 1] not in w.RELATIVES):
-            return [word, *statement[:at], *statement[at + 1 :]]
+    """Move the verb to the front. After "do you think" it stands where a statement has it."""
+    for index, word in enumerate(statement):
+        is_in_relative_clause = index > 1 and statement[index - 1] in w.RELATIVES
+        if word in w.BE and not is_in_relative_clause:
+            return [word, *statement[:index], *statement[index + 1 :]]
     return statement

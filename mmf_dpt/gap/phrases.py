@@ -8,7 +8,7 @@ from string import punctuation
 from mmf_dpt.declarations import words as w
 from mmf_dpt.declarations.words import Words
 
-ASKING = w.word_set("what which who whom whose")
+WH_PRONOUNS = w.word_set("what which who whom whose")
 CONJUNCTIONS = w.word_set("and or but either not")
 # A word after one of these starts a noun phrase, even if it is more often a verb: "of clothing", "or plates".
 BEFORE_NOUNS = w.PREPOSITIONS | w.word_set("or and there")
@@ -23,77 +23,103 @@ class Phrase:
 
 
 def plain_words(question: str) -> Words:
-    """One for each of `question.split()`, in lower case and without the punctuation around it."""
+    """The words of `question.split()`, in lower case and without the punctuation around them."""
     words = question.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'").split()
     return [word.strip(punctuation) for word in words]
 
 
 def names_something(word: str) -> bool:
     """Whether a word of a phrase can be seen in an image, unlike "the" and "with"."""
-    return word in ASKING or not (not word or word in CONJUNCTIONS or w.is_function_word(word))
+    if word in WH_PRONOUNS:
+        return True
+    return bool(word) and word not in CONJUNCTIONS and not w.is_function_word(word)
 
 
 def find_phrases(question: str) -> list[Phrase]:
-    """Of "Who is near the man with a hat?" they are: who; the man; the man with a hat; a hat."""
-    words = [next(iter(w.split_words(word)), "") for word in plain_words(question)]  # "isn't" counts as "is".
-    simple = list(_simple_phrases(words))
-    found, reach = set(simple), 0
-    for phrase, following in reversed(list(zip(simple, [*simple[1:], None], strict=False))):
-        reach = reach if following and _modifies(words[phrase.end : following.start]) else phrase.end
-        found.add(Phrase(phrase.start, reach))
-    return sorted(found)
+    """A question's phrases, in order.
+
+    Of "Who is near the man with a hat?" they are: who; the man; the man with a hat; a hat.
+    """
+    words = [w.word_at(w.split_words(word), 0) for word in plain_words(question)]  # "isn't" counts as "is".
+    simple_phrases = list(_simple_phrases(words))
+    phrases = set(simple_phrases)
+    following = None  # The phrase to the right, with all that modifies it.
+    for phrase in reversed(simple_phrases):
+        if following and _modifies(words[phrase.end : following.start]):
+            phrase = Phrase(phrase.start, following.end)
+            phrases.add(phrase)
+        following = phrase
+    return sorted(phrases)
 
 
 def commonest_words(questions: Iterable[str], most: int) -> list[str]:
-    """Of those that name something in a phrase."""
+    """The `most` commonest words that name something in a phrase of these questions, commonest first."""
     counts: Counter[str] = Counter()
     for question in questions:
         words = plain_words(question)
-        places = {place for phrase in find_phrases(question) for place in range(phrase.start, phrase.end)}
-        counts.update(filter(names_something, (words[place] for place in places)))
+        indices = {index for phrase in find_phrases(question) for index in range(phrase.start, phrase.end)}
+        counts.update(words[index] for index in indices if names_something(words[index]))
     return sorted(counts, key=lambda word: (-counts[word], word))[:most]
 
 
 def _simple_phrases(words: Words) -> Iterator[Phrase]:
-    """Those with no phrase inside, from left to right."""
-    start, last_end = 0, None
+    """The phrases with no phrase inside, from left to right."""
+    start = 0
+    previous_end = None
     while start < len(words):
-        rest, word = words[start:], words[start]
-        if preposition := next((long for long in w.LONG_PREPOSITIONS if rest[: len(long)] == long), None):
+        if preposition := w.leading_long_preposition(words[start:]):
             start += len(preposition)
             continue
-        is_relative = word in ("that", "which", "who", "whom") and start == last_end
-        asks = word in ASKING and not is_relative
-        opener = 2 if rest[:2] == ["how", "many"] else int(asks or word in w.DETERMINERS)
-        expects_noun = bool(opener) or (start > 0 and words[start - 1] in BEFORE_NOUNS)
-        length = 0 if is_relative or word in ("who", "whom") else _noun_length(rest[opener:], expects_noun)
-        if length or asks:
-            last_end = start + opener + length
-            yield Phrase(start, last_end)
-        start += opener + length if length or asks else 1
+        word = words[start]
+        is_relative = word in ("that", "which", "who", "whom") and start == previous_end
+        length = 0 if is_relative else _phrase_length(words, start)
+        if length:
+            previous_end = start + length
+            yield Phrase(start, previous_end)
+        start += length or 1
+
+
+def _phrase_length(words: Words, start: int) -> int:
+    """The length of the simple phrase at `words[start]`; 0 if none starts there."""
+    word = words[start]
+    if word in ("who", "whom"):
+        return 1
+    if words[start : start + 2] == ["how", "many"]:
+        opener_length = 2
+    elif word in WH_PRONOUNS or word in w.DETERMINERS:
+        opener_length = 1
+    else:
+        opener_length = 0
+    expects_noun = opener_length > 0 or (start > 0 and words[start - 1] in BEFORE_NOUNS)
+    noun_length = _noun_length(words[start + opener_length :], expects_noun)
+    if noun_length or word in WH_PRONOUNS:
+        return opener_length + noun_length
+    return 0
 
 
 def _noun_length(words: Words, expects_noun: bool) -> int:
     """How many of `words` are a noun with what stands before it."""
     length = 0
-    for at, word in enumerate(words):
-        if not (names_something(word) or (word == "can" and length)) or word in w.WH_WORDS or word == "next":
+    for index, word in enumerate(words):
+        has_noun = length > 0
+        is_content_word = names_something(word) or (word == "can" and has_noun)  # "the trash can"
+        if not is_content_word or word in w.WH_WORDS or word == "next":
             break
-        follows = words[at + 1] if at + 1 < len(words) else ""
-        takes_object = w.can_be_finite_verb(word) and follows in w.DETERMINERS - {"that"}
+        following = w.word_at(words, index + 1)
+        takes_object = w.can_be_finite_verb(word) and following in w.DETERMINERS - {"that"}
         is_verb = w.is_participle(word) or w.is_usually_verb(word) or takes_object
-        if is_verb and (length or not expects_noun):
+        if is_verb and (has_noun or not expects_noun):
             break
         if not (is_verb or w.is_adjective(word) or w.is_adverb(word)):
-            length = at + 1
-        elif length and not words[length - 1].endswith("'s"):
+            length = index + 1
+        elif has_noun and not words[length - 1].endswith("'s"):
             break
-        elif expects_noun and w.can_be_noun(word) and not names_something(follows) and follows not in w.ARTICLES:
-            return at + 1  # "the building", "an orange": nothing else can be the noun.
+        elif expects_noun and w.can_be_noun(word) and not names_something(following) and following not in w.ARTICLES:
+            return index + 1  # "the building", "an orange": nothing else can be the noun.
     return length
 
 
 def _modifies(link: Words) -> bool:
     """Whether the words between two phrases attach the second to the first: "with", "that is near", "holding"."""
-    first = link[0] if link else ""
+    first = w.word_at(link, 0)
     return first in w.PREPOSITIONS | w.RELATIVES | {"next", "close"} or w.is_participle(first)
