@@ -1,7 +1,7 @@
-"""Fixes for what MMF expects of other libraries. They are in force before MMF is imported."""
+"""Patches for what MMF expects of other libraries. They are in force before MMF is imported."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from functools import lru_cache, partial
@@ -35,48 +35,51 @@ OPTIONAL_PACKAGES = {
 }
 
 
-def _module(name: str, look_up: Callable[[str], Any]) -> ModuleType:
-    def public(attribute: str) -> Any:
+def _proxy_module(name: str, look_up: Callable[[str], object]) -> ModuleType:
+    """A module whose public attributes come from `look_up`."""
+
+    def get_public_attribute(attribute: str) -> object:
         if attribute.startswith("_"):  # The import system and `inspect` probe for these.
             raise AttributeError(attribute)
         return look_up(attribute)
 
     module = ModuleType(name)
-    vars(module)["__getattr__"] = public
+    vars(module)["__getattr__"] = get_public_attribute
     return module
 
 
 def restore_transformers_paths() -> None:
-    """transformers 4 moved its model modules. Code that names an old path also gets the old behaviour."""
-    for old, new in MOVED_MODULES.items():
-        sys.modules[old] = _module(old, partial(getattr, import_module(new)))
-    vars(sys.modules["transformers.modeling_bert"]).update({name: vars(old_bert)[name] for name in old_bert.__all__})
+    """Put the model modules back where they were before transformers 4. An old path also gets the old behaviour."""
+    for old_path, new_path in MOVED_MODULES.items():
+        sys.modules[old_path] = _proxy_module(old_path, partial(getattr, import_module(new_path)))
+    for name in old_bert.__all__:
+        setattr(sys.modules["transformers.modeling_bert"], name, getattr(old_bert, name))
 
 
 def allow_cuda_calls_without_a_gpu() -> None:
-    """VisualBERT and ViLBERT call `.cuda()` on tensors that they make. Where that could only fail, it does nothing."""
+    """Make `.cuda()` do nothing where it could only fail. VisualBERT and ViLBERT call it on tensors that they make."""
     if not torch.cuda.is_available():
         torch.Tensor.cuda = lambda self, *_, **__: self  # type: ignore[method-assign]
 
 
 class LegacyAdamW(torch.optim.AdamW):
-    """transformers' AdamW had no weight decay and a larger epsilon by default; torch's defaults would change runs."""
+    """AdamW with transformers' old defaults: no weight decay, and a larger epsilon. torch's would change runs."""
 
     def __init__(
-        self, params: Any, lr: float = 1e-3, *, eps: float = 1e-6, weight_decay: float = 0.0, **rest: Any
+        self, params: Iterable[Any], lr: float = 1e-3, *, eps: float = 1e-6, weight_decay: float = 0.0, **options: Any
     ) -> None:
-        if not rest.pop("correct_bias", True):
+        if not options.pop("correct_bias", True):
             raise UserError("The adam_w optimizer no longer has correct_bias=false.")
-        super().__init__(params, lr, eps=eps, weight_decay=weight_decay, **rest)
+        super().__init__(params, lr, eps=eps, weight_decay=weight_decay, **options)
 
 
 def restore_transformers_adamw() -> None:
-    """transformers dropped the class that MMF registers as `adam_w`."""
+    """Put back the class that MMF registers as `adam_w`, which transformers dropped."""
     vars(import_module("transformers.optimization")).setdefault("AdamW", LegacyAdamW)
 
 
 def restore_omegaconf_helpers() -> None:
-    """omegaconf 2.1 dropped `pretty`, with which MMF writes a run's config.yaml."""
+    """Put back `pretty`, which omegaconf 2.1 dropped. MMF writes a run's config.yaml with it."""
     for container in (DictConfig, ListConfig):
         container.pretty = lambda self, resolve=False: OmegaConf.to_yaml(self, resolve=resolve)  # type: ignore[union-attr]
 
@@ -109,14 +112,16 @@ def placeholders_for_absent_packages() -> Iterator[None]:
 
     Only MMF's modules keep the placeholders, so no other library takes them for the real thing.
     """
-    names = [name for package, modules in OPTIONAL_PACKAGES.items() if not find_spec(package) for name in modules]
+    absent_packages = [package for package in OPTIONAL_PACKAGES if not find_spec(package)]
+    names = [name for package in absent_packages for name in OPTIONAL_PACKAGES[package]]
     for name in names:
+        sys.modules[name] = _proxy_module(name, partial(_raise_not_installed, name))
         parent, _, child = name.rpartition(".")
-        sys.modules[name] = _module(name, partial(_refuse, name))
         if parent:
             setattr(sys.modules[parent], child, sys.modules[name])
-    if (folder := "torchvision.datasets.folder") in names:  # MMF names this function as a default argument.
-        vars(sys.modules[folder])["default_loader"] = partial(_refuse, folder)
+    loader_module = "torchvision.datasets.folder"
+    if loader_module in names:  # MMF names this function as a default argument.
+        vars(sys.modules[loader_module])["default_loader"] = partial(_raise_not_installed, loader_module)
     try:
         yield
     finally:
@@ -124,5 +129,6 @@ def placeholders_for_absent_packages() -> Iterator[None]:
             del sys.modules[name]
 
 
-def _refuse(module: str, *_: object) -> NoReturn:
-    raise UserError(f"This part of MMF needs the package {module.partition('.')[0]}, which is not installed.")
+def _raise_not_installed(module: str, *_: object) -> NoReturn:
+    package = module.partition(".")[0]
+    raise UserError(f"This part of MMF needs the package {package}, which is not installed.")

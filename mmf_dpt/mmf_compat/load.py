@@ -1,4 +1,4 @@
-"""Importing MMF. This is the only place where the compatibility fixes are applied."""
+"""Importing MMF. This is the only place where the compatibility patches are applied."""
 
 import sys
 from functools import cache
@@ -30,11 +30,13 @@ def load_mmf() -> Path:
     with libraries.placeholders_for_absent_packages():
         _import_mmf(host)
     import_module("mmf_dpt.mmf_compat.patches").apply()
-    import_module(f"mmf_dpt.mmf_compat.{'main' if is_git_main(host) else 'release'}.patches").apply()
+    version = "main" if is_git_main(host) else "release"
+    import_module(f"mmf_dpt.mmf_compat.{version}.patches").apply()
     return host
 
 
 def on_git_main() -> bool:
+    """Whether the MMF in use is git main, rather than the release. This loads it."""
     return is_git_main(load_mmf())
 
 
@@ -44,7 +46,8 @@ def _import_mmf(host: Path) -> None:
         spec = PathFinder.find_spec(name, [str(host)])
         if spec is None or spec.loader is None:
             raise UserError(f"{host} has no {name} package. If it is in the cache, delete it to fetch it again.")
-        sys.modules[name] = package = module_from_spec(spec)
+        package = module_from_spec(spec)
+        sys.modules[name] = package
         if name == "mmf":
             vars(import_module("mmf.utils.env"))["setup_imports"] = lambda: None
             if is_git_main(host):  # It would import every model of transformers, some of which ask the hub for code.
@@ -54,9 +57,13 @@ def _import_mmf(host: Path) -> None:
 
 
 def _import_components(host: Path) -> None:
-    """MMF's own search looks for "models" and "trainer" in each file's whole path, so it fails in a folder named so."""
+    """Import the modules that register MMF's parts.
+
+    MMF's own search looks for "models" and "trainer" in each file's whole path, so it fails in a folder named so.
+    """
     import_module("mmf.common.meter")
     for pattern in COMPONENTS:
         for path in sorted(host.glob(f"mmf/{pattern}")):
-            if not {*(parts := path.relative_to(host).with_suffix("").parts)} & {*LEFT_OUT}:
+            parts = path.relative_to(host).with_suffix("").parts
+            if not any(part in LEFT_OUT for part in parts):
                 import_module(".".join(parts))

@@ -24,27 +24,32 @@ MAIN_PACKAGES = ("pandas", "pytorch_lightning", "torchvision")
 
 def find_host() -> Path:
     """The folder that holds `mmf/`: `MMF_DPT_HOST`, else an installed MMF that is whole, else the released wheel."""
-    if named := os.environ.get("MMF_DPT_HOST"):
-        folder = Path(named).expanduser().resolve()
-        if fault := _fault(folder):
-            raise UserError(f"MMF_DPT_HOST names {folder}, which {fault}.")
+    if setting := os.environ.get("MMF_DPT_HOST"):
+        folder = Path(setting).expanduser().resolve()
+        if reason := _why_unusable(folder):
+            raise UserError(f"MMF_DPT_HOST names {folder}, which {reason}.")
         return folder
     spec = find_spec("mmf")
-    if spec and spec.origin and not _fault(installed := Path(spec.origin).parents[1]):
-        return installed
+    if spec and spec.origin:
+        installed = Path(spec.origin).parents[1]
+        if not _why_unusable(installed):
+            return installed
     return cached_folder("host", WHEEL_SHA256, _fetch_release)
 
 
-def _fault(folder: Path) -> str | None:
+def _why_unusable(folder: Path) -> str | None:
     for part in ("mmf/configs/defaults.yaml", "mmf_cli/run.py"):
         if not (folder / part).is_file():
             return f"is not a whole MMF: it has no {part}"
-    if is_git_main(folder) and (absent := [name for name in MAIN_PACKAGES if not find_spec(name)]):
-        return f"is MMF's git main, and needs {', '.join(absent)}: install mmf-dpt with its extra [mmf-main]"
+    if is_git_main(folder):
+        absent = [name for name in MAIN_PACKAGES if not find_spec(name)]
+        if absent:
+            return f"is MMF's git main, and needs {', '.join(absent)}: install mmf-dpt with its extra [mmf-main]"
     return None
 
 
 def is_git_main(folder: Path) -> bool:
+    """Whether the MMF in `folder` is git main, rather than the release."""
     return (folder / "mmf/trainers/mmf_trainer.py").is_file()
 
 
@@ -61,5 +66,6 @@ def _fetch_release(into: Path) -> None:
                 f"pip could not fetch {RELEASE}. {errors[-1].strip()}\n"
                 "Run `mmf-dpt setup` where there is a network, with MMF_DPT_CACHE on a disk that both machines see."
             )
-        with ZipFile(next(Path(scratch).glob("*.whl"))) as wheel:
+        [wheel_path] = Path(scratch).glob("*.whl")
+        with ZipFile(wheel_path) as wheel:
             wheel.extractall(into)

@@ -1,6 +1,6 @@
 """The trainer of the MMF in use. Each `HostTrainer` subclasses its MMF's, and gives it these same steps:
 
-    log(entry)          a line, or a mapping of figures, for train.log
+    log(entry)          a line, or a mapping of metrics, for train.log
     begin_training()
     clip()              the gradients
     end_update(report)  logs and saves, at their intervals

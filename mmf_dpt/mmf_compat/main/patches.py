@@ -1,8 +1,7 @@
-"""Fixes to git main's own modules."""
+"""Patches to git main's own modules."""
 
 import logging
 import sys
-from typing import Any
 
 import mmf.models.vilbert
 import mmf.trainers.callbacks.checkpoint
@@ -11,12 +10,13 @@ import mmf_cli.run
 from mmf.common.registry import registry
 from mmf.modules import hf_layers
 from mmf.trainers.core.device import TrainerDeviceMixin
-from mmf.utils.checkpoint import Checkpoint
 
 from mmf_dpt.mmf_compat.main import old_vit
+from mmf_dpt.mmf_compat.patches import build_checkpoint
 
 
 def apply() -> None:
+    """Apply all the patches of this module, and restore the ViT."""
     patch_logger()
     give_all_processes_one_seed()
     register_the_device()
@@ -26,56 +26,61 @@ def apply() -> None:
 
 
 def patch_logger() -> None:
-    """Under our trainer the log goes to its files alone, as on the release. A file that was moved is opened anew."""
-    set_up = mmf_cli.run.setup_logger
+    """Send our trainer's log to its files alone, as on the release, and open anew a log file that was moved."""
+    upstream_setup_logger = mmf_cli.run.setup_logger
 
-    def without_stdout(*loggers: logging.Logger) -> None:
-        for logger in loggers:
-            logger.handlers = [handler for handler in logger.handlers if not _is_mmfs_console(handler)]
-
-    def set_up_logger(**options: Any) -> None:
+    def setup_logger(**options: object) -> None:
         mmf.utils.logger._cached_log_stream.cache_clear()
-        set_up(**options)
+        upstream_setup_logger(**options)
         if registry.get("config").training.trainer == "dpt":
-            without_stdout(*map(logging.getLogger, ("", "mmf", "py.warnings")))
+            for name in ("", "mmf", "py.warnings"):
+                _remove_stdout_handlers(logging.getLogger(name))
 
-    without_stdout(logging.getLogger())  # Importing the launcher adds one.
-    logging.getLogger().setLevel(logging.WARNING)
-    mmf_cli.run.setup_logger = set_up_logger
+    root_logger = logging.getLogger()
+    _remove_stdout_handlers(root_logger)  # Importing the launcher adds one.
+    root_logger.setLevel(logging.WARNING)
+    mmf_cli.run.setup_logger = setup_logger
 
 
-def _is_mmfs_console(handler: logging.Handler) -> bool:
+def _remove_stdout_handlers(logger: logging.Logger) -> None:
+    logger.handlers = [handler for handler in logger.handlers if not _is_stdout_handler(handler)]
+
+
+def _is_stdout_handler(handler: logging.Handler) -> bool:
     return type(handler) is logging.StreamHandler and handler.stream is sys.stdout
 
 
 def give_all_processes_one_seed() -> None:
-    """The launcher adds the rank to the config's seed, from which our trainer draws the batch that all slice."""
-    set_seed = mmf_cli.run.set_seed
+    """Keep the launcher from adding the rank to our trainer's seed, which draws the batch that all processes slice."""
+    upstream_set_seed = mmf_cli.run.set_seed
 
     def set_one_seed(seed: int) -> int:
         training = registry.get("config").training
-        return set_seed(training.seed if training.trainer == "dpt" else seed)
+        return upstream_set_seed(training.seed if training.trainer == "dpt" else seed)
 
     mmf_cli.run.set_seed = set_one_seed
 
 
 def register_the_device() -> None:
-    """The release's trainer tells models and datasets its device in the registry."""
-    configure = TrainerDeviceMixin.configure_device
+    """Tell models and datasets the trainer's device in the registry, as the release's trainer does."""
+    upstream_configure = TrainerDeviceMixin.configure_device
 
-    def configure_and_register(trainer: Any) -> None:
-        configure(trainer)
+    def configure_and_register(trainer: TrainerDeviceMixin) -> None:
+        upstream_configure(trainer)
         registry.register("current_device", trainer.device)
 
     TrainerDeviceMixin.configure_device = configure_and_register
 
 
 def let_trainers_choose_their_checkpoint() -> None:
-    callback = mmf.trainers.callbacks.checkpoint
-    callback.Checkpoint = lambda trainer: getattr(trainer, "checkpoint_class", Checkpoint)(trainer)
+    """Make MMF's checkpoint callback use the trainer's `checkpoint_class`."""
+    mmf.trainers.callbacks.checkpoint.Checkpoint = build_checkpoint
 
 
 def patch_torchscript_layers() -> None:
-    """Some models replace BERT's methods for the whole process, and first save one that is gone. ViLBERT need not."""
+    """Repair MMF's TorchScript versions of BERT's methods, and keep ViLBERT, which needs none, from using them.
+
+    Some models replace those methods for the whole process, and first save one that transformers has removed.
+    """
     mmf.models.vilbert.replace_with_jit = lambda: None
     hf_layers.patch_functions[:] = [name for name in hf_layers.patch_functions if "transpose_for_scores" not in name]
