@@ -21,13 +21,15 @@ _console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 
 def silence() -> None:
-    """Leave the console to the first process of a distributed job."""
+    """Print nothing from now on. This leaves the console to the first process of a distributed job."""
     _console.quiet = True
 
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    was_quiet, _console.quiet = _console.quiet, True
+    """Print nothing inside the block."""
+    was_quiet = _console.quiet
+    _console.quiet = True
     try:
         yield
     finally:
@@ -35,24 +37,31 @@ def silenced() -> Iterator[None]:
 
 
 def notice(message: str) -> None:
+    """Print a line on standard error."""
     _console.print(message, soft_wrap=True)
 
 
 def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Print a table on standard output."""
     table = Table(*header, title=title, title_justify="left", box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*row)
     # MMF points sys.stdout at its log file.
-    Console(file=sys.__stdout__, markup=False, emoji=False, highlight=False, quiet=_console.quiet).print(table)
+    stdout = Console(file=sys.__stdout__, markup=False, emoji=False, highlight=False, quiet=_console.quiet)
+    stdout.print(table)
 
 
 class ProgressBar:
     """A bar with the time left on a terminal; a line now and then in a log file."""
 
     def __init__(self, title: str, total: int | None, done: int = 0) -> None:
-        self.title, self.total, self.done, self.detail = title, total, done, ""
-        self._first = done
-        self._started = self._last_line = monotonic()
+        self.title = title
+        self.total = total
+        self.done = done
+        self.detail = ""  # Shown after the count, such as the current loss.
+        self._done_at_start = done
+        self._start_time = monotonic()
+        self._last_line_time = self._start_time
         self._bar = Progress(
             TextColumn(title, markup=False),
             BarColumn(),
@@ -77,21 +86,25 @@ class ProgressBar:
             self._bar.stop()
 
     def advance(self, steps: int = 1) -> None:
+        """Count `steps` more as done."""
         self.done += steps
         self._bar.update(self._task, completed=self.done, description=self.detail)
         now = monotonic()
-        if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
-            self._last_line = now
-            notice(f"{self.title}: {self._position(now)} {self.detail}".rstrip())
+        if self._bar.disable and now - self._last_line_time >= SECONDS_BETWEEN_LINES:
+            self._last_line_time = now
+            notice(f"{self.title}: {self._describe_progress(now)} {self.detail}".rstrip())
 
-    def _position(self, now: float) -> str:
+    def _describe_progress(self, now: float) -> str:
         if self.total is None:
             return f"{self.done:,}"
-        left = (now - self._started) * (self.total - self.done) / max(self.done - self._first, 1)
-        return f"{self.done:,}/{self.total:,}, {timedelta(seconds=round(left))} left"
+        elapsed = now - self._start_time
+        steps_timed = max(self.done - self._done_at_start, 1)
+        seconds_left = elapsed * (self.total - self.done) / steps_timed
+        return f"{self.done:,}/{self.total:,}, {timedelta(seconds=round(seconds_left))} left"
 
 
 def track(items: Iterable[Item], title: str, total: int | None) -> Iterator[Item]:
+    """Yield the items, with a progress bar."""
     with ProgressBar(title, total) as bar:
         for item in items:
             yield item

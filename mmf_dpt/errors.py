@@ -1,4 +1,4 @@
-"""The error for mistakes that a user can mend, and the wording that such messages share."""
+"""The error for mistakes that a user can correct, and the wording that such messages share."""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -10,19 +10,22 @@ class UserError(Exception):
 
 def join_names(names: Iterable[str], most: int = 8) -> str:
     """List the first few names and count the rest."""
-    every = list(names)
-    rest = f" and {len(every) - most:,} more" if len(every) > most else ""
-    return ", ".join(every[:most]) + rest
+    all_names = list(names)
+    remainder = f" and {len(all_names) - most:,} more" if len(all_names) > most else ""
+    return ", ".join(all_names[:most]) + remainder
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
     """Say what may have been meant by an unknown name."""
     choices = sorted(known)
-    close = get_close_matches(str(name), choices, n=1)
-    return f"Did you mean '{close[0]}'?" if close else f"Known: {join_names(choices, 40)}."
+    close_matches = get_close_matches(str(name), choices, n=1)
+    if close_matches:
+        return f"Did you mean '{close_matches[0]}'?"
+    return f"Known: {join_names(choices, 40)}."
 
 
 def require_choice(key: str, value: object, choices: Iterable[str]) -> None:
+    """Require that the option `key` has one of the `choices` as its value."""
     known = list(choices)
     if value not in known:
         raise UserError(f"{key} cannot be '{value}'. {suggest(value, known)}")

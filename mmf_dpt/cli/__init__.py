@@ -1,4 +1,4 @@
-"""The `mmf-dpt` command. Each verb imports what it needs when it runs, so that `--help` is quick."""
+"""The `mmf-dpt` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
 
@@ -24,14 +24,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(setup)
-for verb in (prepare, run, sweep):
-    app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(verb)
+for job_command in (prepare, run, sweep):  # These pass their arguments on to MMF's parser.
+    app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(job_command)
 for command in (extract, ask, export, report, declare):
     app.command()(command)
 app.add_typer(score, name="score")
 
 
 def main() -> None:
+    """The entry point of `mmf-dpt`."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     with exit_on_user_error():
         app()

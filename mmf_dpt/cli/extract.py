@@ -1,3 +1,5 @@
+"""`mmf-dpt extract`: region features for a folder of photos."""
+
 from pathlib import Path
 from typing import Annotated
 

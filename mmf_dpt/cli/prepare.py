@@ -1,3 +1,5 @@
+"""`mmf-dpt prepare`: fetch and build what a run needs."""
+
 import typer
 
 

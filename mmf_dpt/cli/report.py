@@ -1,3 +1,5 @@
+"""`mmf-dpt report`: an HTML comparison of runs."""
+
 from pathlib import Path
 from typing import Annotated
 

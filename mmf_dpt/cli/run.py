@@ -1,3 +1,5 @@
+"""`mmf-dpt run`: train or score."""
+
 import typer
 
 from mmf_dpt.launch.commands import launch

@@ -1,3 +1,5 @@
+"""`mmf-dpt score`: the official metrics of a predictions file."""
+
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -27,8 +29,10 @@ def gqa(
     from mmf_dpt.scoring import submissions
     from mmf_dpt.scoring.gqa import read_choices, read_truths, score_gqa
 
-    answers, truths = submissions.GQA.read(predictions), read_truths(chunks(questions))
-    _show(score_gqa(truths, answers, read_choices([choices], truths) if choices else None), as_json)
+    answers = submissions.GQA.read(predictions)
+    ground_truth = read_truths(chunks(questions))
+    answer_choices = read_choices([choices], ground_truth) if choices else None
+    _print_scores(score_gqa(ground_truth, answers, answer_choices), as_json)
 
 
 @score.command()
@@ -43,8 +47,11 @@ def vqa(
     from mmf_dpt.scoring.vqa import score_vqa
 
     answers = submissions.VQA.read(predictions)
-    _show(score_vqa(read_annotations(annotations), answers), as_json)
+    _print_scores(score_vqa(read_annotations(annotations), answers), as_json)
 
 
-def _show(scores: "Scores", as_json: bool) -> None:
-    print(json.dumps(scores.as_json(), indent=2) if as_json else "\n".join(scores.lines()))
+def _print_scores(scores: "Scores", as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(scores.as_json(), indent=2))
+    else:
+        print("\n".join(scores.lines()))

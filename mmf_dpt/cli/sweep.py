@@ -1,3 +1,7 @@
+"""`mmf-dpt sweep`: a grid of runs, and its summary."""
+
+from typing import Any
+
 import typer
 
 
@@ -8,12 +12,14 @@ def sweep(context: typer.Context) -> None:
     from mmf_dpt.launch.sweep_summary import Cell, summarize
 
     folder, runs = plan_sweep(context.args)
-    waiting = [run for run in runs if not run.is_finished]
-    for number, run in enumerate(waiting, len(runs) - len(waiting) + 1):
+    pending = [run for run in runs if not run.is_finished]
+    finished_count = len(runs) - len(pending)
+    for number, run in enumerate(pending, start=finished_count + 1):
         notice(f"Run {number} of {len(runs)}: {run.folder.name}")
         run.start()
-    groups: dict[tuple[str, int | None], list[dict]] = {}
+    metrics_by_cell: dict[tuple[str, int | None], list[dict[str, Any]]] = {}
     for run in runs:
-        groups.setdefault((run.variant, run.shots), []).append(run.metrics())
-    summarize([Cell.of(*key, metrics) for key, metrics in groups.items()], folder)
+        metrics_by_cell.setdefault((run.variant, run.shots), []).append(run.metrics())
+    cells = [Cell.of(variant, shots, metrics) for (variant, shots), metrics in metrics_by_cell.items()]
+    summarize(cells, folder)
     notice(f"The table and the plot are in {folder}")

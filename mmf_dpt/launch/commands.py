@@ -21,7 +21,10 @@ def exit_on_user_error() -> Iterator[None]:
 
 @contextmanager
 def gc_frozen_imports() -> Iterator[None]:
-    """For imports. Searching their objects for garbage is slow, and makes each forked worker copy them all."""
+    """Keep the garbage collector away from what the block imports.
+
+    Searching those objects for garbage is slow, and makes each forked worker copy them all.
+    """
     gc.disable()
     try:
         yield
@@ -31,6 +34,7 @@ def gc_frozen_imports() -> Iterator[None]:
 
 
 def launch(arguments: Sequence[str], predict: bool = False) -> None:
+    """Run the job that `key=value` arguments describe. With `predict`, write predictions and do not train."""
     with exit_on_user_error():
         with gc_frozen_imports():
             from mmf_dpt.launch.job import run_job  # Loads torch and MMF, and may fetch the latter.
@@ -39,8 +43,10 @@ def launch(arguments: Sequence[str], predict: bool = False) -> None:
 
 
 def mmf_run() -> None:
+    """The command that trains or scores."""
     launch(sys.argv[1:])
 
 
 def mmf_predict() -> None:
+    """The command that writes predictions."""
     launch(sys.argv[1:], predict=True)

@@ -2,9 +2,10 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 from mmf.common.registry import registry
 from torch import distributed
@@ -15,14 +16,24 @@ from mmf_dpt.mmf_compat.configuration import Configuration
 # Written last, so a folder that has it is finished.
 STAMP = "finished"
 
-# Those to which either MMF adds handlers.
+# The loggers to which either MMF adds handlers.
 LOGGERS = ("", "mmf", "mmf.train", "py.warnings", "stdout")
 
 
+@runtime_checkable
+class HasEarlierStages(Protocol):
+    """A model class that needs other runs to finish before its own."""
+
+    def earlier_stages(self, job: Configuration) -> Iterable[Configuration]:
+        """Yield those runs in order. A static method, which may go on to name their results in the job's config."""
+
+
 def run_earlier_stages(configuration: Configuration, run: Callable[[Configuration], None]) -> None:
-    """Run those that the model's `earlier_stages` yields. It may go on to name their results in the job's config."""
-    model = registry.get_model_class(configuration.get_config().model)
-    for stage in getattr(model, "earlier_stages", lambda _: ())(configuration):
+    """Call `run` on each of the model's earlier stages that has not finished yet."""
+    model_class = registry.get_model_class(configuration.get_config().model)
+    if not isinstance(model_class, HasEarlierStages):
+        return
+    for stage in model_class.earlier_stages(configuration):
         folder = Path(stage.get_config().env.save_dir)
         if (folder / STAMP).is_file():
             notice(f"Reusing the stage in {folder}")
@@ -38,15 +49,18 @@ def run_earlier_stages(configuration: Configuration, run: Callable[[Configuratio
 
 @contextmanager
 def isolated_mmf_state() -> Iterator[None]:
-    """MMF keeps a run in global state, in its registry, in the loggers and in sys.stdout: put all of it back."""
-    state, stdout = dict(registry.mapping["state"]), sys.stdout
-    handlers = {logger: {*logger.handlers} for logger in map(logging.getLogger, LOGGERS)}
+    """Restore, after the block, the global state in which MMF keeps a run: its registry, the loggers and sys.stdout."""
+    state = dict(registry.mapping["state"])
+    stdout = sys.stdout
+    loggers = [logging.getLogger(name) for name in LOGGERS]
+    original_handlers = {logger: set(logger.handlers) for logger in loggers}
     try:
         yield
     finally:
-        sys.stdout, registry.mapping["state"] = stdout, state
+        sys.stdout = stdout
+        registry.mapping["state"] = state
         logging.captureWarnings(False)
-        for logger, before in handlers.items():
-            for handler in {*logger.handlers} - before:
+        for logger in loggers:
+            for handler in set(logger.handlers) - original_handlers[logger]:
                 logger.removeHandler(handler)
                 handler.close()

@@ -4,24 +4,26 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from omegaconf import MISSING
+from omegaconf import MISSING, DictConfig
 
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.launch.job import configure, scoring_run_type
 from mmf_dpt.options import parse_options, require_range, require_section
 
-# Written last, so a folder that has it is finished. It tells the settings that were run.
+# Written last, so a folder that has it is finished. It holds the digest of the settings that were run.
 STAMP = "finished.txt"
 
 
 @dataclass
 class SweepOptions:
+    """A config's `sweep` section. `changes` holds the model options that each variant sets."""
+
     variants: list[str] = MISSING
     shots: list[int | None] = MISSING
     seeds: list[int | None] = MISSING
@@ -30,7 +32,8 @@ class SweepOptions:
 
     def __post_init__(self) -> None:
         for name in ("variants", "shots", "seeds"):
-            if not (values := getattr(self, name)) or len(set(values)) < len(values):
+            values = getattr(self, name)
+            if not values or len(set(values)) < len(values):
                 raise UserError(f"{name} must list one or more values, each once.")
         for variant in self.variants:
             require_choice("variants", variant, self.changes)
@@ -45,6 +48,8 @@ class SweepOptions:
 
 @dataclass(frozen=True)
 class Run:
+    """One run of a sweep, with the arguments that `mmf_run` gets for it."""
+
     variant: str
     shots: int | None
     folder: Path
@@ -54,25 +59,30 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
+        """Whether the folder holds this run's result. A result with other settings is a `UserError`."""
         stamp = self.folder / STAMP
         if stamp.is_file() and stamp.read_text() != self.settings:
             raise UserError(f"{self.folder} holds a run with other settings. Delete it, or name another env.save_dir.")
         return stamp.is_file()
 
     def start(self) -> None:
+        """Run it to its end in a new process, and mark it as finished."""
         launcher = [sys.executable, "-c", "from mmf_dpt.launch.commands import mmf_run; mmf_run()"]
-        if subprocess.run([*launcher, *self.arguments], check=False).returncode:
+        process = subprocess.run([*launcher, *self.arguments], check=False)
+        if process.returncode:
             raise UserError(f"The run in {self.folder} failed. The same command goes on with that run.")
         if not self.keeps_checkpoints:
             for pattern in ("*.ckpt", "models/*.ckpt", "*_final.pth"):
                 for path in self.folder.glob(pattern):
                     path.unlink()
-        self.metrics()
+        self.metrics()  # A run with no accuracy fails here, and gets no stamp.
         (self.folder / STAMP).write_text(self.settings)
 
     def metrics(self) -> dict[str, Any]:
+        """The run's metrics.json, which must have an accuracy."""
         path = self.folder / "metrics.json"
-        if not path.is_file() or (metrics := json.loads(path.read_bytes())).get("accuracy") is None:
+        metrics = json.loads(path.read_bytes()) if path.is_file() else {}
+        if metrics.get("accuracy") is None:
             raise UserError(f"The run in {self.folder} has no accuracy. A sweep must score a labelled split.")
         return metrics
 
@@ -80,30 +90,51 @@ class Run:
 def plan_sweep(arguments: Sequence[str]) -> tuple[Path, list[Run]]:
     """The sweep's folder and its runs. Every run's config is checked here, before the first one starts."""
     configuration = configure(arguments)
-    config, flag = configuration.get_config(), configuration.args.config_override
+    config = configuration.get_config()
     if "sweep" not in config:
         raise UserError(f"The model {config.model} has no sweep options.")
-    typed = [*(["--config_override", flag] if flag else []), *_overrides("", configuration.overrides)]
-    options, root, runs = parse_options(SweepOptions, config.sweep, "sweep"), Path(config.env.save_dir), []
-    scoring = scoring_run_type(config.run_type)
+    options = parse_options(SweepOptions, config.sweep, "sweep")
+    root = Path(config.env.save_dir)
+    user_arguments = list(_as_overrides(configuration.overrides))
+    if config_override := configuration.args.config_override:
+        user_arguments = ["--config_override", config_override, *user_arguments]
+
+    runs = []
     for shots, seed, variant in product(options.shots, options.seeds, options.variants):
-        name = variant
-        changes: dict[str, Any] = {"model_config": {config.model: options.changes[variant]}}
-        if shots is not None:
-            name += f"_shots{shots}"
-            changes |= {"dataset_config": {config.datasets: {"shots": shots}}}
-            changes |= {"run_type": f"train_{scoring}" if shots else scoring}
-        if seed is not None:
-            name += f"_seed{seed}"
-            changes |= {"training": {"seed": seed}}
-        own = [*typed, f"env.save_dir={root / name}", *_overrides("", changes)]
-        runs.append(Run(variant, shots, root / name, own, configure(own).settings_key(), options.keep_checkpoints))
+        folder = root / _run_name(variant, shots, seed)
+        changes = _run_changes(config, options.changes[variant], shots, seed)
+        run_arguments = [*user_arguments, f"env.save_dir={folder}", *_as_overrides(changes)]
+        settings = configure(run_arguments).settings_key()
+        runs.append(Run(variant, shots, folder, run_arguments, settings, options.keep_checkpoints))
     return root, runs
 
 
-def _overrides(prefix: str, changes: Any) -> Iterator[str]:
+def _run_name(variant: str, shots: int | None, seed: int | None) -> str:
+    name = variant
+    if shots is not None:
+        name += f"_shots{shots}"
+    if seed is not None:
+        name += f"_seed{seed}"
+    return name
+
+
+def _run_changes(config: DictConfig, model_changes: object, shots: int | None, seed: int | None) -> dict[str, object]:
+    """The options in which one run differs from the sweep's `config`. A run with 0 shots does not train."""
+    changes: dict[str, object] = {"model_config": {config.model: model_changes}}
+    if shots is not None:
+        scoring = scoring_run_type(config.run_type)
+        changes["dataset_config"] = {config.datasets: {"shots": shots}}
+        changes["run_type"] = f"train_{scoring}" if shots else scoring
+    if seed is not None:
+        changes["training"] = {"seed": seed}
+    return changes
+
+
+def _as_overrides(changes: Mapping[str, object], prefix: str = "") -> Iterator[str]:
+    """Nested options as arguments: {"training": {"seed": 1}} -> "training.seed=1"."""
     for key, value in changes.items():
         if isinstance(value, dict):
-            yield from _overrides(f"{prefix}{key}.", value)
+            yield from _as_overrides(value, f"{prefix}{key}.")
         else:
-            yield f"{prefix}{key}={value if isinstance(value, str) else json.dumps(value)}"
+            text = value if isinstance(value, str) else json.dumps(value)
+            yield f"{prefix}{key}={text}"

@@ -14,7 +14,7 @@ from mmf_dpt.console import show_table
 
 @dataclass(frozen=True)
 class Cell:
-    """The accuracy of one variant with one number of shots. Several seeds give a spread, and one its interval."""
+    """The accuracy of one variant with one number of shots. Several seeds give a `std`, and one seed an `interval`."""
 
     variant: str
     shots: int | None
@@ -25,21 +25,27 @@ class Cell:
 
     @classmethod
     def of(cls, variant: str, shots: int | None, metrics: Sequence[Mapping[str, Any]]) -> "Cell":
-        values = [run["accuracy"] for run in metrics]
-        spread = (stdev(values), None) if len(values) > 1 else (None, metrics[0].get("accuracy_interval"))
-        return cls(variant, shots, values, mean(values), *spread)
+        """The cell for the metrics of one run for each seed."""
+        accuracies = [run["accuracy"] for run in metrics]
+        if len(accuracies) > 1:
+            return cls(variant, shots, accuracies, mean(accuracies), std=stdev(accuracies), interval=None)
+        return cls(variant, shots, accuracies, mean(accuracies), std=None, interval=metrics[0].get("accuracy_interval"))
 
     @property
     def errors(self) -> tuple[float, float]:
         """How far the spread reaches below and above the mean."""
         if self.interval:
-            return max(self.mean - self.interval[0], 0), max(self.interval[1] - self.mean, 0)
+            low, high = self.interval
+            return max(self.mean - low, 0), max(high - self.mean, 0)
         return self.std or 0, self.std or 0
 
     def __str__(self) -> str:
         if self.interval:
-            return f"{self.mean:.2f} ({self.interval[0]:.1f} to {self.interval[1]:.1f})"
-        return f"{self.mean:.2f}" + ("" if self.std is None else f" ± {self.std:.2f}")
+            low, high = self.interval
+            return f"{self.mean:.2f} ({low:.1f} to {high:.1f})"
+        if self.std is not None:
+            return f"{self.mean:.2f} ± {self.std:.2f}"
+        return f"{self.mean:.2f}"
 
 
 def summarize(cells: Sequence[Cell], folder: Path) -> None:
@@ -51,13 +57,21 @@ def summarize(cells: Sequence[Cell], folder: Path) -> None:
     seeds = len(cells[0].accuracies)
     spread = f"mean and standard deviation of {seeds} seeds" if seeds > 1 else "with its 95% interval"
     title = f"Accuracy in percent, {spread}"
-    header = ["variant", *(["accuracy"] if shots == ["all"] else [f"{count} shots" for count in shots])]
-    body = [[variant, *map(str, row)] for variant, row in rows.items()]
+    columns = ["accuracy"] if shots == ["all"] else [f"{count} shots" for count in shots]
+    header = ["variant", *columns]
+    body = [[variant, *(str(cell) for cell in row)] for variant, row in rows.items()]
+
     show_table(title, header, body)
-    lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body)]
-    (folder / "sweep.md").write_text("\n".join([f"{title}.", "", *lines, ""]), encoding="utf-8")
-    (folder / "sweep.json").write_text(json.dumps(list(map(asdict, cells)), indent=2) + "\n")
+    (folder / "sweep.md").write_text(_markdown_table(title, header, body), encoding="utf-8")
+    records = [asdict(cell) for cell in cells]
+    (folder / "sweep.json").write_text(json.dumps(records, indent=2) + "\n")
     _plot(rows, shots, title).savefig(folder / "sweep.png", dpi=150)
+
+
+def _markdown_table(title: str, header: Sequence[str], body: Sequence[Sequence[str]]) -> str:
+    rule = ["---"] * len(header)
+    lines = [f"| {' | '.join(row)} |\n" for row in (header, rule, *body)]
+    return f"{title}.\n\n" + "".join(lines)
 
 
 def _plot(rows: Mapping[str, Sequence[Cell]], shots: Sequence[str], title: str) -> Figure:
@@ -67,11 +81,13 @@ def _plot(rows: Mapping[str, Sequence[Cell]], shots: Sequence[str], title: str) 
     axes.set_title(title, fontsize="medium")
     axes.grid(alpha=0.3)
     for variant, row in rows.items():
-        means, errors = [cell.mean for cell in row], list(zip(*(cell.errors for cell in row), strict=True))
+        means = [cell.mean for cell in row]
+        below = [cell.errors[0] for cell in row]
+        above = [cell.errors[1] for cell in row]
         if len(shots) > 1:
-            axes.errorbar(shots, means, yerr=errors, marker="o", capsize=3, label=variant)
+            axes.errorbar(shots, means, yerr=[below, above], marker="o", capsize=3, label=variant)
         else:
-            axes.errorbar(means, [variant], xerr=errors, marker="o", capsize=3)
+            axes.errorbar(means, [variant], xerr=[below, above], marker="o", capsize=3)
     if len(shots) > 1:
         axes.set(xlabel="shots", ylabel="accuracy")
         axes.legend()

@@ -16,7 +16,10 @@ LONGER = "17+"
 
 @dataclass(frozen=True)
 class Cell:
-    """In percent. The `gain` is over the first run; its interval resamples the same images for both."""
+    """One run's result on one group, in percent.
+
+    The `gain` is over the first run; its interval resamples the same images for both.
+    """
 
     accuracy: float
     interval: tuple[float, float] | None
@@ -26,6 +29,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Group:
+    """All runs' results on one set of questions."""
+
     name: str
     questions: int
     cells: list[Cell]  # One for each run.
@@ -33,36 +38,49 @@ class Group:
 
 @dataclass(frozen=True)
 class Breakdown:
+    """The results for each group of one partition of the questions, such as by type."""
+
     title: str
     groups: list[Group]
 
 
 def compare(name: str, soft_scores: NDArray[np.float64], images: Sequence[str]) -> Group:
-    """`soft_scores` is [runs, questions]."""
-    cells = [
-        Cell(
-            100 * own.mean(), interval(own, images), 100 * (gain := own - soft_scores[0]).mean(), interval(gain, images)
+    """The runs' results on one group, from `soft_scores` [runs, questions] and each question's image."""
+    cells = []
+    for scores in soft_scores:
+        gains = scores - soft_scores[0]
+        cell = Cell(
+            accuracy=100 * scores.mean(),
+            interval=interval(scores, images),
+            gain=100 * gains.mean(),
+            gain_interval=interval(gains, images),
         )
-        for own in soft_scores
-    ]
+        cells.append(cell)
     return Group(name, len(images), cells)
 
 
 def break_down(
     title: str, keys: Sequence[str], soft_scores: NDArray[np.float64], images: Sequence[str], order: Sequence[str] = ()
 ) -> Breakdown:
-    """In the given `order`; or else the commonest groups, and the rest as one."""
+    """The runs' results for each value of `keys`, which has one for each question.
+
+    The groups are those in `order`, or else the commonest. The rest come last, as one group.
+    """
     names = order or [key for key, _ in Counter(keys).most_common(MOST_GROUPS)]
-    masks = {name: np.array(keys) == name for name in names} | {"(other)": ~np.isin(keys, names)}
-    return Breakdown(
-        title,
-        [
-            compare(name, soft_scores[:, own], np.array(images)[own].tolist())
-            for name, own in masks.items()
-            if own.any()
-        ],
-    )
+    masks = {name: np.array(keys) == name for name in names}
+    masks["(other)"] = ~np.isin(keys, names)
+    groups = []
+    for name, in_group in masks.items():
+        if in_group.any():
+            group_images = np.array(images)[in_group].tolist()
+            groups.append(compare(name, soft_scores[:, in_group], group_images))
+    return Breakdown(title, groups)
 
 
 def length_group(question: str) -> str:
-    return next((name for longest, name in LENGTHS.items() if len(question.split()) <= longest), LONGER)
+    """The name of the question's group by its number of words, such as "6-7"."""
+    length = len(question.split())
+    for longest, name in LENGTHS.items():
+        if length <= longest:
+            return name
+    return LONGER

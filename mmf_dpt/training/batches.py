@@ -7,6 +7,7 @@ and a resumed run needs no sampler state.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from math import ceil
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +39,7 @@ class MicroBatch:
 
 @dataclass(frozen=True, eq=False)
 class BatchPlan:
-    """An epoch sees each question once. Its last batch may be short.
+    """The batches of a training run. An epoch sees each question once. Its last batch may be short.
 
     With `lengths`, a batch holds questions of like length, for a model that spends as much on padding as on tokens.
     """
@@ -53,9 +54,11 @@ class BatchPlan:
 
     @property
     def updates_per_epoch(self) -> int:
-        return -(-self.questions // (self.batch_size * self.accumulation))
+        """The number of global batches in an epoch."""
+        return ceil(self.questions / (self.batch_size * self.accumulation))
 
     def global_batch(self, update: int) -> NDArray[np.int64]:
+        """The indices of the update's questions, over all processes and accumulation steps."""
         epoch, step = divmod(update, self.updates_per_epoch)
         size = self.batch_size * self.accumulation
         return _epoch_order(self, epoch)[step * size : (step + 1) * size]
@@ -66,11 +69,15 @@ class BatchPlan:
         draws = np.random.default_rng([self.seed, _DRAWS, update]).random(len(batch), np.float32)
         slices = np.array_split(np.arange(len(batch)), self.accumulation * self.processes)
         for number in range(self.rank, len(slices), self.processes):
-            # Every process must join the gradient exchange, so an empty slice runs one question at no weight.
-            places = slices[number] if len(slices[number]) else np.zeros(1, np.int64)
-            seed = int(np.random.SeedSequence([self.seed, _DROPOUT, update, number]).generate_state(1)[0])
-            indices = Slice(batch[places].tolist(), batch.tolist())
-            yield MicroBatch(indices, draws[places], len(slices[number]) / len(batch), seed)
+            positions = slices[number]
+            share = len(positions) / len(batch)
+            if not len(positions):
+                # Every process must join the gradient exchange, so an empty slice runs one question at no weight.
+                positions = np.zeros(1, np.int64)
+            seeds = np.random.SeedSequence([self.seed, _DROPOUT, update, number])
+            dropout_seed = int(seeds.generate_state(1)[0])
+            indices = Slice(batch[positions].tolist(), batch.tolist())
+            yield MicroBatch(indices, draws[positions], share, dropout_seed)
 
 
 @lru_cache(maxsize=2)
@@ -79,9 +86,12 @@ def _epoch_order(plan: BatchPlan, epoch: int) -> NDArray[np.int64]:
     order = rng.permutation(plan.questions)
     if plan.lengths is not None:
         size = plan.batch_size * plan.accumulation
-        whole = order[: len(order) // size * size]
-        pools = np.arange(len(whole)) // (size * BATCHES_SORTED_TOGETHER)
-        whole[:] = rng.permutation(whole[np.lexsort((plan.lengths[whole], pools))].reshape(-1, size)).ravel()
+        count = len(order) // size * size  # The questions in full batches. A short last batch stays last.
+        questions = order[:count]
+        pools = np.arange(count) // (size * BATCHES_SORTED_TOGETHER)
+        by_pool_and_length = np.lexsort((plan.lengths[questions], pools))
+        batches = questions[by_pool_and_length].reshape(-1, size)
+        order[:count] = rng.permutation(batches).ravel()
     return order
 
 
@@ -99,12 +109,18 @@ class ScoringPlan:
     first: int = 0
 
     def blocks(self) -> Iterator[range]:
-        starts = range(self.first, self.questions, QUESTIONS_IN_A_BLOCK)
-        return (range(start, min(start + QUESTIONS_IN_A_BLOCK, self.questions)) for start in starts)
+        """The question indices of each block, over all processes."""
+        for start in range(self.first, self.questions, QUESTIONS_IN_A_BLOCK):
+            yield range(start, min(start + QUESTIONS_IN_A_BLOCK, self.questions))
 
     def batches(self, block: range) -> Iterator[list[int]]:
-        stretch = block[len(block) * self.rank // self.processes : len(block) * (self.rank + 1) // self.processes]
-        return (list(stretch[start : start + self.batch_size]) for start in range(0, len(stretch), self.batch_size))
+        """This process's batches of a block."""
+        first = len(block) * self.rank // self.processes
+        end = len(block) * (self.rank + 1) // self.processes
+        stretch = block[first:end]
+        for start in range(0, len(stretch), self.batch_size):
+            yield list(stretch[start : start + self.batch_size])
 
     def __iter__(self) -> Iterator[list[int]]:
-        return (batch for block in self.blocks() for batch in self.batches(block))
+        for block in self.blocks():
+            yield from self.batches(block)

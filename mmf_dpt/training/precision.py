@@ -8,7 +8,7 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float
 
 
 def has_fast_bf16(device: torch.device) -> bool:
-    """Emulated bf16 is slower than fp32, so only hardware support counts."""
+    """Whether the device has bf16 in hardware. Emulated bf16 is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     capabilities = torch.cpu.get_capabilities()
@@ -16,22 +16,31 @@ def has_fast_bf16(device: torch.device) -> bool:
 
 
 class Precision:
+    """A run's precision, with its loss scaler. `name` is one of `PRECISIONS`, or "auto" for bf16 where that is fast."""
+
     def __init__(self, name: str, device: torch.device) -> None:
-        self.name = name if name != "auto" else "bf16" if has_fast_bf16(device) else "fp32"
+        if name == "auto":
+            name = "bf16" if has_fast_bf16(device) else "fp32"
+        self.name = name
         self.device = device
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.name == "fp16")
 
     def autocast(self) -> torch.autocast:
-        mixed = self.name != "fp32"
-        return torch.autocast(self.device.type, PRECISIONS[self.name] if mixed else None, enabled=mixed)
+        """The context for a forward pass. In fp32 it turns autocast off."""
+        is_mixed = self.name != "fp32"
+        dtype = PRECISIONS[self.name] if is_mixed else None
+        return torch.autocast(self.device.type, dtype, enabled=is_mixed)
 
     def keep_scale_with(self, optimizer: torch.optim.Optimizer) -> None:
         """Make fp16's loss scale a part of the optimizer's state, so that a checkpoint has it."""
 
-        def restore(_: object, state: dict[str, Any]) -> None:
+        def save_scale(_: object, state: dict[str, Any]) -> dict[str, Any]:
+            return {**state, "loss_scale": self.scaler.state_dict()}
+
+        def restore_scale(_: object, state: dict[str, Any]) -> None:
             if "loss_scale" in state:
                 self.scaler.load_state_dict(state["loss_scale"])
 
         if self.scaler.is_enabled():
-            optimizer.register_state_dict_post_hook(lambda _, state: {**state, "loss_scale": self.scaler.state_dict()})
-            optimizer.register_load_state_dict_pre_hook(restore)
+            optimizer.register_state_dict_post_hook(save_scale)
+            optimizer.register_load_state_dict_pre_hook(restore_scale)

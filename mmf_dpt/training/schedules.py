@@ -8,11 +8,17 @@ from fvcore.common import param_scheduler as fvcore
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.options import require_range
 
+# The factor on the learning rate at which a warm-up starts.
 WARMUP_START = 0.01
 
 
 @dataclass
 class ScheduleOptions:
+    """A schedule's options. `warmup` is a share of the run, and `milestones` are shares of what it leaves.
+
+    The shapes linear and cosine fall from 1 to `end`. The shape steps is multiplied by `gamma` at each milestone.
+    """
+
     shape: str = "linear"
     warmup: float = 0.0
     end: float = 0.0
@@ -32,17 +38,20 @@ def build_schedule(options: ScheduleOptions) -> fvcore.ParamScheduler:
     """Maps progress in [0, 1) to a factor on the learning rate. The shape runs over what the warm-up leaves."""
     edges = [0, *options.milestones, 1]
     levels = [fvcore.ConstantParamScheduler(options.gamma**step) for step in range(len(edges) - 1)]
-    shape = {
+    shapes = {
         "linear": fvcore.LinearParamScheduler(1, options.end),
         "cosine": fvcore.CosineParamScheduler(1, options.end),
         "constant": levels[0],
-        "steps": _in_turn(levels, edges),
-    }[options.shape]
+        "steps": _concatenate(levels, edges),
+    }
+    schedule = shapes[options.shape]
     if not options.warmup:
-        return shape
-    return _in_turn([fvcore.LinearParamScheduler(WARMUP_START, 1), shape], [0, options.warmup, 1])
+        return schedule
+    warmup = fvcore.LinearParamScheduler(WARMUP_START, 1)
+    return _concatenate([warmup, schedule], [0, options.warmup, 1])
 
 
-def _in_turn(schedules: list[fvcore.ParamScheduler], edges: list[float]) -> fvcore.ParamScheduler:
+def _concatenate(schedules: list[fvcore.ParamScheduler], edges: list[float]) -> fvcore.ParamScheduler:
+    """The schedules one after another, each between two of the `edges`."""
     lengths = [end - start for start, end in pairwise(edges)]
     return fvcore.CompositeParamScheduler(schedules, lengths, ["rescaled"] * len(schedules))

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import distributed
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, Dataset
 
 # What a shell reports of a process that SIGTERM ended.
 STOPPED = 128 + signal.SIGTERM
@@ -15,30 +15,36 @@ STOPPED = 128 + signal.SIGTERM
 
 @contextmanager
 def on_sigterm(action: Callable[[], object]) -> Iterator[None]:
-    previous = signal.signal(signal.SIGTERM, lambda *_: action())
+    """Inside the block, SIGTERM calls `action` and does not end the process."""
+    previous_handler = signal.signal(signal.SIGTERM, lambda *_: action())
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        signal.signal(signal.SIGTERM, previous_handler)
 
 
 @contextmanager
 def deferred_sigterm(device: torch.device) -> Iterator[Callable[[], bool]]:
-    """Gives a function that tells whether any process has had the signal. All must call it together."""
-    signals: list[bool] = []
+    """Put SIGTERM off, and give a function that tells whether any process has had it. All must call that together."""
+    received = False
 
-    def has_come() -> bool:
+    def record() -> None:
+        nonlocal received
+        received = True
+
+    def any_received() -> bool:
         if not distributed.is_initialized():
-            return bool(signals)
-        distributed.all_reduce(total := torch.tensor(len(signals), device=device))
-        return bool(total)
+            return received
+        receivers = torch.tensor(1 if received else 0, device=device)
+        distributed.all_reduce(receivers)
+        return bool(receivers)
 
-    with on_sigterm(lambda: signals.append(True)):
-        yield has_come
+    with on_sigterm(record):
+        yield any_received
 
 
 @contextmanager
-def sigterm_proof_loader(dataset: Any, **options: Any) -> Iterator[Iterator[Any]]:
+def sigterm_proof_loader(dataset: Dataset[Any], **options: Any) -> Iterator[Iterator[Any]]:
     """A DataLoader whose workers outlast a SIGTERM to the whole job: their death would end it before it has saved."""
     batches: Any = iter(DataLoader(dataset, worker_init_fn=_ignore_sigterm, **options))
     try:
