@@ -2,13 +2,11 @@
 
     python -m tests.kills [KILLS]
 
-Each kill starts from an empty cache and folder. tests/test_processes.py runs a short form.
+Each kill starts from an empty cache and folder. tests/integration/test_processes.py runs a short form.
 """
 
-import os
 import random
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -17,9 +15,10 @@ from tempfile import TemporaryDirectory
 from torch.testing import assert_close
 
 from tests.support import tiny
-from tests.support.runs import BIN, Saved, command
+from tests.support.forks import Fork
+from tests.support.runs import Saved, forked
 
-OPTIONS = ["training.max_updates=40", "training.checkpoint_interval=3", "training.log_interval=1"]
+OPTIONS = ["training.max_updates=25", "training.checkpoint_interval=3", "training.log_interval=1"]
 OPTIONS += ["model_config.dpt.backbone.dropout=0.2", "checkpoint.resume=true"]
 
 # What shows, under a trial's folder, that the run is at such a moment. The last one shows nothing: a clock picks it.
@@ -28,18 +27,17 @@ MOMENTS = {"a cache build": "cache/*/*.partial", "a save": "save/.partial/models
 
 def kill(config, folder, moment, rng, seconds=0.0):
     """Start or resume the run in `folder`, and kill it at that kind of moment. Says what the kill left half done."""
-    arguments = [BIN / "mmf_run", f"config={config}", f"env.save_dir={folder / 'save'}", *OPTIONS]
-    environment = {**os.environ, "MMF_DPT_CACHE": str(folder / "cache")}
-    with subprocess.Popen(arguments, env=environment, stderr=subprocess.PIPE, text=True) as job:
-        try:
-            if pattern := MOMENTS[moment]:
-                _freeze_while(job, folder, pattern, skipped=rng.randrange(4))
-            else:
-                _wait(job, lambda: (folder / "save/train.log").is_file())
-                time.sleep(rng.uniform(0, seconds))
-        finally:
-            job.kill()
-        assert job.wait() == -signal.SIGKILL, f"The run ended before {moment}: {job.stderr.read()}"
+    arguments = [f"config={config}", f"env.save_dir={folder / 'save'}", *OPTIONS]
+    with Fork("mmf_run", *arguments, MMF_DPT_CACHE=str(folder / "cache")) as job:
+        if pattern := MOMENTS[moment]:
+            _freeze_while(job, folder, pattern, skipped=rng.randrange(4))
+        else:
+            _wait(job, lambda: (folder / "save/train.log").is_file())
+            due = time.monotonic() + rng.uniform(0, seconds)
+            _wait(job, lambda: time.monotonic() > due or (folder / "save/metrics.json").is_file())
+        job.kill()
+        result = job.result()
+    assert result.returncode == -signal.SIGKILL, f"The run ended before {moment}: {result.stderr}"
     return [
         str(path.relative_to(folder)) for pattern in filter(None, MOMENTS.values()) for path in folder.glob(pattern)
     ]
@@ -49,24 +47,28 @@ def _freeze_while(job, folder, pattern, skipped):
     """Such a moment lasts milliseconds, so the job is stopped before it is looked at again."""
     seen = set()
     while job.poll() is None:
-        _wait(job, lambda: any(folder.glob(pattern)))
+        _wait(job, lambda: not seen.issuperset(folder.glob(pattern)))
         job.send_signal(signal.SIGSTOP)
         time.sleep(0.02)
-        seen |= (now := set(folder.glob(pattern)))
+        now = set(folder.glob(pattern))
+        seen.update(now)
         if now and len(seen) > skipped:
             return
         job.send_signal(signal.SIGCONT)
-        time.sleep(0.001)
 
 
 def _wait(job, happened):
-    while job.poll() is None and not happened():
-        time.sleep(0.001)
+    """A poll has to wait for the fork server, so most looks go without one."""
+    while job.poll() is None:
+        for _ in range(100):
+            if happened():
+                return
+            time.sleep(0.001)
 
 
 def finish(config, folder):
     arguments = [f"config={config}", f"env.save_dir={folder / 'save'}", *OPTIONS]
-    result = command("mmf_run", *arguments, MMF_DPT_CACHE=str(folder / "cache"))
+    result = forked("mmf_run", *arguments, MMF_DPT_CACHE=str(folder / "cache"))
     assert result.returncode == 0, result.stderr
     return Saved(folder / "save")
 

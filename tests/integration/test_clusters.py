@@ -6,7 +6,7 @@ import re
 import signal
 import socket
 import subprocess
-import time
+from contextlib import ExitStack
 from functools import partial
 from http.server import SimpleHTTPRequestHandler
 from pathlib import Path
@@ -20,22 +20,26 @@ from mmf_dpt.launch.job import configure
 from mmf_dpt.launch.prepare import prepare_job
 from mmf_dpt.shipped import SHIPPED_ROOT
 from tests.support import tiny
-from tests.support.runs import BIN, Saved, command, serving
+from tests.support.forks import Fork, wait_until
+from tests.support.runs import BIN, Saved, command, forked, serving
 
+# The test starts the tasks that this srun asks for, and writes their ids to `tasks` and their end to `status`.
 SLURM = {
     "srun": """shift
-for task in 0 1; do
-    SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=1 SLURM_STEP_ID=0 SLURM_STEP_NODELIST=nodes \\
-        SLURM_PROCID=$task SLURM_LOCALID=$task "$@" &
-    tasks+=($!)
-done
-echo ${tasks[@]} > tasks
-wait ${tasks[0]}; first=$?
-wait ${tasks[1]}; second=$?
-exit $((first > second ? first : second))""",
+printf '%s\\n' "$@" > step.partial
+mv step.partial step
+until [[ -s status ]]; do sleep 0.05; done
+exit $(cat status)""",
     "scancel": "kill -TERM $(cat tasks)",
     "scontrol": 'if [[ $1 == show ]]; then echo 127.0.0.1; else echo "$@" >> asked; fi',
 }
+
+# A fork has read HF_HOME already. This is `mmf-dpt` with the hub's cache in the working folder.
+WITH_OWN_HUB = """
+import huggingface_hub.constants, mmf_dpt.cli, os
+huggingface_hub.constants.HF_HUB_CACHE = os.path.abspath("hub/hub")
+mmf_dpt.cli.main()
+"""
 
 
 class Hub(SimpleHTTPRequestHandler):
@@ -65,15 +69,18 @@ def test_a_prepared_run_fetches_nothing_and_builds_only_its_priors(config, bert,
     (grounder := tmp_path / "grounder.yaml").write_text(grounder_config.read_text().replace(str(bert), "lab/words"))
     options = [f"config={config}", "model_config.dpt.backbone.weights=lab/bert", "training.max_updates=1"]
     options += ["model_config.dpt.gap.prior=grounder", f"model_config.dpt.gap.grounder={grounder}"]
-    places = {"cwd": tmp_path, "HF_HOME": str(tmp_path / "hub"), "MMF_DPT_CACHE": str(tmp_path / "cache")}
+    places = {"cwd": tmp_path, "MMF_DPT_CACHE": str(tmp_path / "cache")}
     with serving(partial(Hub, directory=bert)) as address:
-        prepared = command("mmf-dpt", "prepare", *options, **places, HF_ENDPOINT=address, HF_HUB_OFFLINE="0")
+        online = {"HF_HOME": str(tmp_path / "hub"), "HF_ENDPOINT": address, "HF_HUB_OFFLINE": "0"}
+        prepared = command("mmf-dpt", "prepare", *options, **places, **online)
     assert prepared.returncode == 0, prepared.stderr
     size = f"{(bert / 'model.safetensors').stat().st_size / 1000:.1f} kB"
     assert re.search(f"lab/bert: {size}\n  lab/words: {size}\n.*regions: .*train: ", prepared.stderr, re.DOTALL)
     assert not (tmp_path / "save").exists()
 
-    before, result = entries(tmp_path / "cache"), command("mmf_run", *options, **places, HF_ENDPOINT=address)
+    before = entries(tmp_path / "cache")
+    (tmp_path / "offline.py").write_text(WITH_OWN_HUB)
+    result = forked("python", "offline.py", "run", *options, **places, HF_HUB_OFFLINE="1")
     assert result.returncode == 0, result.stderr
     assert {path.parent.name for path in entries(tmp_path / "cache") - before} == {"priors"}
 
@@ -130,24 +137,37 @@ def test_the_last_task_on_two_nodes_knows_its_place(config, monkeypatch, tasks, 
     assert configure([f"config={config}", "distributed.world_size=1"]).get_config().distributed.init_method is None
 
 
+def start_task(number, folder):
+    """One of the two tasks that srun was asked for."""
+    step = {"STEP_NUM_TASKS": 2, "STEP_NUM_NODES": 1, "STEP_ID": 0, "STEP_NODELIST": "nodes"}
+    step |= {"PROCID": number, "LOCALID": number}
+    environment = {f"SLURM_{name}": str(value) for name, value in step.items()}
+    return Fork(*(folder / "step").read_text().splitlines(), cwd=folder, **environment)
+
+
 @pytest.mark.usefixtures("slurm")
 def test_the_template_saves_and_requeues_when_its_time_is_up_and_not_when_it_fails(config, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = f"distributed.port={probe.getsockname()[1]}"
     endless = [f"config={config}", port, "training.max_updates=100000", "training.log_interval=1"]
-    script, log = ["bash", SHIPPED_ROOT / "projects/slurm.sbatch"], tmp_path / "save/77/train.log"
-    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
-    with subprocess.Popen([*script, *endless], **options) as job:
+    script, save = ["bash", SHIPPED_ROOT / "projects/slurm.sbatch"], tmp_path / "save/77"
+    with subprocess.Popen([*script, *endless], cwd=tmp_path, start_new_session=True) as job, ExitStack() as stack:
         try:
-            while job.poll() is None and not (log.is_file() and "num_updates: 2," in log.read_text()):
-                time.sleep(0.1)
+            wait_until(lambda: job.poll() is not None or (tmp_path / "step").is_file())
+            tasks = [stack.enter_context(start_task(number, tmp_path)) for number in range(2)]
+            (tmp_path / "tasks").write_text(" ".join(str(task.pid) for task in tasks))
+            tasks[0].wait_for_update(2, save)
             job.send_signal(signal.SIGUSR1)
-            said = job.communicate(timeout=120)[1]
+            results = [task.result() for task in tasks]
+            (tmp_path / "status").write_text(str(max(result.returncode for result in results)))
+            job.wait(timeout=120)
         finally:
             if job.poll() is None:
                 os.killpg(job.pid, signal.SIGKILL)
+    said = "".join(result.stderr for result in results)
+    assert [result.returncode for result in results] == [143, 143], said
     assert (job.returncode, "on 2 x cpu" in said, (tmp_path / "asked").read_text()) == (143, True, "requeue 77\n"), said
-    assert Saved(log.parent).checkpoint["num_updates"] >= 2
+    assert Saved(save).checkpoint["num_updates"] >= 2
 
     (tmp_path / "srun").write_text("#!/bin/bash\nexit 143\n")  # As when Slurm ends the tasks beside one that failed.
     assert subprocess.run(script, cwd=tmp_path, check=False).returncode == 143

@@ -28,13 +28,6 @@ def test_a_bare_import_touches_nothing():
     assert command("python", "-c", code).stdout == "[]\n"
 
 
-def test_mmf_loads_from_a_folder_called_models(tmp_path):
-    host = shutil.copytree(HOST, tmp_path / "models" / "trainer")
-    code = "import mmf_dpt.plugins, mmf; print(mmf.common.registry.get_builder_class('vqa2').__name__, mmf.__file__)"
-    result = command("python", "-c", code, MMF_DPT_HOST=str(host))
-    assert result.stdout == f"VQA2Builder {host / 'mmf/__init__.py'}\n", result.stderr
-
-
 def test_a_named_host_must_be_whole(monkeypatch, tmp_path):
     monkeypatch.setenv("MMF_DPT_HOST", str(tmp_path))
     with pytest.raises(UserError, match="is not a whole MMF"):

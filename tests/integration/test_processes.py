@@ -1,13 +1,9 @@
-"""Jobs of several processes, by the real commands on loopback."""
+"""Jobs of several processes, by the real commands on loopback. The first two tests start fresh processes."""
 
 import json
 import os
 import random
 import signal
-import subprocess
-import sys
-import time
-from itertools import product
 
 import pytest
 import yaml
@@ -15,7 +11,8 @@ from torch.testing import assert_close
 
 from tests import kills
 from tests.support import tiny
-from tests.support.runs import BIN, Saved, command
+from tests.support.forks import FORKING_RUN, Fork
+from tests.support.runs import Saved, command, forked, torchrun_like
 
 TORCHRUN = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
 
@@ -34,6 +31,16 @@ def test_torchruns_two_processes_reach_the_result_of_one(run, config, tmp_path):
     assert (two.predictions, two.metrics) == (one.predictions, one.metrics)
 
 
+def test_spawned_processes_patch_mmf_for_themselves_and_quietly_reach_the_result_of_one(run, config, tmp_path):
+    common = ["model_config.dpt.training_candidates=1", "optimizer.type=SGD", "training.max_updates=3"]
+    result = forked("mmf_run", f"config={config}", *common, "distributed.world_size=2", cwd=tmp_path)
+    assert (result.returncode, "Warning" in result.stderr) == (0, False), result.stderr
+    assert result.stderr.count("Training for 3 updates on 2 x cpu") == 1
+    one, two = run(*common), Saved(tmp_path / "save")
+    assert_close(two.weights, one.weights, atol=1e-5, rtol=0)
+    assert (two.predictions, two.metrics) == (one.predictions, one.metrics)
+
+
 def test_three_processes_score_like_one_on_a_prime_split_and_on_a_smaller_one(run, config, trained, own_gqa, tmp_path):
     path = own_gqa / "questions/val_balanced_questions.json"
     path.write_text(json.dumps(dict(list(json.loads(path.read_text()).items())[:2])))
@@ -42,7 +49,7 @@ def test_three_processes_score_like_one_on_a_prime_split_and_on_a_smaller_one(ru
         f"dataset_config.dpt_gqa.data_dir={own_gqa}",
         "dataset_config.dpt_gqa.splits={train: [train], val: [val]}",
     ]
-    result = command("mmf_run", f"config={config}", *options, "distributed.world_size=3", cwd=tmp_path)
+    result = forked("python", FORKING_RUN, f"config={config}", *options, "distributed.world_size=3", cwd=tmp_path)
     assert (result.returncode, "Warning" in result.stderr) == (0, False), result.stderr
     alone = run(*options).folder
     for split, size in {"val": 2, "testdev": 29}.items():
@@ -55,40 +62,31 @@ def test_three_processes_score_like_one_on_a_prime_split_and_on_a_smaller_one(ru
 )
 def test_sigterm_to_the_launcher_or_to_all_its_processes_saves(config, tmp_path, send, option):
     endless = ["training.max_updates=100000", "training.log_interval=1", option]
-    arguments = [BIN / "mmf_run", f"config={config}", f"env.save_dir={tmp_path}", *endless]
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, start_new_session=True) as job:
-        try:
-            log = tmp_path / "train.log"
-            while job.poll() is None and not (log.is_file() and "num_updates: 2," in log.read_text()):
-                time.sleep(0.1)
-            send(job.pid, signal.SIGTERM)
-            said = job.communicate(timeout=120)[1]
-        finally:
-            if job.poll() is None:
-                os.killpg(job.pid, signal.SIGKILL)
-    assert (job.returncode, "Traceback" in said, Saved(tmp_path).checkpoint["num_updates"] >= 2) == (
-        143,
-        False,
-        True,
-    ), said
+    with Fork("python", FORKING_RUN, f"config={config}", f"env.save_dir={tmp_path}", *endless) as job:
+        job.wait_for_update(2, tmp_path)
+        assert job.poll() is None, job.result().stderr
+        send(job.pid, signal.SIGTERM)
+        result = job.result()
+    assert (result.returncode, "Traceback" in result.stderr) == (143, False), result.stderr
+    assert Saved(tmp_path).checkpoint["num_updates"] >= 2
 
 
 def test_a_spawned_process_that_fails_ends_the_job_with_its_error(config, tmp_path):
     """MMF spawns a process for each GPU, so this script pretends to have two."""
     script = tmp_path / "two_gpus.py"
     script.write_text(
-        "import mmf_dpt.launch.commands, mmf_dpt.plugins.trainer.trainer, torch\n"
+        "import mmf_dpt.plugins.trainer.trainer, runpy, torch\n"
         "def update(*_):\n"
         "    if torch.distributed.get_rank():\n"
         "        raise mmf_dpt.errors.UserError('The second fails.')\n"
         "    torch.distributed.barrier()\n"
         "mmf_dpt.plugins.trainer.trainer.DptTrainer.update = update\n"
-        "if __name__ == '__main__':\n"
-        "    torch.cuda.device_count = lambda: 2\n"
-        "    mmf_dpt.launch.commands.mmf_run()\n"
+        "torch.cuda.device_count = lambda: 2\n"
+        "torch.cuda.is_available = lambda: False\n"
+        f"runpy.run_path({str(FORKING_RUN)!r}, run_name='__main__')\n"
     )
     meeting = [f"distributed.init_method=file://{tmp_path / 'meet'}", "distributed.world_size=2"]
-    result = command("python", script, f"config={config}", *meeting, cwd=tmp_path)
+    result = forked("python", script, f"config={config}", *meeting, cwd=tmp_path)
     assert (result.returncode, "Error: The second fails." in result.stderr) == (1, True), result.stderr
 
 
@@ -99,31 +97,24 @@ def test_a_run_that_is_killed_in_a_cache_build_and_in_a_save_ends_like_an_unbrok
     kills.assert_same(kills.finish(config, tmp_path), run(*kills.OPTIONS))
 
 
-def test_each_backbone_trains_over_two_processes_as_over_one(run, config, weights, grounder_config, tmp_path):
-    """With DPT and with GAP. The jobs share their two processes, which take longer to start than to run."""
-    methods = {"dpt": {}, "gap": {"task": "baseline"}}
-    jobs = {}
-    for kind, (method, changes) in product(["vinvl", "uniter", "vilt", "updn"], methods.items()):
-        gap = {"prior": "none" if method == "dpt" else "grounder", "grounder": str(grounder_config)}
-        model = {**changes, "gap": gap, "backbone": tiny.backbone_section(weights[kind], kind)}
-        own = yaml.safe_load(config.read_text())
-        own["model_config"]["dpt"] |= model
-        own["optimizer"] = {"type": "SGD", "params": {"lr": 0.01}}
-        (tmp_path / f"{kind}_{method}.yaml").write_text(yaml.safe_dump(own))
-        jobs[f"{kind}_{method}"] = [f"config={tmp_path / f'{kind}_{method}.yaml'}", "training.max_updates=5"]
-    script = tmp_path / "jobs.py"
-    script.write_text(
-        "from mmf_dpt.launch import job\n"
-        "from tests.support.runs import run_here\n"
-        "job.distributed.init_process_group('gloo')\n"
-        "job.mmf_cli.run.distributed_init = job.distributed.destroy_process_group = lambda *_: None\n"
-        f"for name, arguments in {jobs!r}.items():\n"
-        "    run_here([*arguments, f'env.save_dir={name}'])\n"
-    )
-    result = command("torchrun", *TORCHRUN, script, cwd=tmp_path, PYTHONPATH=os.pathsep.join(sys.path))
+@pytest.mark.parametrize("method", ["dpt", "gap"])
+@pytest.mark.parametrize("kind", ["vinvl", "uniter", "vilt", "updn"])
+def test_each_backbone_trains_over_two_processes_as_over_one(
+    run, config, weights, grounder_config, tmp_path, kind, method
+):
+    own = yaml.safe_load(config.read_text())
+    own["optimizer"] = {"type": "SGD", "params": {"lr": 0.01}}
+    model = own["model_config"]["dpt"]
+    model["backbone"] = tiny.backbone_section(weights[kind], kind)
+    model["gap"] = {"prior": "none", "grounder": str(grounder_config)}
+    if method == "gap":
+        model["task"] = "baseline"
+        model["gap"]["prior"] = "grounder"
+    (path := tmp_path / "own.yaml").write_text(yaml.safe_dump(own))
+
+    result = torchrun_like(2, f"config={path}", "training.max_updates=3", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
-    assert result.stderr.count("Training for 5 updates on 2 x cpu") == len(jobs) + 2 * 4  # With GAP's two stages.
-    for name, (path, limit) in jobs.items():
-        one, two = run(limit, config=path.removeprefix("config=")), Saved(tmp_path / name)
-        assert_close(two.weights, one.weights, atol=1e-5, rtol=0, msg=lambda text, name=name: f"{name}: {text}")
-        assert two.predictions == one.predictions
+    assert result.stderr.count("Training for 3 updates on 2 x cpu") == {"dpt": 1, "gap": 3}[method]  # Its two stages.
+    one, two = run("training.max_updates=3", config=path), Saved(tmp_path / "save")
+    assert_close(two.weights, one.weights, atol=1e-5, rtol=0)
+    assert two.predictions == one.predictions

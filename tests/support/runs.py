@@ -1,12 +1,9 @@
-"""Running the real launcher, in this process or as a command."""
+"""Running the real launcher: in this process, in a fork that has done its imports, or in a fresh process."""
 
 import json
-import os
 import subprocess
-import sys
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.server import ThreadingHTTPServer
-from pathlib import Path
 from threading import Thread
 
 import pytest
@@ -15,17 +12,48 @@ from typer.testing import CliRunner
 
 from mmf_dpt.cli import app
 from mmf_dpt.mmf_compat.locate import find_host, is_git_main
+from tests.support.forks import BIN, TIMEOUT, Fork, environment_with, results_together
 
-BIN = Path(sys.executable).parent
-ON_MAIN = is_git_main(find_host())
-release_only = pytest.mark.skipif(ON_MAIN, reason="This is about MMF's release.")
-main_only = pytest.mark.skipif(not ON_MAIN, reason="MMF_DPT_HOST does not name MMF's git main.")
+
+class HostIs:
+    """A condition that looks for MMF only when a marked test is about to run."""
+
+    def __init__(self, git_main):
+        self.git_main = git_main
+
+    def __bool__(self):
+        return is_git_main(find_host()) == self.git_main
+
+
+release_only = pytest.mark.skipif(HostIs(git_main=True), reason="This is about MMF's release.")
+main_only = pytest.mark.skipif(HostIs(git_main=False), reason="MMF_DPT_HOST does not name MMF's git main.")
 
 
 def command(name, *arguments, cwd=None, stdin=None, **environment):
-    environment = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **environment}
-    options = {"cwd": cwd, "env": environment, "input": stdin, "timeout": 300}
+    """Run an installed command in a fresh process. That is slow if it imports torch."""
+    options = {"cwd": cwd, "env": environment_with(environment), "input": stdin, "timeout": TIMEOUT}
     return subprocess.run([BIN / name, *map(str, arguments)], capture_output=True, encoding="utf-8", **options)
+
+
+def forked(name, *arguments, cwd=None, stdin=None, **environment):
+    """As `command`, in a process that has already imported torch, transformers and MMF."""
+    with Fork(name, *arguments, cwd=cwd, stdin=stdin, **environment) as job:
+        return job.result()
+
+
+def torchrun_like(processes, *arguments, cwd=None, **environment):
+    """Run `mmf_run` in so many forks, which meet on loopback as torchrun's do. Their outputs are joined by rank."""
+    store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    environment |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "GROUP_RANK": "0"}
+    environment |= {"WORLD_SIZE": str(processes), "LOCAL_WORLD_SIZE": str(processes)}
+    environment |= {"TORCHELASTIC_RUN_ID": "test", "TORCHELASTIC_RESTART_COUNT": "0"}
+    environment |= {"TORCHELASTIC_USE_AGENT_STORE": "True"}
+    with ExitStack() as stack:
+        jobs = []
+        for rank in map(str, range(processes)):
+            job = Fork("mmf_run", *arguments, cwd=cwd, RANK=rank, LOCAL_RANK=rank, **environment)
+            jobs.append(stack.enter_context(job))
+        return results_together(jobs)
 
 
 def mmf_dpt(*arguments):
