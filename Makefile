@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-unit test-pretrained lint
 
 demo: .venv/installed
 	$(BIN)/mmf_run config=projects/dpt/demo.yaml
@@ -9,6 +9,12 @@ demo: .venv/installed
 # The tests start many processes, which share their bytecode. xdist's own order would leave the slowest file for last.
 test: .venv/installed
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
+test-unit: .venv/installed
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests/unit
+
+test-pretrained: .venv/installed
+	HF_HUB_OFFLINE=0 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests/pretrained
 
 lint: .venv/installed
 	$(BIN)/ruff check .

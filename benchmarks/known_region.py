@@ -4,6 +4,7 @@ An image is some things in random colours, and a question asks for the colour of
 look and how to name what it sees; the true prior, on the thing's word and region, tells it the first.
 """
 
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 from tempfile import TemporaryDirectory
@@ -12,14 +13,9 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from mmf_dpt.backbones import parse_backbone
-from mmf_dpt.backbones.batching import ImageBatcher
-from mmf_dpt.backbones.interface import Backbone, RegionBatch, TextBatch
-from mmf_dpt.data.images.regions import Regions
-from mmf_dpt.dpt.heads import ClassifierHead
-from mmf_dpt.dpt.model import Dpt
-from mmf_dpt.dpt.prompts import PromptBuilder, batch_prompts
-from mmf_dpt.gap.model import Gap, Priors, Refiner
+from mmf_dpt import Example, Regions, VqaModel, build_model
+from mmf_dpt.gap.priors import Priors
+from mmf_dpt.model.batch import Batch
 
 THINGS, COLOURS = [f"thing{number}" for number in range(20)], [f"colour{number}" for number in range(6)]
 QUESTION = "what color is the"
@@ -28,46 +24,49 @@ TRAINING, SCORED, UPDATES = 96, 1000, 80
 PRIORS = ("none", "uniform", "true")
 
 
-def generate(
-    count: int, backbone: Backbone, rng: np.random.Generator
-) -> tuple[TextBatch, RegionBatch, Priors, torch.Tensor]:
+def generate(count: int, model: VqaModel, rng: np.random.Generator, with_priors: bool) -> tuple[Batch, torch.Tensor]:
+    """A batch of `count` new images with a question each, and the indices of their answers."""
     things = rng.permuted(np.tile(np.arange(len(THINGS)), (count, 1)), axis=1)[:, :REGIONS]
-    colours, asked = (
-        rng.integers(len(COLOURS), size=things.shape),
-        (np.arange(count), rng.integers(REGIONS, size=count)),
-    )
-    features = np.concatenate([np.eye(len(THINGS))[things], np.eye(len(COLOURS))[colours]], axis=-1)
-    features, boxes = 3 * rng.normal(features, NOISE), np.tile([0.0, 0, 1, 1], (REGIONS, 1))
-    images = ImageBatcher(None, None)([Regions("", own, boxes, 1, 1) for own in features])
-    prompts = PromptBuilder(backbone.tokenizer, 0).plain([f"{QUESTION} {THINGS[thing]}" for thing in things[asked]])
-    joint = torch.zeros(count, len(QUESTION.split()) + 1, REGIONS)
-    joint[:, -1] = F.one_hot(torch.from_numpy(asked[1]), REGIONS)
-    priors = Priors(joint, joint.sum(2), joint.sum(1), images.boxes)
-    return batch_prompts(prompts), images, priors, torch.from_numpy(colours[asked])
+    colours = rng.integers(len(COLOURS), size=things.shape)
+    asked = rng.integers(REGIONS, size=count)
+    one_hot = np.concatenate([np.eye(len(THINGS))[things], np.eye(len(COLOURS))[colours]], axis=-1)
+    features = 3 * rng.normal(one_hot, NOISE)
+    boxes = np.tile([0.0, 0, 1, 1], (REGIONS, 1))
+    examples = []
+    for row, region in enumerate(asked):
+        question = f"{QUESTION} {THINGS[things[row, region]]}"
+        examples.append(Example(Regions("", features[row], boxes, 1, 1), question, COLOURS[colours[row, region]]))
+    batch = model.batch(examples)
+    if with_priors:
+        joint = torch.zeros(count, len(QUESTION.split()) + 1, REGIONS)
+        joint[:, -1] = F.one_hot(torch.from_numpy(asked), REGIONS)
+        batch = replace(batch, priors=Priors(joint, joint.sum(2), joint.sum(1), torch.zeros(count, REGIONS, 4)))
+    return batch, torch.from_numpy(colours[np.arange(count), asked])
 
 
 def accuracy(kind: str, prior: str, seed: int, folder: Path, form: str = "additive") -> float:
     """In percent, on new images. All three priors get the same data, starting weights and updates."""
-    rng, glove = np.random.default_rng(seed), folder / "vectors.txt"
+    rng = np.random.default_rng(seed)
+    glove = folder / "vectors.txt"
     glove.write_text("".join(f"{w} {' '.join(map(str, rng.normal(size=16)))}\n" for w in [*QUESTION.split(), *THINGS]))
-    section = {"type": kind, "glove": str(glove), "hidden_size": SIZE, "dropout": 0.0}
-    backbone_class, options = parse_backbone(section, "backbone")
+    options = {
+        "task": "baseline",
+        "mlm_head": "dpt_classifier",
+        "head_dropout": 0.0,
+        "gap": {"prior": "none" if prior == "none" else "uniform", "form": form},  # A batch's priors replace it.
+        "backbone": {"type": kind, "glove": str(glove), "hidden_size": SIZE, "dropout": 0.0},
+    }
     torch.manual_seed(seed)
-    backbone = backbone_class.load(options, len(THINGS) + len(COLOURS))
-    model = Dpt(backbone, COLOURS, ClassifierHead(backbone, COLOURS, ["summary"], 0.0), uses_mask=False)
-    gap = Gap(backbone, form, "auto", steps=1)
-
-    def logits(texts: TextBatch, images: RegionBatch, priors: Priors) -> torch.Tensor:
-        refine = None if prior == "none" else Refiner(gap, backbone, priors if prior == "true" else None)
-        return model(texts, images, refine=refine).mlm_logits
-
-    training, scored = (generate(count, backbone, rng) for count in (TRAINING, SCORED))
-    optimizer = torch.optim.Adam([*model.parameters(), *gap.parameters()], lr=3e-3)
+    model = build_model(COLOURS, options, feature_size=len(THINGS) + len(COLOURS))
+    training, _ = generate(TRAINING, model, rng, prior == "true")
+    scored, truths = generate(SCORED, model, rng, prior == "true")
+    optimizer = torch.optim.Adam(model.parameters(), lr=3e-3, fused=True)
     for _ in range(UPDATES):
         optimizer.zero_grad()
-        F.cross_entropy(logits(*training[:3]), training[3]).backward()
+        model(training)["dpt_mlm"].backward()
         optimizer.step()
-    return 100 * (logits(*scored[:3]).argmax(1) == scored[3]).float().mean().item()
+    answers = model.infer(scored, model.refiner(scored)).answers
+    return 100 * (answers == truths).float().mean().item()
 
 
 def main() -> None:

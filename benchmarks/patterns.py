@@ -58,5 +58,5 @@ def deciding_like(dpt: Any, small: Answered, rows: Sequence[int]) -> Iterator[No
         match(*arguments)
         return matches[arguments[-2], arguments[-1]]
 
-    with dpt.mlm_head.register_forward_hook(lambda *_: mlm_logits), patch.object(dpt, "match", matching):
+    with dpt.scorer.mlm_head.register_forward_hook(lambda *_: mlm_logits), patch.object(dpt, "match", matching):
         yield

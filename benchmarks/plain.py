@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 from transformers import BertModel
 
-from mmf_dpt.backbones.interface import NO_INDEX, BackboneOutput, RegionBatch, TextBatch
+from mmf_dpt.backbones.batches import BackboneOutput, RegionBatch, TextBatch
+from mmf_dpt.modules.tensors import NO_INDEX
 
 PUBLISHED_POSITIONS = 165, 45
 
@@ -22,8 +23,12 @@ class PlainDpt(nn.Module):
 
     def __init__(self, dpt: Any, published: bool) -> None:
         super().__init__()
-        options, self.end_id, self.candidates = dpt.backbone.options, dpt.backbone.tokenizer.end_id, dpt.candidates
-        self.published, self.longest = published, dpt.backbone.tokenizer.max_length
+        options, self.end_id, self.candidates = (
+            dpt.backbone.options,
+            dpt.backbone.processor.tokenizer.sep_id,
+            dpt.candidates,
+        )
+        self.published, self.longest = published, dpt.backbone.processor.tokenizer.max_length
         self.bert: Any = BertModel.from_pretrained(
             options.weights,
             add_pooling_layer=False,
@@ -32,15 +37,18 @@ class PlainDpt(nn.Module):
             hidden_dropout_prob=options.dropout,
             attention_probs_dropout_prob=options.attention_dropout,
         )
-        self.regions, self.mlm_head, self.itm_head = map(deepcopy, (dpt.backbone.regions, dpt.mlm_head, dpt.itm_head))
+        self.regions, self.mlm_head, self.itm_head = map(
+            deepcopy, (dpt.backbone.regions, dpt.scorer.mlm_head, dpt.scorer.itm_head)
+        )
         self.dropout = nn.Dropout(options.dropout)
         self.answers = [ids[:length] for ids, length in zip(dpt.answer_ids.tolist(), dpt.answer_lengths, strict=True)]
         self.to(dpt.answer_ids.device)
 
     def forward(self, prompts: TextBatch, images: RegionBatch) -> tuple[Tensor, Tensor, Tensor]:
         """The MLM scores [B, C], the candidates [B, K] and their matching scores [B, K]."""
-        texts, tags = _unpadded(prompts.ids, prompts.mask), _unpadded(images.tag_ids, images.tag_index != NO_INDEX)
-        blanks = prompts.asked[:, 0].tolist()
+        texts, tags = _unpadded(prompts.ids, prompts.mask), _unpadded(images.tags.ids, images.tags.index != NO_INDEX)
+        tags = [tags[image] for image in prompts.image_index.tolist()]
+        blanks = prompts.output_positions[:, 0].tolist()
         mlm_logits = self._pass(self.mlm_head, texts, tags, prompts, images)
         candidates, matches = mlm_logits.topk(self.candidates).indices, []
         for answers in candidates.T.tolist():
@@ -61,6 +69,7 @@ class PlainDpt(nn.Module):
             for text, own in zip(texts, tags, strict=True)
         ]
         fields, regions, region_mask = pad_sequence(rows, batch_first=True), self.regions(images), images.mask
+        regions, region_mask = regions[prompts.image_index], region_mask[prompts.image_index]
         if self.published:
             fields = nn.functional.pad(fields, (0, 0, 0, width - fields.shape[1]))
             regions = nn.functional.pad(regions, (0, 0, 0, count - regions.shape[1]))
@@ -69,7 +78,7 @@ class PlainDpt(nn.Module):
         states = torch.cat([self.bert.embeddings(ids, segments), self.dropout(regions)], 1)
         mask = torch.cat([mask.bool(), region_mask], 1)[:, None, None]
         states = self.bert.encoder(states, ~mask * -1e4 if self.published else mask)[0]
-        asked, unused = states.take_along_dim(prompts.asked[..., None], dim=1), states[:, 0]
+        asked, unused = states.take_along_dim(prompts.output_positions[..., None], dim=1), states[:, 0]
         with torch.autocast(device.type, enabled=False):
             return head(BackboneOutput(states[:, 0], asked, unused, unused, unused), prompts, images)
 

@@ -29,12 +29,11 @@ from benchmarks import meters
 from benchmarks.patterns import Answered, answer_split, deciding_like
 from benchmarks.plain import PlainDpt
 from benchmarks.steps import answering_overhead, loading_rate, training_overhead
-from mmf_dpt.backbones.checkpoints.bert import UNCASED
+from mmf_dpt.backbones.checkpoints.bert import UNCASED, bert_key_map
 from mmf_dpt.console import notice, show_table
 from mmf_dpt.dpt.losses import itm_loss, mlm_loss
-from mmf_dpt.launch.commands import exit_on_user_error
+from mmf_dpt.errors import exit_on_user_error
 from mmf_dpt.launch.job import configure, load_trainer, silence_libraries
-from mmf_dpt.plugins.datasets.fields import model_inputs
 from mmf_dpt.training.batches import ScoringPlan
 from mmf_dpt.training.precision import PRECISIONS
 
@@ -188,7 +187,7 @@ def _ratios(result: dict[str, float]) -> dict[str, float]:
 
 
 def loss_of(model: Any, batch: Any, **options: Any) -> torch.Tensor:
-    output = model(*model_inputs(batch), **options)
+    output = model(batch["inputs"].prompts, batch["inputs"].images, **options)
     mlm, candidates, itm = (
         output if type(output) is tuple else (output.mlm_logits, output.candidates, output.itm_logits)
     )
@@ -201,9 +200,13 @@ def training_errors(dpt: Any, plain: PlainDpt, batch: Any) -> dict[str, float]:
     sum(losses, torch.zeros_like(losses[0])).backward()
     pairs = [
         (dpt.backbone.bert.get_submodule(ours), plain.bert.get_submodule(theirs))
-        for ours, theirs in dpt.backbone.bert.keys("embeddings.", "encoder.layer").items()
+        for ours, theirs in bert_key_map(dpt.backbone.bert, "embeddings.", "encoder.layer").items()
     ]
-    pairs += [(dpt.backbone.regions, plain.regions), (dpt.mlm_head, plain.mlm_head), (dpt.itm_head, plain.itm_head)]
+    pairs += [
+        (dpt.backbone.regions, plain.regions),
+        (dpt.scorer.mlm_head, plain.mlm_head),
+        (dpt.scorer.itm_head, plain.itm_head),
+    ]
     ours, theirs = (
         torch.cat([each.grad.flatten() for module in side for each in module.parameters()]).double()
         for side in zip(*pairs, strict=True)
@@ -237,7 +240,7 @@ def measure(options: argparse.Namespace, folder: Path) -> dict[str, Any]:
         own = [f"config={options.run / 'config.yaml'}", f"checkpoint.resume_file={options.run / 'dpt_final.pth'}"]
         trainer = load_trainer(configure([*own, *common, "run_type=test", f"dataset_config.dpt_gqa.data_dir={data}"]))
         small, results["trained_model"] = check_small(trainer)
-        (folder / "answers.json").write_text(json.dumps(trainer.model.answers))
+        (folder / "answers.json").write_text(json.dumps(trainer.model.vqa.answers))
         common.append(f"dataset_config.dpt_gqa.answers={folder / 'answers.json'}")
     write_bert(folder / "bert")
     backbone = [f"weights={folder / 'bert'}", "notice_if_text_only=false"]

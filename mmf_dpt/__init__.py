@@ -1,6 +1,7 @@
-"""Declaration-based prompt tuning for visual question answering, as a plugin for MMF.
+"""DPT and GAP for visual question answering: as a plugin for MMF, and in plain PyTorch.
 
 Importing this package loads neither MMF nor torch. `import mmf_dpt.plugins` does, and registers everything.
+`mmf_dpt.extend` has what a backbone, a head or a declarer of your own needs.
 """
 
 from importlib import import_module
@@ -10,12 +11,45 @@ from mmf_dpt.errors import UserError
 
 if TYPE_CHECKING:
     from mmf_dpt.answering.answerer import Answerer
+    from mmf_dpt.data.images.regions import Regions
+    from mmf_dpt.model.answers import Answer
+    from mmf_dpt.model.batch import Example
+    from mmf_dpt.model.build import build_model
+    from mmf_dpt.model.grounding import build_grounder, grounder_batch
+    from mmf_dpt.model.module import VqaModel
+    from mmf_dpt.model.saving import load_model, save_model
 
-__all__ = ["Answerer", "UserError"]
-__version__ = "0.1.0"
+__all__ = [
+    "Answer",
+    "Answerer",
+    "Example",
+    "Regions",
+    "UserError",
+    "VqaModel",
+    "build_grounder",
+    "build_model",
+    "grounder_batch",
+    "load_model",
+    "save_model",
+]
+__version__ = "0.2.0"
+
+# Each name's module, which is imported on first use.
+_MODULES = {
+    "Answer": "model.answers",
+    "Answerer": "answering.answerer",
+    "Example": "model.batch",
+    "Regions": "data.images.regions",
+    "VqaModel": "model.module",
+    "build_grounder": "model.grounding",
+    "build_model": "model.build",
+    "grounder_batch": "model.grounding",
+    "load_model": "model.saving",
+    "save_model": "model.saving",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name != "Answerer":
+    if name not in _MODULES:
         raise AttributeError(f"module 'mmf_dpt' has no attribute '{name}'")
-    return import_module("mmf_dpt.answering.answerer").Answerer
+    return getattr(import_module(f"mmf_dpt.{_MODULES[name]}"), name)

@@ -1,11 +1,24 @@
 """The error for mistakes that a user can correct, and the wording that such messages share."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
 class UserError(Exception):
     """Bad input or configuration. Commands print the message without a traceback."""
+
+
+@contextmanager
+def exit_on_user_error() -> Iterator[None]:
+    """End a user's mistake with its message, and no traceback."""
+    try:
+        yield
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
 
 
 def join_names(names: Iterable[str], most: int = 8) -> str:

@@ -13,14 +13,14 @@ _PACKAGE = Path(__file__).parent
 SHIPPED_ROOT = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent
 
 
-def default_config(name: str) -> str:
+def default_config_path(name: str) -> str:
     """The path of `configs/<name>.yaml`."""
     return str(SHIPPED_ROOT / "configs" / f"{name}.yaml")
 
 
 def with_defaults(name: str, section: Mapping[Any, Any]) -> DictConfig:
     """A new config: `section`, merged over the options in `configs/<name>.yaml`."""
-    text = Path(default_config(name)).read_text(encoding="utf-8")
+    text = Path(default_config_path(name)).read_text(encoding="utf-8")
     return cast(DictConfig, OmegaConf.merge(_parse_yaml(text), section))
 
 

@@ -9,13 +9,13 @@ import pytest
 import torch
 from hypothesis import settings
 
-from tests.support import oscar, published, tiny, uniter
+from mmf_dpt.dpt.model import TEXTS_IN_A_PASS
+from tests.support import models, oscar, published, tiny, uniter
 from tests.support.own_data import write_extractors
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")
 
-os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
 for name in (
     "GQA_DIR",
@@ -33,6 +33,9 @@ for name in (
 # Tiny models gain nothing from threads, which stall each other on a busy machine.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+
+# Tiny models fit one pass, which halves their training. The tests of several passes set this back.
+TEXTS_IN_A_PASS["cpu"] = 256
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -87,3 +90,8 @@ def shared():
     if not folder.is_dir():
         pytest.skip("The real data is not in ../shared.")
     return folder
+
+
+@pytest.fixture(scope="session")
+def trained_grounder(bert, gqa, private_caches):
+    return models.train_grounder(bert, models.gqa_examples(gqa, "train"))

@@ -1,4 +1,4 @@
-"""Links between words and the detector's tags. Shape letters as in `interface`.
+"""Links between words and the detector's tags. Shape letters as in `batches`.
 
 These are not in the paper. VinVL learned to match words with tags from millions of images; a text-only BERT that is
 tuned on a few hundred learns little of that. So here the match is computed, from word vectors.
@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmf_dpt.backbones.interface import NO_INDEX, TextBatch
+from mmf_dpt.backbones.batches import TextBatch
+from mmf_dpt.modules.tensors import NO_INDEX
 
 BOX_SIZE = 6
 TYPICAL_BOX = (0.3, 0.3, 0.7, 0.7, 0.4, 0.4)
@@ -21,12 +22,12 @@ START_STD = 0.3
 
 
 def cosines(first: Tensor, second: Tensor) -> Tensor:
-    """[..., M, N], of vectors [..., M, H] and [..., N, H]. A zero vector gives 0."""
+    """The cosines [..., M, N] of vectors [..., M, H] and [..., N, H]. A zero vector gives 0."""
     return F.normalize(first, dim=-1) @ F.normalize(second, dim=-1).mT
 
 
 def closeness(cosine: Tensor) -> Tensor:
-    """Near 0 for unrelated words, and 1 for the same word."""
+    """A cosine, made near 0 for unrelated words, and 1 for the same word."""
     return cosine.clamp(min=0).square()
 
 
@@ -60,14 +61,19 @@ class TagLinks(nn.Module):
         shares of the image, and `mask` [N, R] marks the real regions.
         """
         with torch.no_grad():
-            by_token = closeness(cosines(words, tags)) * (tag_index != NO_INDEX)[:, None]  # [N, T, G]
+            is_tag = tag_index != NO_INDEX
+            by_tag_token = closeness(cosines(words, tags)) * is_tag[:, None]  # [N, T, G]
+
+            # A token's match with each region's tag. Tags without a region go to one more slot, which is dropped.
             regions = mask.shape[1]
-            slot = torch.where((tag_index != NO_INDEX) & (tag_index < regions), tag_index, regions)
-            by_region = by_token.new_zeros(*words.shape[:2], regions + 1)
-            by_region = by_region.scatter_reduce(2, slot[:, None].expand_as(by_token), by_token, "amax")[..., :regions]
-            by_region = by_region * mask[:, None]
-            shares = (by_region * SHARPNESS).masked_fill(~mask[:, None], -1e4).softmax(2)
-            places = shares @ ((boxes - self.typical_box) / BOX_SPREAD)
-            found = torch.cat([largest(by_token, 2)[..., None], largest(by_region, 2)[..., None] * places], dim=-1)
-            named = largest(by_region * (texts.word_index != NO_INDEX)[..., None], 1)
-        return self.to_tokens(found), self.to_regions(named[..., None])
+            slot = torch.where(is_tag & (tag_index < regions), tag_index, regions)[:, None].expand_as(by_tag_token)
+            slots = by_tag_token.new_zeros(*words.shape[:2], regions + 1).scatter_reduce(2, slot, by_tag_token, "amax")
+            by_region = slots[..., :regions] * mask[:, None]  # [N, T, R]
+
+            weights = (by_region * SHARPNESS).masked_fill(~mask[:, None], -1e4).softmax(2)
+            matched_box = weights @ ((boxes - self.typical_box) / BOX_SPREAD)
+            is_tagged = largest(by_tag_token, 2)[..., None]
+            token_features = torch.cat([is_tagged, largest(by_region, 2)[..., None] * matched_box], dim=-1)
+            in_question = (texts.word_index != NO_INDEX)[..., None]
+            is_named = largest(by_region * in_question, 1)
+        return self.to_tokens(token_features), self.to_regions(is_named[..., None])

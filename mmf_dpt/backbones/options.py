@@ -2,18 +2,22 @@
 
 from dataclasses import dataclass
 
-from omegaconf import MISSING
+from transformers import BertConfig
 
+from mmf_dpt.backbones.checkpoints.bert import first_layers
+from mmf_dpt.modules.bert import BertSettings
 from mmf_dpt.options import require_range
 
 
 @dataclass
 class TextOptions:
-    weights: str = MISSING
-    tokenizer: str | None = MISSING
-    max_text_length: int = MISSING
-    dropout: float = MISSING
-    freeze_words: bool = MISSING
+    """The options of any backbone that starts from a pretrained vocabulary."""
+
+    weights: str
+    tokenizer: str | None
+    max_text_length: int
+    dropout: float
+    freeze_words: bool
 
     def __post_init__(self) -> None:
         require_range("max_text_length", self.max_text_length, 8)
@@ -22,7 +26,9 @@ class TextOptions:
 
 @dataclass
 class TransformerOptions(TextOptions):
-    attention_dropout: float = MISSING
+    """The options of a pretrained transformer."""
+
+    attention_dropout: float
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -31,8 +37,14 @@ class TransformerOptions(TextOptions):
 
 @dataclass
 class SingleStreamOptions(TransformerOptions):
-    layers: int | None = MISSING
+    """The options of a transformer that runs on our encoder."""
+
+    layers: int | None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range("layers", self.layers, 1)
+
+    def bert_settings(self, config: BertConfig) -> BertSettings:
+        layers = first_layers(self.layers, config, self.weights)
+        return BertSettings(layers, self.dropout, self.attention_dropout, self.freeze_words)

@@ -1,23 +1,35 @@
-"""UpDn (Anderson et al., 2018): the question attends once to the regions. Shape letters as in `interface`."""
+"""UpDn: the question attends once to the regions. Shape letters as in `batches`."""
 
 import torch
 from torch import Tensor
 
-from mmf_dpt.backbones.interface import Site
-from mmf_dpt.backbones.recurrent import Recurrent, RecurrentOptions, Scene, dense, normed
+from mmf_dpt.backbones.attention import Site
+from mmf_dpt.backbones.processor import Processor
+from mmf_dpt.backbones.recurrent import Encoded, Recurrent, RecurrentOptions
+from mmf_dpt.backbones.registry import register_backbone
+from mmf_dpt.modules.weight_norm import fc_net, normed_linear
+from mmf_dpt.shipped import default_config_path
 
 
+@register_backbone("updn", default_config_path("backbones/updn"))
 class UpDn(Recurrent):
-    def __init__(self, options: RecurrentOptions, vectors: Tensor, feature_size: int) -> None:
-        super().__init__(options, vectors, feature_size)
-        size = options.hidden_size
-        self.region_key, self.question_key, self.region_value, self.text_value = (dense(size, size) for _ in range(4))
-        self.score = normed(size, 1, bias=False)
+    """Bottom-up and top-down attention (Anderson et al., 2018)."""
 
-    def reason(self, scene: Scene) -> tuple[Tensor, Tensor]:
-        """An asked word is fused with the attended regions as the question is."""
-        question = scene.context.question[:, None]
-        logits = self.score(self.dropout(self.region_key(scene.regions) * self.question_key(question))).squeeze(-1)
-        attention = scene.attend(Site("regions"), logits, scene.region_mask)
-        attended = attention[:, None] @ scene.regions.float()
-        return self.region_value(attended) * self.text_value(torch.cat([question, scene.asked], dim=1)), attention
+    def __init__(self, options: RecurrentOptions, processor: Processor, vectors: Tensor, feature_size: int) -> None:
+        super().__init__(options, processor, vectors, feature_size)
+        size = options.hidden_size
+        self.region_key = fc_net(size, size)
+        self.question_key = fc_net(size, size)
+        self.region_value = fc_net(size, size)
+        self.text_value = fc_net(size, size)
+        self.score = normed_linear(size, 1, bias=False)
+
+    def reason(self, encoded: Encoded) -> tuple[Tensor, Tensor]:
+        """A word at an output position is fused with the attended regions as the question is."""
+        question = encoded.context.question[:, None]
+        joint = self.region_key(encoded.regions) * self.question_key(question)
+        logits = self.score(self.dropout(joint)).squeeze(-1)
+        attention = encoded.attend(Site("regions"), logits, encoded.region_mask)
+        attended = attention[:, None] @ encoded.regions.float()
+        texts = torch.cat([question, encoded.output_words], dim=1)
+        return self.region_value(attended) * self.text_value(texts), attention

@@ -14,7 +14,7 @@ from mmf_dpt.cli.run import run
 from mmf_dpt.cli.score import score
 from mmf_dpt.cli.setup import setup
 from mmf_dpt.cli.sweep import sweep
-from mmf_dpt.launch.commands import exit_on_user_error
+from mmf_dpt.errors import exit_on_user_error
 
 app = typer.Typer(
     help="Declaration-based prompt tuning for visual question answering, on MMF.",

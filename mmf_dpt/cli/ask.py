@@ -1,12 +1,17 @@
+"""`mmf-dpt ask`."""
+
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from mmf_dpt import limits
 from mmf_dpt.errors import UserError
+
+if TYPE_CHECKING:
+    from mmf_dpt.model.answers import Answer
 
 
 def ask(
@@ -20,21 +25,41 @@ def ask(
 ) -> None:
     """Answer one question on an image."""
     limits.require_question(question)
-    if choices is not None and any(Path(model, name).is_file() for name in ("dpt_final.pth", "answers.json")):
-        raise UserError(f"--choices is for pre-trained weights. The model in {model} has its own answers.")
     from mmf_dpt.answering.answerer import Answerer
-    from mmf_dpt.console import show_table
+    from mmf_dpt.files.runs import final_weights
+    from mmf_dpt.model.saved import is_export
 
-    answerer = Answerer.load(model) if choices is None else Answerer.zero_shot(model, choices.split(","))
+    if choices is None:
+        answerer = Answerer.load(model)
+    elif is_export(Path(model)) or (Path(model).is_dir() and final_weights(Path(model)).is_file()):
+        raise UserError(f"--choices is for pre-trained weights. The model in {model} has its own answers.")
+    else:
+        answerer = Answerer.zero_shot(model, choices.split(","))
+
     if plot:
         from mmf_dpt.report.charts import plot_explanation
         from mmf_dpt.report.explanations import explain
 
-        plot_explanation(explanation := explain(answerer, image, question, top_k), plot)
-    answer = explanation.answer if plot else answerer(image, question, top_k)
+        explanation = explain(answerer, image, question, top_k)
+        plot_explanation(explanation, plot)
+        answer = explanation.answer
+    else:
+        answer = answerer(image, question, top_k)
+
     if as_json:
         print(json.dumps(asdict(answer), indent=2))
-        return
-    print(*filter(None, [answer.declaration, f"Answer: {answer.answer}"]), sep="\n")
-    rows = [[c.answer, *("" if x is None else f"{x:.3f}" for x in (c.score, c.mlm, c.itm))] for c in answer.candidates]
+    else:
+        _show(answer)
+
+
+def _show(answer: "Answer") -> None:
+    from mmf_dpt.console import show_table
+
+    if answer.declaration:
+        print(answer.declaration)
+    print(f"Answer: {answer.answer}")
+    rows = []
+    for candidate in answer.candidates:
+        itm = "" if candidate.itm is None else f"{candidate.itm:.3f}"
+        rows.append([candidate.answer, f"{candidate.score:.3f}", f"{candidate.mlm:.3f}", itm])
     show_table("", ["answer", "score", "MLM", "ITM"], rows)

@@ -1,3 +1,5 @@
+"""`mmf-dpt export`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -8,10 +10,12 @@ def export(
     run_dir: Path, export_dir: Annotated[Path | None, typer.Argument(help="By default, export/ in RUN_DIR.")] = None
 ) -> None:
     """Write a trained model as a small folder that answers without MMF, the dataset or its first weights."""
-    from mmf_dpt.answering.answerer import Answerer
-    from mmf_dpt.answering.exports import write_export
     from mmf_dpt.console import notice
+    from mmf_dpt.model.saved import SavedModel
+    from mmf_dpt.model.saving import restore, save_model
 
-    folder = export_dir or (run_dir if run_dir.is_dir() else run_dir.parent) / "export"
-    write_export(Answerer.load(run_dir, "cpu"), folder)
+    run_folder = run_dir if run_dir.is_dir() else run_dir.parent
+    folder = export_dir or run_folder / "export"
+    saved = SavedModel.read(run_dir.expanduser())
+    save_model(restore(saved), folder, saved.precision)
     notice(f"The export is in {folder}")

@@ -25,12 +25,12 @@ def gqa(
     as_json: AsJson = False,
 ) -> None:
     """GQA: accuracy, binary, open, distribution, and accuracy by type, steps and length."""
-    from mmf_dpt.data.datasets.gqa import chunks
+    from mmf_dpt.data.datasets.gqa import split_files
     from mmf_dpt.scoring import submissions
-    from mmf_dpt.scoring.gqa import read_choices, read_truths, score_gqa
+    from mmf_dpt.scoring.gqa import read_choices, read_ground_truth, score_gqa
 
     answers = submissions.GQA.read(predictions)
-    ground_truth = read_truths(chunks(questions))
+    ground_truth = read_ground_truth(split_files(questions))
     answer_choices = read_choices([choices], ground_truth) if choices else None
     _print_scores(score_gqa(ground_truth, answers, answer_choices), as_json)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mmf_dpt.declarations import words as w
 from mmf_dpt.declarations.choices import declare_choice, offers_choice
-from mmf_dpt.declarations.interface import MASK
+from mmf_dpt.declarations.interface import MASK, Declarer
 from mmf_dpt.declarations.wh_questions import declare_wh
 from mmf_dpt.declarations.words import Words
 from mmf_dpt.files.cache import digest
@@ -15,10 +15,8 @@ ROUGHLY = w.word_set("approximately roughly exactly")
 QUESTION_OPENERS = w.AUXILIARIES | w.WH_WORDS
 
 
-class RuleDeclarer:
+class RuleDeclarer(Declarer):
     """The grammar as a `Declarer`."""
-
-    fallbacks = 0
 
     @property
     def key(self) -> str:

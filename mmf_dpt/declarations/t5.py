@@ -15,21 +15,21 @@ from torch import Tensor
 from transformers import AutoTokenizer, T5ForConditionalGeneration
 from transformers.utils import logging as transformers_logging
 
-from mmf_dpt.declarations.interface import MASK
+from mmf_dpt.declarations.interface import MASK, Declarer
 from mmf_dpt.declarations.rules import RuleDeclarer, declare
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.cache import digest, file_stamps
 from mmf_dpt.files.hub import WEIGHT_FILES, read_config, require_file
 
-MOST_TOKENS = 96
-QUESTIONS_IN_A_BATCH = {"cpu": 64, "cuda": 1024}
+MAX_TOKENS = 96
+BATCH_SIZES = {"cpu": 64, "cuda": 1024}
 
 # The token that stood for a gap in T5's pre-training.
 SENTINEL = "<extra_id_0>"
 
 
 class T5Text:
-    """Text to T5's token ids and back. The mask is one token."""
+    """T5's tokenizer, with the mask as one token."""
 
     def __init__(self, source: str) -> None:
         advice = "A run of projects/dpt/declarer.yaml leaves its T5 in declarer/."
@@ -40,31 +40,36 @@ class T5Text:
         self.tokenizer.add_tokens(AddedToken(MASK, normalized=False))
 
     def questions(self, questions: Sequence[str]) -> dict[str, Tensor]:
-        """`input_ids` and `attention_mask`."""
+        """The encoder's `input_ids` and `attention_mask`."""
         return self._encode([" ".join(question.lower().split()) for question in questions])
 
     def labels(self, declarations: Sequence[str]) -> Tensor:
+        """The decoder's targets [N, T], with -100 for padding."""
         encoded = self._encode(declarations)
         return encoded["input_ids"].masked_fill(encoded["attention_mask"] == 0, -100)
 
     def declarations(self, ids: Tensor) -> list[str]:
-        """The tokenizer keeps no record of the spaces around a token that was added to it."""
-        spaced = (
-            text.replace(MASK, f" {MASK} ") for text in self.tokenizer.batch_decode(ids, skip_special_tokens=True)
-        )
-        return [re.sub(r"(?<=\]) (?=[.,'?!])", "", " ".join(text.split())) for text in spaced]
+        """The text of generated `ids` [N, T]."""
+        texts = self.tokenizer.batch_decode(ids, skip_special_tokens=True)
+        return [_space_mask(text) for text in texts]
 
     def lengths(self, texts: Sequence[str]) -> NDArray[np.int64]:
+        """Each text's number of tokens."""
         return np.array([len(self.tokenizer.tokenize(text)) for text in texts])
 
     def _encode(self, texts: Sequence[str]) -> dict[str, Tensor]:
-        return dict(
-            self.tokenizer(list(texts), padding=True, truncation=True, max_length=MOST_TOKENS, return_tensors="pt")
-        )
+        encoded = self.tokenizer(list(texts), padding=True, truncation=True, max_length=MAX_TOKENS, return_tensors="pt")
+        return dict(encoded)
+
+
+def _space_mask(text: str) -> str:
+    """Restore the spaces around the mask, of which the tokenizer keeps no record for a token that was added to it."""
+    words = text.replace(MASK, f" {MASK} ").split()
+    return re.sub(r"(?<=\]) (?=[.,'?!])", "", " ".join(words))
 
 
 def load_t5(source: str, text: T5Text, **settings: Any) -> T5ForConditionalGeneration:
-    """Load strictly. A mask that is new to the model takes over the vector of the sentinel."""
+    """A whole T5. A mask that is new to the model takes over the vector of the sentinel."""
     transformers_logging.disable_progress_bar()
     folder = require_file(source, *WEIGHT_FILES).parent
     try:
@@ -80,25 +85,27 @@ def load_t5(source: str, text: T5Text, **settings: Any) -> T5ForConditionalGener
         rows: Any = text.tokenizer.convert_tokens_to_ids([MASK, SENTINEL])
         for table in {model.get_input_embeddings().weight, model.get_output_embeddings().weight}:
             table.data[rows] = table.data[rows[::-1]]
-    model.generation_config.max_length = MOST_TOKENS
+    model.generation_config.max_length = MAX_TOKENS
     return model
 
 
-def write(model: Any, questions: dict[str, Tensor]) -> Tensor:
-    """The ids [N, MOST_TOKENS] of greedy declarations."""
+def generate(model: Any, questions: dict[str, Tensor]) -> Tensor:
+    """The ids [N, MAX_TOKENS] of greedy declarations."""
     ids = model.generate(**questions, do_sample=False, num_beams=1)
-    return torch.nn.functional.pad(ids, (0, MOST_TOKENS - ids.shape[1]), value=model.config.pad_token_id)
+    return torch.nn.functional.pad(ids, (0, MAX_TOKENS - ids.shape[1]), value=model.config.pad_token_id)
 
 
-def or_by_rules(question: str, written: str) -> str:
-    return written if written.count(MASK) == 1 else declare(question)
+def or_by_rules(question: str, generated: str) -> str:
+    """T5's declaration if it has exactly one mask, and else that of the rules."""
+    return generated if generated.count(MASK) == 1 else declare(question)
 
 
-class T5Declarer:
-    """`fallbacks` counts the questions whose output had not exactly one mask, and went to the rules instead."""
+class T5Declarer(Declarer):
+    """A trained T5, which is loaded on first use. By default it runs on a GPU if there is one."""
 
-    def __init__(self, source: str) -> None:
-        self.source, self.fallbacks = source, 0
+    def __init__(self, source: str, device: str | None = None) -> None:
+        self.source = source
+        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self._text = T5Text(source)
         if not self._text.knew_mask:
             raise UserError(f"'{source}' has not been trained to declare. projects/dpt/declarer.yaml does that.")
@@ -110,19 +117,23 @@ class T5Declarer:
     @cached_property
     def _model(self) -> Any:
         model: Any = load_t5(self.source, self._text)
-        return model.to("cuda" if torch.cuda.is_available() else "cpu")
+        return model.to(self.device)
 
     def save(self, folder: Path) -> None:
+        """Write it as a hub folder."""
         self._model.save_pretrained(folder)
         self._text.tokenizer.save_pretrained(folder)
 
     def __call__(self, questions: Sequence[str]) -> list[str]:
-        distinct, device = sorted(set(questions), key=lambda question: (len(question), question)), self._model.device
-        declared, size = {}, QUESTIONS_IN_A_BATCH[device.type]
-        for start in range(0, len(distinct), size):
-            batch = distinct[start : start + size]
-            inputs = {name: tensor.to(device) for name, tensor in self._text.questions(batch).items()}
-            for question, written in zip(batch, self._text.declarations(write(self._model, inputs)), strict=True):
-                declared[question] = or_by_rules(question, written)
-                self.fallbacks += declared[question] != written
-        return [declared[question] for question in questions]
+        by_length = sorted(set(questions), key=lambda question: (len(question), question))
+        batch_size = BATCH_SIZES.get(self.device.type, BATCH_SIZES["cpu"])
+        declarations = {}
+        for start in range(0, len(by_length), batch_size):
+            batch = by_length[start : start + batch_size]
+            inputs = {name: tensor.to(self.device) for name, tensor in self._text.questions(batch).items()}
+            texts = self._text.declarations(generate(self._model, inputs))
+            for question, generated in zip(batch, texts, strict=True):
+                declarations[question] = or_by_rules(question, generated)
+                if declarations[question] != generated:
+                    self.fallbacks += 1
+        return [declarations[question] for question in questions]

@@ -1,7 +1,7 @@
 """The two terms of equation 11.
 
-`targets` [B, C] holds each answer's credit: one-hot for GQA, soft for VQA, and all zero where no true answer is listed.
-Shape letters: B questions, C answers, K candidates.
+`targets` [B, C] holds each answer's soft score: one-hot for GQA, soft for VQA, and all zero where no true answer is
+listed. Shape letters: B questions, C answers, K candidates.
 """
 
 from torch import Tensor
@@ -14,7 +14,7 @@ def mlm_loss(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def bce_loss(logits: Tensor, targets: Tensor) -> Tensor:
-    """What UpDn and BAN have in its place on VQA: each answer is right or not on its own."""
+    """The binary cross-entropy that UpDn and BAN use on VQA: each answer is right or not on its own."""
     return F.binary_cross_entropy_with_logits(logits.float(), targets, reduction="sum") / len(logits)
 
 

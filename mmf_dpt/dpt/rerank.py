@@ -45,7 +45,8 @@ def match_contenders(mlm_logits: Tensor, candidates: Tensor, match: Match) -> Te
     logits = torch.full_like(p1, NEVER)
     best = torch.zeros_like(p1[:, 0])
     for rank in range(candidates.shape[1]):
-        if not len(questions := (p1[:, rank] + 1 > best).nonzero().squeeze(1)):
+        questions = (p1[:, rank] + 1 > best).nonzero().squeeze(1)
+        if not len(questions):
             break
         logits[questions, rank] = match(questions, candidates[questions, rank]).float()
         best = best.maximum(p1[:, rank] + logits[:, rank].sigmoid())

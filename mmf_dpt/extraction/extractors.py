@@ -79,7 +79,7 @@ class Extractor:
         return f"{self.model} --size {self.size} --regions {self.regions}"
 
     @classmethod
-    def named(cls, detector: str | None) -> "Extractor | None":
+    def from_name(cls, detector: str | None) -> "Extractor | None":
         """The extractor whose `name` is `detector`, or None if that is not an extractor's name."""
         match = re.fullmatch(r"(.+) --size (\d+) --regions (\d+)", detector or "")
         if match is None:
@@ -101,7 +101,7 @@ class Extractor:
         scale = min(scale_by_shorter_side, scale_by_longer_side)
         return _round_to_stride(width * scale), _round_to_stride(height * scale)
 
-    def scaled(self, photo: Image.Image) -> Tensor:
+    def preprocess(self, photo: Image.Image) -> Tensor:
         """An upright photo's pixels [3, H, W], scaled to its `input_size`."""
         resized = photo.resize(self.input_size(photo.width, photo.height), Image.Resampling.BILINEAR)
         return torch.from_numpy(np.array(resized)).permute(2, 0, 1)

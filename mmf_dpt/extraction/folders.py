@@ -100,7 +100,7 @@ def _decode_photos(
         try:
             with photos.open(image_id) as photo:
                 upright = to_upright_rgb(photo)
-                return _ScaledPhoto(image_id, upright.size, extractor.scaled(upright))
+                return _ScaledPhoto(image_id, upright.size, extractor.preprocess(upright))
         except UserError as error:
             errors.append(str(error))
             return None

@@ -1,4 +1,4 @@
-"""Files of a pre-trained model, in a folder or on the hub."""
+"""The files of a pretrained model. Its `source` is a file, a folder, a hub name, or `hub name@revision`."""
 
 import json
 from contextlib import suppress
@@ -13,44 +13,64 @@ from mmf_dpt.errors import UserError
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
+def local_path(source: str) -> Path | None:
+    """The file or folder that `source` names. None for a hub model."""
+    path = Path(source).expanduser()
+    return path if path.exists() else None
+
+
+def split_revision(source: str) -> tuple[str, str | None]:
+    """What `from_pretrained` takes as a model's name, and as its `revision`."""
+    if path := local_path(source):
+        return str(path), None
+    name, _, revision = source.partition("@")
+    return name, revision or None
+
+
 def find_file(source: str, *names: str) -> Path | None:
     """The first of `names` that the folder or hub model `source` holds."""
-    folder = Path(source).expanduser()
+    folder = local_path(source)
     for name in names:
-        if folder.exists():
-            if (folder / name).is_file():
-                return folder / name
-            continue
-        try:
-            return Path(hf_hub_download(source, name))
-        except (EntryNotFoundError, LocalEntryNotFoundError):
-            continue
-        except (OSError, HFValidationError) as error:
-            raise UserError(f"'{source}' is neither a file, a folder nor a model that the hub will give.") from error
+        path = folder / name if folder else _download(source, name)
+        if path and path.is_file():
+            return path
     return None
 
 
-def bytes_to_fetch(source: str) -> int:
-    """The size of a hub model's weights, unless they are on this machine. Loading it will name any fault."""
-    if not Path(source).expanduser().exists():
-        for name in WEIGHT_FILES:
-            with suppress(EntryNotFoundError, OSError, HFValidationError):
-                file = hf_hub_download(source, name, dry_run=True)
-                return (file.file_size or 0) if file.will_download else 0
-    return 0
+def _download(source: str, name: str) -> Path | None:
+    model, revision = split_revision(source)
+    try:
+        return Path(hf_hub_download(model, name, revision=revision))
+    except (EntryNotFoundError, LocalEntryNotFoundError):
+        return None
+    except (OSError, HFValidationError) as error:
+        raise UserError(f"'{source}' is neither a file, a folder nor a model that the hub will give.") from error
 
 
 def require_file(source: str, *names: str, advice: str = "") -> Path:
+    """`find_file`, or an error that ends with `advice`."""
     if path := find_file(source, *names):
         return path
-    is_here = Path(source).expanduser().exists()
-    ending = f". {advice}" if is_here else ", or it is not on this machine and the hub cannot be reached."
+    ending = f". {advice}" if local_path(source) else ", or it is not on this machine and the hub cannot be reached."
     raise UserError(f"'{source}' has no {' or '.join(names)}{ending}".strip())
 
 
-def read_config(source: str, advice: str) -> dict[str, Any]:
+def read_config(source: str, advice: str = "") -> dict[str, Any]:
+    """The model's config.json."""
     path = require_file(source, "config.json", advice=advice)
     try:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} is not a JSON object: {error}") from error
+
+
+def bytes_to_fetch(source: str) -> int:
+    """The size of a hub model's weights, unless they are on this machine. Loading it will name any fault."""
+    if local_path(source):
+        return 0
+    model, revision = split_revision(source)
+    for name in WEIGHT_FILES:
+        with suppress(EntryNotFoundError, OSError, HFValidationError):
+            file = hf_hub_download(model, name, revision=revision, dry_run=True)
+            return (file.file_size or 0) if file.will_download else 0
+    return 0

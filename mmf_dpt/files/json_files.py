@@ -14,12 +14,12 @@ Value = TypeVar("Value")
 _TYPE_NAMES: dict[type, str] = {str: "text", int: "a whole number", list: "a list", dict: "an object"}
 
 
-def members(path: Path) -> Iterator[tuple[str, Any]]:
+def stream_members(path: Path) -> Iterator[tuple[str, Any]]:
     """The keys and values of a file that is one JSON object."""
     return _stream(path, ijson.kvitems, "")
 
 
-def items(path: Path, key: str | None = None) -> Iterator[Any]:
+def stream_items(path: Path, key: str | None = None) -> Iterator[Any]:
     """The items of a file that is one list, or of the list under `key`."""
     prefix = "item" if key is None else f"{key}.item"
     return _stream(path, ijson.items, prefix)

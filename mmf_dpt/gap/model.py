@@ -1,23 +1,15 @@
-"""GAP on any backbone. Shape letters as in `backbones.interface`, with P regions that the grounder saw."""
+"""GAP on any backbone: gates that mix its attention with a prior. Shape letters as in `backbones.attention`."""
 
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 
-from mmf_dpt.backbones.interface import Backbone, RefineContext, Site
+from mmf_dpt.backbones.attention import RefineContext, Site, broadcast_over_middle
+from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.errors import UserError
+from mmf_dpt.gap.priors import Priors
 from mmf_dpt.gap.refinement import FORMS, NEVER, Gate, divergence, log_prior
-
-
-@dataclass(frozen=True)
-class Priors:
-    """Of B questions, each on its own image. All zeros is a uniform prior."""
-
-    joint: Tensor  # [B, W, P]
-    words: Tensor  # [B, W]
-    regions: Tensor  # [B, P]
-    boxes: Tensor  # [B, P, 4], in pixels
 
 
 class Gap(nn.Module):
@@ -31,7 +23,9 @@ class Gap(nn.Module):
         has_steps = any(site.step for site in backbone.sites)
         if gate == "step" and not has_steps:
             raise UserError("The per-step gate needs a backbone that reasons in several steps, such as mac.")
-        self.mix, self.steps, per_step = FORMS[form], steps, has_steps and gate != "single"
+        self.combine = FORMS[form]
+        self.steps = steps
+        per_step = has_steps and gate != "single"
         kinds = dict.fromkeys(site.over for site in backbone.sites)
         self.gates = nn.ModuleDict({over: Gate(backbone.hidden_size, per_step) for over in kinds})
 
@@ -52,15 +46,16 @@ class Refiner:
     def __call__(self, site: Site, log_attention: Tensor, mask: Tensor, context: RefineContext) -> Tensor:
         if site.step >= self.gap.steps:
             return log_attention
-        shape = (len(mask), *[1] * (log_attention.ndim - 2), -1)  # Heads, rows and glimpses share prior and gate.
+        dimensions = log_attention.ndim
         with torch.autocast(mask.device.type, enabled=False):
             weights = torch.zeros_like(mask) if self.priors is None else self._weights(self.priors, site, context)
-            prior = log_prior(weights, mask).view(shape)
+            prior = broadcast_over_middle(log_prior(weights, mask), dimensions)
         if self.only_measures:
             self.divergences.append(divergence(log_attention, prior))
             return log_attention
-        gate = self.gap.gates[site.over](context.image, context.question, context.control).view(shape)
-        return self.gap.mix(log_attention, prior, gate).masked_fill(~mask.view(shape), NEVER)
+        gate = self.gap.gates[site.over](context.image, context.question, context.control)
+        refined = self.gap.combine(log_attention, prior, broadcast_over_middle(gate, dimensions))
+        return refined.masked_fill(~broadcast_over_middle(mask, dimensions), NEVER)
 
     @property
     def divergence(self) -> Tensor:
@@ -68,11 +63,13 @@ class Refiner:
         return torch.stack(self.divergences).mean()
 
     def _weights(self, priors: Priors, site: Site, context: RefineContext) -> Tensor:
-        """The prior on the backbone's own places [N, S]. A joint site's are region by region, then token by token."""
-        own, backbone = context.texts.image_index, self.backbone
+        """The prior on the site's keys [N, S]. A joint site's are region by region, and then token by token."""
+        texts = context.texts
+        question = texts.question_index
         if site.over == "words":
-            return backbone.map_word_prior(priors.words[own], context.texts)
+            return self.backbone.map_word_prior(priors.words[question], texts)
+        boxes = priors.boxes[question]
         if site.over == "regions":
-            return backbone.map_box_prior(priors.regions, priors.boxes, context.images)[own]
-        by_region = backbone.map_box_prior(priors.joint, priors.boxes, context.images)[own]
-        return backbone.map_word_prior(by_region.mT, context.texts).flatten(1)
+            return self.backbone.map_box_prior(priors.regions[question], boxes, texts, context.images)
+        by_region = self.backbone.map_box_prior(priors.joint[question], boxes, texts, context.images)
+        return self.backbone.map_word_prior(by_region.mT, texts).flatten(1)

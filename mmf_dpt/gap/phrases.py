@@ -28,7 +28,7 @@ def plain_words(question: str) -> Words:
     return [word.strip(punctuation) for word in words]
 
 
-def names_something(word: str) -> bool:
+def is_content_word(word: str) -> bool:
     """Whether a word of a phrase can be seen in an image, unlike "the" and "with"."""
     if word in WH_PRONOUNS:
         return True
@@ -58,7 +58,7 @@ def commonest_words(questions: Iterable[str], most: int) -> list[str]:
     for question in questions:
         words = plain_words(question)
         indices = {index for phrase in find_phrases(question) for index in range(phrase.start, phrase.end)}
-        counts.update(words[index] for index in indices if names_something(words[index]))
+        counts.update(words[index] for index in indices if is_content_word(words[index]))
     return sorted(counts, key=lambda word: (-counts[word], word))[:most]
 
 
@@ -102,8 +102,8 @@ def _noun_length(words: Words, expects_noun: bool) -> int:
     length = 0
     for index, word in enumerate(words):
         has_noun = length > 0
-        is_content_word = names_something(word) or (word == "can" and has_noun)  # "the trash can"
-        if not is_content_word or word in w.WH_WORDS or word == "next":
+        is_content = is_content_word(word) or (word == "can" and has_noun)  # "the trash can"
+        if not is_content or word in w.WH_WORDS or word == "next":
             break
         following = w.word_at(words, index + 1)
         takes_object = w.can_be_finite_verb(word) and following in w.DETERMINERS - {"that"}
@@ -114,7 +114,7 @@ def _noun_length(words: Words, expects_noun: bool) -> int:
             length = index + 1
         elif has_noun and not words[length - 1].endswith("'s"):
             break
-        elif expects_noun and w.can_be_noun(word) and not names_something(following) and following not in w.ARTICLES:
+        elif expects_noun and w.can_be_noun(word) and not is_content_word(following) and following not in w.ARTICLES:
             return index + 1  # "the building", "an orange": nothing else can be the noun.
     return length
 

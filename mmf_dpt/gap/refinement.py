@@ -1,6 +1,6 @@
 """Mixing a model's attention with a prior: equations 10, 11 and 14, and the gates of 12 and 13.
 
-All is in log space and in fp32. Shape letters: N texts, S places that are attended to, H hidden size.
+All is in log space and in fp32. Shape letters: N texts, S keys that are attended to, H hidden size.
 """
 
 import torch
@@ -9,13 +9,14 @@ from torch.nn import functional as F
 
 # The log of no weight. It is finite, so that no product with a gate of 0 is NaN.
 NEVER = -1e9
-# The share of a prior that is spread evenly. In the multiplicative form, a place with none could never be attended to.
+# The share of a prior that is spread evenly. In the multiplicative form, a key with none could never be attended to.
 FLOOR = 1e-3
 
 
 def log_prior(weights: Tensor, mask: Tensor) -> Tensor:
-    """The log-distribution [N, S] of `weights` over the places that `mask` allows. No weights give a uniform one."""
-    weights, uniform = weights.float() * mask, mask / mask.sum(-1, keepdim=True).clamp(min=1)
+    """The log-distribution [N, S] of `weights` over the keys that `mask` allows. No weights give a uniform one."""
+    weights = weights.float() * mask
+    uniform = mask / mask.sum(-1, keepdim=True).clamp(min=1)
     total = weights.sum(-1, keepdim=True)
     shares = torch.where(total > 0, weights / total.clamp(min=torch.finfo(total.dtype).tiny), uniform)
     return shares.lerp(uniform, FLOOR).log().masked_fill(~mask, NEVER)
@@ -40,11 +41,12 @@ def divergence(attention: Tensor, prior: Tensor) -> Tensor:
 
 
 class Gate(nn.Module):
-    """The supplement's equation 10, or `per_step` its 11 to 13. Returns λ [N] before its sigmoid."""
+    """The gate of the supplement's equation 10, or `per_step` its 11 to 13. Returns λ [N] before its sigmoid."""
 
     def __init__(self, size: int, per_step: bool) -> None:
         super().__init__()
-        self.image, self.question = nn.Linear(size, size), nn.Linear(size, size)
+        self.image = nn.Linear(size, size)
+        self.question = nn.Linear(size, size)
         self.step = nn.Linear(size, size, bias=False) if per_step else None
         self.output = nn.Linear(size, 1, bias=False)
 

@@ -6,10 +6,17 @@ HIDDEN_SIZE = 1024
 
 
 class Rubi(nn.Module):
+    """The question-only branch: an MLP whose output masks the model's answer scores, and a classifier on it."""
+
     def __init__(self, question_size: int, answers: int) -> None:
         super().__init__()
-        hidden = nn.Linear(question_size, HIDDEN_SIZE), nn.ReLU(), nn.Linear(HIDDEN_SIZE, HIDDEN_SIZE), nn.ReLU()
-        self.bias = nn.Sequential(*hidden, nn.Linear(HIDDEN_SIZE, answers))
+        self.bias = nn.Sequential(
+            nn.Linear(question_size, HIDDEN_SIZE),
+            nn.ReLU(),
+            nn.Linear(HIDDEN_SIZE, HIDDEN_SIZE),
+            nn.ReLU(),
+            nn.Linear(HIDDEN_SIZE, answers),
+        )
         self.classifier = nn.Linear(answers, answers)
 
     def forward(self, logits: Tensor, question: Tensor) -> tuple[Tensor, Tensor]:

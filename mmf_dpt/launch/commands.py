@@ -5,18 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from mmf_dpt.errors import UserError
-
-
-@contextmanager
-def exit_on_user_error() -> Iterator[None]:
-    """End a user's mistake with its message, and no traceback."""
-    try:
-        yield
-    except UserError as error:
-        sys.exit(f"Error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+from mmf_dpt.errors import exit_on_user_error
 
 
 @contextmanager

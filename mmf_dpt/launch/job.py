@@ -2,11 +2,11 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from multiprocessing import active_children
 from tempfile import TemporaryDirectory
-from types import SimpleNamespace
 from typing import Any
 
 import mmf_dpt.plugins  # noqa: F401
@@ -22,12 +22,12 @@ from torch import distributed
 from transformers.utils import logging as transformers_logging
 
 from mmf_dpt import console
-from mmf_dpt.launch.commands import exit_on_user_error
+from mmf_dpt.errors import exit_on_user_error
+from mmf_dpt.files.runs import use_scored_weights
 from mmf_dpt.launch.slurm import join_slurm_tasks
 from mmf_dpt.launch.stages import isolated_mmf_state, run_earlier_stages
 from mmf_dpt.mmf_compat.checks import check_config, stages
 from mmf_dpt.mmf_compat.configuration import Configuration
-from mmf_dpt.training.checkpoints import use_scored_weights
 from mmf_dpt.training.stopping import on_sigterm
 
 run_one = mmf_cli.run.main  # MMF's own: it builds a config's trainer and starts it.
@@ -46,6 +46,7 @@ def configure(arguments: Sequence[str], predict: bool = False) -> Configuration:
         config.run_type = scoring_run_type(config.run_type)
     if "train" not in stages(config.run_type):
         use_scored_weights(config)
+    registry.register("configuration", configuration)
     check_config(config)
     return configuration
 
@@ -56,14 +57,19 @@ def scoring_run_type(run_type: str) -> str:
 
 
 def run_job(arguments: Sequence[str], predict: bool) -> None:
+    """Run the job that a command line describes, in as many processes as it asks for."""
     configuration = configure(arguments, predict)
     silence_libraries()
     mmf_cli.run.Configuration = lambda _: configuration
-    mmf_cli.run.distributed_main, mmf_cli.run.main = run_process, run_stages
+    mmf_cli.run.distributed_main = run_process
+    mmf_cli.run.main = run_stages
     config = configuration.get_config()
-    settings, is_local = config.distributed, config.distributed.init_method is None
-    spawns = settings.world_size > 1 if is_local else torch.cuda.device_count() > 1 and not settings.no_spawn
-    with _minding_children() if spawns else nullcontext():
+    is_local = config.distributed.init_method is None
+    if is_local:
+        spawns = config.distributed.world_size > 1
+    else:
+        spawns = torch.cuda.device_count() > 1 and not config.distributed.no_spawn
+    with _supervising_children() if spawns else nullcontext():
         if spawns and is_local and "cuda" not in config.training.device:
             _spawn_on_cpu(configuration, predict)
         else:
@@ -71,15 +77,17 @@ def run_job(arguments: Sequence[str], predict: bool) -> None:
 
 
 def _spawn_on_cpu(configuration: Configuration, predict: bool) -> None:
-    """MMF spawns only on GPUs."""
+    """Start the job's processes. MMF does so only on GPUs."""
     config = configuration.get_config()
     with TemporaryDirectory() as folder:
-        config.start_rank, config.distributed.rank, config.distributed.init_method = 0, None, f"file://{folder}/meet"
+        config.start_rank = 0
+        config.distributed.rank = None
+        config.distributed.init_method = f"file://{folder}/meet"
         torch.multiprocessing.spawn(run_process, (configuration, predict), config.distributed.world_size)
 
 
 @contextmanager
-def _minding_children() -> Iterator[None]:
+def _supervising_children() -> Iterator[None]:
     """Pass SIGTERM on to the spawned processes, and end as the first of them does."""
 
     def pass_on() -> None:
@@ -95,9 +103,11 @@ def _minding_children() -> Iterator[None]:
 
 def run_process(index: int, configuration: Configuration, predict: bool) -> None:
     """One of several processes. MMF's version gives GPU 0 to every process that torchrun or Slurm started."""
-    registry.register("config", config := configuration.get_config())
+    config = configuration.get_config()
+    registry.register("config", config)
     if config.distributed.rank is None:  # MMF spawned this process.
-        config.distributed.rank, config.device_id = config.start_rank + index, index
+        config.distributed.rank = config.start_rank + index
+        config.device_id = index
     else:
         config.device_id = int(os.environ.get("LOCAL_RANK", config.get("device_id", index)))
     if config.distributed.rank:
@@ -113,19 +123,32 @@ def run_process(index: int, configuration: Configuration, predict: bool) -> None
 
 
 def run_stages(configuration: Configuration, predict: bool) -> None:
+    """Run the job's earlier stages, and then the job."""
     run_earlier_stages(configuration, run_one)
     run_one(configuration, predict=predict)
 
 
+@dataclass
+class _IdleTrainer:
+    """What MMF's launcher takes for a trainer. It loads, and then does nothing."""
+
+    load: Callable[[], None]
+
+    def train(self) -> None:
+        pass
+
+
 def load_trainer(configuration: Configuration) -> Any:
-    """MMF's launcher, as one process and up to its trainer's `load`."""
-    build, trainers = mmf_cli.run.build_trainer, []
+    """The job's trainer, loaded by MMF's launcher in one process, but not started."""
+    build = mmf_cli.run.build_trainer
+    trainers = []
 
-    def build_idle(*arguments: Any) -> SimpleNamespace:
-        trainers.append(trainer := build(*arguments))
-        return SimpleNamespace(load=trainer.load, train=lambda: None)
+    def build_idle(*arguments: Any) -> _IdleTrainer:
+        trainers.append(build(*arguments))
+        return _IdleTrainer(trainers[-1].load)
 
-    configuration.get_config().device_id, mmf_cli.run.build_trainer = 0, build_idle
+    configuration.get_config().device_id = 0
+    mmf_cli.run.build_trainer = build_idle
     try:
         with isolated_mmf_state():
             registry.register("config", configuration.get_config())
@@ -136,6 +159,6 @@ def load_trainer(configuration: Configuration) -> Any:
 
 
 def silence_libraries() -> None:
-    """Python's warnings go to the run's log file; these two print past that."""
+    """Turn off the notices of transformers and the hub, which print past the run's log file."""
     transformers_logging.set_verbosity_error()
     hub_logging.set_verbosity_error()

@@ -1,7 +1,7 @@
 """`mmf-dpt prepare`: a job is loaded, and not run. What that fetches and builds is all that the run needs."""
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,25 +11,30 @@ from omegaconf import DictConfig, OmegaConf
 from rich.filesize import decimal
 
 from mmf_dpt.console import notice
+from mmf_dpt.declarations.registry import is_t5
 from mmf_dpt.files.cache import cache_root
 from mmf_dpt.files.hub import bytes_to_fetch
+from mmf_dpt.files.runs import checkpoint_to_load
 from mmf_dpt.launch.job import Configuration, configure, load_trainer, silence_libraries
 from mmf_dpt.plugins.datasets.disk import cache_bytes
 from mmf_dpt.plugins.models.gap_stages import untrained_grounder
-from mmf_dpt.training.checkpoints import checkpoint_to_load
 
 # The options that name a hub model, in our configs and in MMF's.
 HUB_KEYS = ("weights", "tokenizer", "declarer", "bert_model_name", "pretrained_model_name")
 
 
 def prepare_job(arguments: Sequence[str]) -> None:
+    """Say how much disk the job that `arguments` describe takes, and then fetch and build all that it needs."""
     job = configure(arguments)
     silence_libraries()
     config = job.get_config()
     config.device_id = 0
     grounder = untrained_grounder(job) if config.model == "dpt" else None
     runs = [grounder, job] if grounder else [job]
-    _say_disk({name for run in runs for name in _hub_models(run.get_config())}, cache_bytes(config))
+    models = {name for run in runs for name in _hub_models(run.get_config())}
+    downloads = {name: bytes_to_fetch(name) for name in sorted(models)}
+    _show_disk_use(Path(HF_HUB_CACHE), {name: size for name, size in downloads.items() if size})
+    _show_disk_use(cache_root(), cache_bytes(config))
     if grounder:
         config.model_config.dpt.gap.prior = "none"
     for run in runs:
@@ -39,32 +44,36 @@ def prepare_job(arguments: Sequence[str]) -> None:
 
 
 def _hub_models(config: DictConfig) -> Iterator[str]:
+    """The values of HUB_KEYS at any depth of the models' options."""
+
     def search(section: Any) -> Iterator[str]:
         for key, value in section.items():
             if isinstance(value, dict):
                 yield from search(value)
-            elif key in HUB_KEYS and isinstance(value, str) and value != "rules":
+            elif key in HUB_KEYS and isinstance(value, str) and (key != "declarer" or is_t5(value)):
                 yield value
 
     return search(OmegaConf.to_container(config.model_config, resolve=True))
 
 
-def _say_disk(models: set[str], caches: dict[str, int]) -> None:
-    downloads = {name: size for name in sorted(models) if (size := bytes_to_fetch(name))}
-    for folder, parts in ((Path(HF_HUB_CACHE), downloads), (cache_root(), caches)):
-        if parts:
-            free = shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents)))).free
-            notice(
-                f"This takes about {decimal(sum(parts.values()))} of disk in {folder}, where {decimal(free)} are free:"
-            )
-            notice("\n".join(f"  {name}: {decimal(size)}" for name, size in parts.items()))
+def _show_disk_use(folder: Path, sizes: Mapping[str, int]) -> None:
+    if not sizes:
+        return
+    existing = next(path for path in (folder, *folder.parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    notice(f"This takes about {decimal(sum(sizes.values()))} of disk in {folder}, where {decimal(free)} are free:")
+    notice("\n".join(f"  {name}: {decimal(size)}" for name, size in sizes.items()))
 
 
 def _load(run: Configuration) -> None:
-    """The run's own folder is not touched."""
+    """Load the run's data and model in a scratch folder. Its own folder is not touched."""
     config = run.get_config()
-    if config.checkpoint.resume and (checkpoint := checkpoint_to_load(config)):
-        config.checkpoint.resume_file, config.checkpoint.resume_pretrained = str(checkpoint), False
-    config.training.tensorboard, config.env.log_dir = False, ""
-    with TemporaryDirectory() as config.env.save_dir:
+    checkpoint = checkpoint_to_load(config)
+    if config.checkpoint.resume and checkpoint:
+        config.checkpoint.resume_file = str(checkpoint)
+        config.checkpoint.resume_pretrained = False
+    config.training.tensorboard = False
+    config.env.log_dir = ""
+    with TemporaryDirectory() as scratch:
+        config.env.save_dir = scratch
         load_trainer(run)

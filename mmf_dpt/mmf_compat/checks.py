@@ -25,7 +25,7 @@ def stages(run_type: object) -> list[str]:
     return re.split(r"[_+]", str(run_type))
 
 
-def roles_in_use(run_type: object) -> dict[str, bool]:
+def splits_in_use(run_type: object) -> dict[str, bool]:
     """The splits that a run loads, and whether it cannot do without them: training validates only if it can."""
     required = {"test" if stage in ("inference", "predict") else stage for stage in stages(run_type)}
     optional = {"val"} if "train" in required else set()

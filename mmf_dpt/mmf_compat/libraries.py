@@ -3,18 +3,14 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from copy import deepcopy
-from functools import lru_cache, partial
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, NoReturn
 
-import omegaconf._utils
-import omegaconf.base
 import torch
-from omegaconf import DictConfig, ListConfig, OmegaConf, grammar_parser
-from omegaconf.base import Metadata
+from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from mmf_dpt.errors import UserError
 from mmf_dpt.mmf_compat import old_bert
@@ -82,28 +78,6 @@ def restore_omegaconf_helpers() -> None:
     """Put back `pretty`, which omegaconf 2.1 dropped. MMF writes a run's config.yaml with it."""
     for container in (DictConfig, ListConfig):
         container.pretty = lambda self, resolve=False: OmegaConf.to_yaml(self, resolve=resolve)  # type: ignore[union-attr]
-
-
-def speed_up_omegaconf() -> None:
-    """Make omegaconf parse each interpolation's text only once, and copy its nodes faster. No result changes.
-
-    It parses on every access and copies on every merge, which together take half the time of building a config.
-    """
-    parse_once = lru_cache(maxsize=1024)(grammar_parser.parse)
-    for module in (omegaconf.base, omegaconf._utils):
-        vars(module)["parse"] = parse_once
-    Metadata.__deepcopy__ = _copy_metadata  # type: ignore[attr-defined]
-
-
-def _copy_metadata(metadata: Metadata, memo: dict[int, object]) -> Metadata:
-    """A deep copy of a config node's metadata. Only its dictionaries are mutable, and they are mostly empty."""
-    duplicate = object.__new__(type(metadata))
-    attributes = vars(duplicate)
-    attributes.update(vars(metadata))
-    for name, value in attributes.items():
-        if isinstance(value, dict):
-            attributes[name] = deepcopy(value, memo) if value else value.copy()
-    return duplicate
 
 
 @contextmanager

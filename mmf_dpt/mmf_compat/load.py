@@ -20,12 +20,11 @@ LEFT_OUT = ("charades", "lightning_trainer", "__init__")
 def load_mmf() -> Path:
     """Make `import mmf` work, and return the folder that it comes from."""
     if "mmf" in sys.modules:
-        raise UserError("Import mmf_dpt.plugins before mmf: it has to mend MMF as that loads.")
+        raise UserError("Import mmf_dpt.plugins before mmf: it has to patch MMF as that loads.")
     host = find_host()
     libraries.restore_transformers_paths()
     libraries.restore_transformers_adamw()
     libraries.restore_omegaconf_helpers()
-    libraries.speed_up_omegaconf()
     libraries.allow_cuda_calls_without_a_gpu()
     with libraries.placeholders_for_absent_packages():
         _import_mmf(host)

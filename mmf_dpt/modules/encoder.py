@@ -21,7 +21,7 @@ from mmf_dpt.modules.matmul import Linear
 from mmf_dpt.modules.packing import Packing
 
 # Maps the last layer's log-attention [N, E, Q, S] to another.
-Adjust = Callable[[Tensor], Tensor]
+AttentionTransform = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -69,11 +69,11 @@ class Layer(nn.Module):
         dropout_rate = self.attention_dropout.p if self.training else 0.0
         attended = packing.attend(query, key, value, dropout_rate).flatten(1)
         if self.compiles and self.training:
-            return _compiled(Layer._finish)(self, tokens, attended)
-        return self._finish(tokens, attended)
+            return _compiled(Layer._after_attention)(self, tokens, attended)
+        return self._after_attention(tokens, attended)
 
     def forward_rows(
-        self, tokens: Tensor, packing: Packing, rows: Tensor, adjust: Adjust | None
+        self, tokens: Tensor, packing: Packing, rows: Tensor, adjust: AttentionTransform | None
     ) -> tuple[Tensor, Tensor]:
         """Only `rows` [N, Q] attend. Returns their states [N, Q, H] and their attention [N, E, Q, S].
 
@@ -82,7 +82,7 @@ class Layer(nn.Module):
         row_tokens = packing.select(tokens, rows)
         inputs = packing.unpack(self._before_attention(tokens))
         row_inputs = self._before_attention(row_tokens)
-        query = self._split(self.query(row_inputs))
+        query = self._split_heads(self.query(row_inputs))
         key_weight, key_bias = self._weights_by_head(self.key)
         value_weight, value_bias = self._weights_by_head(self.value)
 
@@ -98,8 +98,8 @@ class Layer(nn.Module):
         weighted_inputs = torch.einsum("neqs,nsh->neqh", weights.to(inputs.dtype), inputs)
         attended = torch.einsum("neqh,efh->neqf", weighted_inputs, value_weight)
         attended = attended + weights.sum(-1, keepdim=True) * value_bias
-        attended = self._join(attended.to(query.dtype))
-        return self._finish(row_tokens, attended), attention
+        attended = self._merge_heads(attended.to(query.dtype))
+        return self._after_attention(row_tokens, attended), attention
 
     def _weights_by_head(self, projection: nn.Linear) -> tuple[Tensor, Tensor]:
         """A projection's weight [E, F, H] and its bias [E, 1, F]."""
@@ -115,7 +115,7 @@ class Layer(nn.Module):
             return inputs.to(torch.get_autocast_dtype(device_type))
         return inputs
 
-    def _finish(self, tokens: Tensor, attended: Tensor) -> Tensor:
+    def _after_attention(self, tokens: Tensor, attended: Tensor) -> Tensor:
         """The layer's output, from its input and the concatenated heads. All are [..., H]."""
         states = tokens + self.dropout(self.out_proj(attended))
         if self.norm_first:
@@ -127,11 +127,11 @@ class Layer(nn.Module):
         hidden = self.activation(self.fc1(states))
         return self.dropout(self.fc2(hidden))
 
-    def _split(self, states: Tensor) -> Tensor:
+    def _split_heads(self, states: Tensor) -> Tensor:
         """Into heads: [N, Q, H] -> [N, E, Q, F]."""
         return states.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
-    def _join(self, states: Tensor) -> Tensor:
+    def _merge_heads(self, states: Tensor) -> Tensor:
         """The heads: [N, E, Q, F] -> [N, Q, H]."""
         return states.transpose(1, 2).flatten(2)
 
@@ -179,7 +179,7 @@ class Encoder(nn.Module):
         return self.norm(tokens)
 
     def forward(
-        self, inputs: Tensor, mask: Tensor, rows: Tensor, adjust: Adjust | None = None
+        self, inputs: Tensor, mask: Tensor, rows: Tensor, adjust: AttentionTransform | None = None
     ) -> tuple[Tensor, Tensor]:
         """Encode `inputs` [N, S, H], whose `mask` [N, S] may have gaps, for `rows` [N, Q].
 
@@ -230,7 +230,7 @@ def _compiled(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return torch.compile(function, dynamic=True)
 
 
-def log_attention_of(query: Tensor, key: Tensor, mask: Tensor) -> Tensor:
+def log_attention_weights(query: Tensor, key: Tensor, mask: Tensor) -> Tensor:
     """The log-attention [N, E, Q, S], in fp32, of `query` [N, E, Q, F] on `key` [N, E, S, F] under `mask` [N, S]."""
     return _scaled_log_softmax(query @ key.mT, query.shape[-1], mask)
 
@@ -241,7 +241,7 @@ def _scaled_log_softmax(dot_products: Tensor, head_size: int, mask: Tensor) -> T
     return scores.log_softmax(-1)
 
 
-def redistribute(log_attention: Tensor, mask: Tensor, refine: Adjust) -> Tensor:
+def redistribute(log_attention: Tensor, mask: Tensor, refine: AttentionTransform) -> Tensor:
     """`log_attention` [N, E, Q, S], after `refine` has shared out the weight on its last R positions.
 
     `mask` [N, R] marks the real ones. Their total stays as it is, and so does the weight of every other position.

@@ -5,6 +5,7 @@ from mmf_dpt.mmf_compat.load import load_mmf
 load_mmf()
 
 import mmf_dpt.plugins.datasets.benchmarks  # noqa: E402
+import mmf_dpt.plugins.datasets.pairs  # noqa: E402
 import mmf_dpt.plugins.datasets.processors  # noqa: E402
 import mmf_dpt.plugins.datasets.zoo  # noqa: E402
 import mmf_dpt.plugins.mmf_models.backbone  # noqa: E402

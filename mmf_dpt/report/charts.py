@@ -1,4 +1,4 @@
-"""Charts. Dollar signs in users' text are not mathematics here."""
+"""The charts of a report and of `ask --plot`. Dollar signs in users' text are not mathematics here."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -7,9 +7,11 @@ from textwrap import fill, shorten
 from typing import Any
 
 from matplotlib import rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mmf_dpt.errors import UserError
+from mmf_dpt.model.answers import Candidate
 from mmf_dpt.report.explanations import Explanation
 from mmf_dpt.report.statistics import Breakdown
 
@@ -18,18 +20,21 @@ Points = Mapping[int, float]
 
 
 def _svg(figure: Figure) -> bytes:
-    figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", metadata={"Date": None})
     return buffer.getvalue()
 
 
 @rc_context(STYLE)
 def curves(title: str, runs: Mapping[str, Points]) -> bytes:
-    axes = (figure := Figure((5.4, 3.2), layout="constrained")).subplots()
-    lines = {
-        name: axes.plot([*points], [*points.values()], f"C{number}", marker="." if len(points) < 30 else "")[0]
-        for number, (name, points) in enumerate(runs.items())
-        if points
-    }
+    """An SVG with each run's values by update."""
+    figure = Figure((5.4, 3.2), layout="constrained")
+    axes = figure.subplots()
+    lines = {}
+    for number, (name, points) in enumerate(runs.items()):
+        if points:
+            marker = "." if len(points) < 30 else ""
+            [lines[name]] = axes.plot(list(points), list(points.values()), f"C{number}", marker=marker)
     axes.legend(lines.values(), lines, frameon=False)
     axes.set(xlabel="update", title=title)
     return _svg(figure)
@@ -37,41 +42,52 @@ def curves(title: str, runs: Mapping[str, Points]) -> bytes:
 
 @rc_context(STYLE)
 def bars(breakdown: Breakdown, names: Sequence[str]) -> bytes:
-    axes, width = (figure := Figure((9, 2.8), layout="constrained")).subplots(), 0.8 / len(names)
-    drawn: list[Any] = []
+    """An SVG with the accuracy of the runs `names` in each group, and its interval."""
+    figure = Figure((9, 2.8), layout="constrained")
+    axes = figure.subplots()
+    width = 0.8 / len(names)
+    handles: list[Any] = []
     for number in range(len(names)):
         cells = [group.cells[number] for group in breakdown.groups]
         places = [place + (number + 0.5) * width - 0.4 for place in range(len(cells))]
-        drawn.append(axes.bar(places, [cell.accuracy for cell in cells], width))
+        handles.append(axes.bar(places, [cell.accuracy for cell in cells], width))
         for place, cell in zip(places, cells, strict=True):
             if cell.interval:
                 axes.vlines(place, *cell.interval, color="#222", linewidth=1)
     axes.set_xticks(range(len(breakdown.groups)), [group.name[:16] for group in breakdown.groups])
     axes.set(ylabel="accuracy, %")
-    figure.legend(drawn, names, frameon=False, loc="outside right upper")
+    figure.legend(handles, names, frameon=False, loc="outside right upper")
     return _svg(figure)
 
 
 @rc_context(STYLE)
 def plot_explanation(explanation: Explanation, path: Path) -> None:
-    answer, pictures = explanation.answer, explanation.pictures
-    rows = 1 + (len(pictures) > 3)
+    """Write the pictures, three to a row, with the candidates' scores beside them."""
+    pictures = explanation.pictures
+    rows = 2 if len(pictures) > 3 else 1
     figure = Figure((12, 3.2 * rows + 0.4), layout="constrained")
     grid = figure.add_gridspec(rows, min(len(pictures), 3) + 1)
     for number, (caption, picture) in enumerate(pictures.items()):
-        (axes := figure.add_subplot(grid[divmod(number, 3)])).imshow(picture)
+        axes = figure.add_subplot(grid[divmod(number, 3)])
+        axes.imshow(picture)
         axes.set_title(caption)
         axes.axis("off")
-    axes, best = figure.add_subplot(grid[0, -1]), answer.candidates[::-1]
-    places, mlm = range(len(best)), [candidate.mlm for candidate in best]
-    axes.barh(places, mlm, label="MLM", tick_label=[candidate.answer[:24] for candidate in best])
-    if any(candidate.itm is not None for candidate in best):
-        axes.barh(places, [candidate.itm or 0 for candidate in best], left=mlm, label="ITM")
-    axes.legend(frameon=False, loc="lower right")
+    answer = explanation.answer
+    _plot_scores(figure.add_subplot(grid[0, -1]), answer.candidates[::-1])
     lines = [answer.question, f"{answer.declaration or ''}  \N{RIGHTWARDS ARROW}  {answer.answer}".strip()]
-    lines += ["Phrases: " + "; ".join(explanation.phrases)] if explanation.phrases else []
+    if explanation.phrases:
+        lines.append("Phrases: " + "; ".join(explanation.phrases))
     figure.suptitle("\n".join(fill(shorten(line, 240), 120) for line in lines))
     try:
         figure.savefig(path, dpi=90)
     except (OSError, ValueError) as error:
         raise UserError(f"Cannot write {path}: {error}") from error
+
+
+def _plot_scores(axes: Axes, candidates: Sequence[Candidate]) -> None:
+    places = range(len(candidates))
+    mlm = [candidate.mlm for candidate in candidates]
+    axes.barh(places, mlm, label="MLM", tick_label=[candidate.answer[:24] for candidate in candidates])
+    if any(candidate.itm is not None for candidate in candidates):
+        axes.barh(places, [candidate.itm or 0 for candidate in candidates], left=mlm, label="ITM")
+    axes.legend(frameon=False, loc="lower right")

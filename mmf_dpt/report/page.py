@@ -4,9 +4,8 @@ import io
 import os
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
-from itertools import chain, zip_longest
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -15,10 +14,14 @@ from PIL import Image
 
 from mmf_dpt.answering.answerer import Answerer
 from mmf_dpt.answering.images import ImageReader
-from mmf_dpt.answering.recipes import FINAL
 from mmf_dpt.console import notice, track
+from mmf_dpt.data.datasets.catalog import DATASETS
+from mmf_dpt.data.questions.table import accepted_answers
 from mmf_dpt.errors import UserError
+from mmf_dpt.files.runs import weights_behind_results
 from mmf_dpt.files.tables import Row
+from mmf_dpt.model.saved import SavedModel
+from mmf_dpt.model.saving import part_that_needs_mmf, restore
 from mmf_dpt.report import charts
 from mmf_dpt.report.explanations import Explanation, explain
 from mmf_dpt.report.runs import Run
@@ -26,27 +29,30 @@ from mmf_dpt.report.statistics import LENGTHS, LONGER, Breakdown, break_down, co
 from mmf_dpt.scoring.tables import row_soft_score
 
 CURVES = {"loss": "Training loss", "dpt_accuracy": "Validation accuracy"}
-SHOWN_ANSWERS, ALL_RERANKED = 5, 64
+SHOWN_ANSWERS = 5
+ALL_RERANKED = 64  # A `top_k` that holds every candidate.
 
 
 def write_report(folders: Sequence[Path], output: Path, examples: int) -> None:
-    runs = _named(list(dict.fromkeys(folder.resolve() for folder in folders)))
+    """Compare the runs in `folders` on the questions that all of them answered, and explain so many `examples`."""
+    runs = _named_runs(folders)
     rows = [row for row in runs[0].questions() if all(run.metrics and row["id"] in run.answers for run in runs)]
-    if not rows or len({run.dataset[0] for run in runs}) > 1:
+    if not rows or len({run.dataset for run in runs}) > 1:
         raise UserError("The runs have no questions in common, so they cannot be compared.")
-    soft_scores = np.array([[row_soft_score(row, run.answers[row["id"]]) for row in rows] for run in runs])
-    names, shown = [run.name for run in runs], _pick(rows, soft_scores, examples)
-    curves = {title: {run.name: run.curves.get(key, {}) for run in runs} for key, title in CURVES.items()}
+    scores = np.array([[row_soft_score(row, run.answers[row["id"]]) for row in rows] for run in runs])
+    names = [run.name for run in runs]
+    shown = _pick_examples(rows, scores, examples)
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"jpeg": _jpeg, "svg": lambda content: _address("image/svg+xml", content)}
+    environment.filters |= {"jpeg": _jpeg_url, "svg": lambda content: _data_url("image/svg+xml", content)}
     page = environment.get_template("page.html").render(
         runs=runs,
-        overall=compare("all", soft_scores, [row["image_id"] for row in rows]),
-        curves={title: charts.curves(title, points) for title, points in curves.items() if any(points.values())},
-        breakdowns=[(each, charts.bars(each, names)) for each in _breakdowns(runs[0], rows, soft_scores)],
+        overall=compare("all", scores, [row["image_id"] for row in rows]),
+        curves=_curves(runs),
+        breakdowns=[(breakdown, charts.bars(breakdown, names)) for breakdown in _breakdowns(runs[0], rows, scores)],
         examples=shown,
         explanations={run.name: _explain(run, shown) for run in runs},
         soft_score=row_soft_score,
+        accepted_answers=accepted_answers,
         shown=SHOWN_ANSWERS,
     )
     try:
@@ -56,48 +62,70 @@ def write_report(folders: Sequence[Path], output: Path, examples: int) -> None:
     notice(f"The report is in {output}")
 
 
-def _named(folders: Sequence[Path]) -> list[Run]:
-    """By as much of their paths as tells them apart."""
-    above = os.path.commonpath([folder.parent for folder in folders])
-    return [Run(os.path.relpath(folder, above), folder) for folder in folders]
+def _named_runs(folders: Sequence[Path]) -> list[Run]:
+    """Each run once, named by as much of its path as tells it from the others."""
+    distinct = list(dict.fromkeys(folder.resolve() for folder in folders))
+    common = os.path.commonpath([folder.parent for folder in distinct])
+    return [Run(os.path.relpath(folder, common), folder) for folder in distinct]
 
 
-def _breakdowns(first: Run, rows: Sequence[Row], soft_scores: NDArray[np.float64]) -> Iterator[Breakdown]:
+def _curves(runs: Sequence[Run]) -> dict[str, bytes]:
+    """A chart for each of CURVES that any run has, by its title."""
+    drawn = {}
+    for key, title in CURVES.items():
+        points = {run.name: run.curves.get(key, {}) for run in runs}
+        if any(points.values()):
+            drawn[title] = charts.curves(title, points)
+    return drawn
+
+
+def _breakdowns(first: Run, rows: Sequence[Row], scores: NDArray[np.float64]) -> Iterator[Breakdown]:
+    """The `scores` [runs, questions] by the dataset's types of question, by first word, and by length."""
     images = [row["image_id"] for row in rows]
-    for title, kinds in first.types().items():
-        if any(keys := [kinds[row["id"]] for row in rows]):
-            yield break_down(title, [str(key or "(none given)") for key in keys], soft_scores, images)
-    yield break_down("first word", [row["question"].split()[0].lower() for row in rows], soft_scores, images)
+    for title, types in first.types().items():
+        keys = [types[row["id"]] for row in rows]
+        if any(keys):
+            yield break_down(title, [str(key or "(none given)") for key in keys], scores, images)
+    yield break_down("first word", [row["question"].split()[0].lower() for row in rows], scores, images)
     lengths = [length_group(row["question"]) for row in rows]
-    yield break_down("length in words", lengths, soft_scores, images, [*LENGTHS.values(), LONGER])
+    yield break_down("length in words", lengths, scores, images, [*LENGTHS.values(), LONGER])
 
 
-def _pick(rows: Sequence[Row], soft_scores: NDArray[np.float64], count: int) -> list[Row]:
-    """By turns from each pattern of right and wrong, at random within it, and on different images if possible."""
-    patterns: dict[tuple[bool, ...], list[Row]] = {}
+def _pick_examples(rows: Sequence[Row], scores: NDArray[np.float64], count: int) -> list[Row]:
+    """Rows by turns from each pattern of right and wrong, at random within it, and on different images if possible."""
+    by_pattern: dict[tuple[bool, ...], list[Row]] = {}
     for index in np.random.default_rng(0).permutation(len(rows)):
-        patterns.setdefault(tuple(soft_scores[:, index] > 0), []).append(rows[index])
-    turns = list(filter(None, chain(*zip_longest(*(patterns[key] for key in sorted(patterns, reverse=True))))))
-    first = {row["image_id"]: row["id"] for row in reversed(turns)}
-    return sorted(turns, key=lambda row: first[row["image_id"]] != row["id"])[:count]
+        by_pattern.setdefault(tuple(scores[:, index] > 0), []).append(rows[index])
+    groups = [by_pattern[pattern] for pattern in sorted(by_pattern, reverse=True)]
+    in_turns = [row for turn in zip_longest(*groups) for row in turn if row]
+    first_on_image = {row["image_id"]: row["id"] for row in reversed(in_turns)}
+    return sorted(in_turns, key=lambda row: first_on_image[row["image_id"]] != row["id"])[:count]
 
 
-def _explain(run: Run, rows: Sequence[Row]) -> list[Explanation]:
-    """With the weights that were scored; none if the run kept no weights, or was scored on the wrong images."""
-    own, loaded = run.folder / FINAL, run.config["checkpoint"]["resume_file"]
-    weights = Path(loaded) if loaded and "train" not in run.config["run_type"] else own
-    if not (rows and weights.is_file()) or run.dataset[1]["shuffle_images"]:
+def _explain(run: Run, rows: Sequence[Row]) -> list[Explanation] | str:
+    """The explanation of each row by the weights that were scored, or the reason why there are none."""
+    if not rows:
         return []
-    answerer = Answerer.load(weights)
-    answerer.images = ImageReader(run.dataset)
-    asked: Any = track(rows, f"Explaining {run.name}", len(rows))
-    return [explain(answerer, row["image_id"], row["question"], ALL_RERANKED) for row in asked]
+    if run.config["model"] != "dpt" or run.dataset not in DATASETS:
+        return "only MMF builds this run's model or dataset"
+    if run.dataset_options["shuffle_images"]:
+        return "this run was scored on shuffled images"
+    weights = weights_behind_results(run.folder, run.config)
+    if not weights.is_file():
+        return "this run kept no weights"
+    saved = SavedModel.read(weights)
+    if part := part_that_needs_mmf(saved):
+        return f"this run has {part} that only MMF builds"
+    answerer = Answerer(restore(saved), ImageReader(run.config), saved.precision, device=None)
+    tracked = track(rows, f"Explaining {run.name}", len(rows))
+    return [explain(answerer, row["image_id"], row["question"], ALL_RERANKED) for row in tracked]
 
 
-def _jpeg(picture: Image.Image) -> str:
-    picture.save(buffer := io.BytesIO(), "JPEG", quality=80)
-    return _address("image/jpeg", buffer.getvalue())
+def _jpeg_url(picture: Image.Image) -> str:
+    buffer = io.BytesIO()
+    picture.save(buffer, "JPEG", quality=80)
+    return _data_url("image/jpeg", buffer.getvalue())
 
 
-def _address(kind: str, content: bytes) -> str:
-    return f"data:{kind};base64,{b64encode(content).decode()}"
+def _data_url(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{b64encode(content).decode()}"

@@ -1,6 +1,7 @@
 """What a run left in its folder, and the questions that it answered."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,16 +11,22 @@ import yaml
 
 from mmf_dpt.data.datasets import gqa, vqa
 from mmf_dpt.data.datasets.catalog import DATASETS, open_source
+from mmf_dpt.data.datasets.imdb import read_imdb
 from mmf_dpt.data.datasets.source import DataSource
 from mmf_dpt.data.questions.splits import Splits
 from mmf_dpt.errors import UserError
-from mmf_dpt.files.json_files import items
+from mmf_dpt.files.json_files import stream_items
 from mmf_dpt.files.tables import Row
 from mmf_dpt.training.curves import read_curves
+
+# A question's type by its id. It is None where the dataset gives none.
+Types = dict[str, str | None]
 
 
 @dataclass(frozen=True)
 class Run:
+    """A run that scored a labelled split, on one of our datasets or on one of MMF's own."""
+
     name: str
     folder: Path
 
@@ -31,7 +38,7 @@ class Run:
     def metrics(self) -> dict[str, Any]:
         return self._read("metrics.json", json.loads)
 
-    def _read(self, name: str, parse: Any) -> dict[str, Any]:
+    def _read(self, name: str, parse: Callable[[bytes], Any]) -> dict[str, Any]:
         try:
             return dict(parse((self.folder / name).read_bytes()))
         except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
@@ -43,46 +50,82 @@ class Run:
 
     @cached_property
     def answers(self) -> dict[str, str]:
-        """By question id. Every leaderboard's entry is an id and then an answer."""
-        return {
-            str(key): answer for key, answer in (entry.values() for entry in items(self.folder / "predictions.json"))
-        }
+        """The predictions by question id. Every leaderboard's entry is an id and then an answer."""
+        entries = (entry.values() for entry in stream_items(self.folder / "predictions.json"))
+        return {str(question_id): answer for question_id, answer in entries}
 
     @property
-    def dataset(self) -> tuple[str, dict[str, Any]]:
-        if (name := self.config["datasets"]) not in DATASETS or self.config["model"] != "dpt":
-            raise UserError(f"A report takes runs of the dpt model on the datasets dpt_*, unlike {self.folder}.")
-        return name, self.config["dataset_config"][name]
+    def dataset(self) -> str:
+        return self.config["datasets"]
 
-    @cached_property
-    def _files(self) -> tuple[DataSource, list[str]]:
-        """The dataset, and the splits of it that were scored."""
-        source, section = open_source(*self.dataset), self.dataset[1]
-        split = self.metrics["split"].removesuffix("_shuffled")
-        names = (
-            Splits(section["splits"], section["held_out"]).files_of("val") if split == "held_out" else split.split("+")
-        )
-        source.require(names, None)
-        return source, names
+    @property
+    def dataset_options(self) -> dict[str, Any]:
+        return self.config["dataset_config"][self.dataset]
+
+    @property
+    def description(self) -> dict[str, str]:
+        """Its backbone, its task and GAP's prior. An MMF model without DPT has only a name."""
+        if self.config["model"] != "dpt":
+            return {"backbone": self.config["model"], "task": "", "prior": ""}
+        model = self.config["model_config"]["dpt"]
+        backbone = model["backbone"]
+        name = f"{backbone['model']} (MMF)" if backbone["type"] == "mmf" else backbone["type"]
+        return {"backbone": name, "task": model["task"], "prior": model["gap"]["prior"]}
 
     def questions(self) -> list[Row]:
-        source, names = self._files
-        rows = [row for row in source.questions(names).arrow.to_pylist() if row["id"] in self.answers]
-        if len(rows) < len(self.answers):
-            raise UserError(f"{source} no longer has all the questions that {self.folder} answered.")
+        """The questions that it answered, with their true answers."""
+        if "accuracy" not in self.metrics:
+            raise UserError(f"A report takes runs that answer questions and have an accuracy, unlike {self.folder}.")
+        if self.dataset in DATASETS:
+            source, splits = self._scored_splits
+            rows = source.questions(splits).arrow.to_pylist()
+        else:
+            rows = self._annotations()
+        answered = [row for row in rows if row["id"] in self.answers]
+        if len(answered) < len(self.answers):
+            raise UserError(f"{self.dataset} no longer has all the questions that {self.folder} answered.")
+        return answered
+
+    @cached_property
+    def _scored_splits(self) -> tuple[DataSource, list[str]]:
+        """One of our datasets, and the splits of it that were scored."""
+        options = self.dataset_options
+        source = open_source(self.dataset, options)
+        split = self.metrics["split"].removesuffix("_shuffled")
+        if split == "held_out":
+            splits = Splits(options["splits"], options["held_out"]).splits_of("val")
+        else:
+            splits = split.split("+")
+        source.require(splits, None)
+        return source, splits
+
+    def _annotations(self) -> list[Row]:
+        """The scored split of one of MMF's own datasets, under the ids that its predictions have."""
+        options = self.dataset_options
+        files = options.get("annotations", {}).get(self.metrics["split"])
+        if not files:
+            raise UserError(f"{self.folder} names no annotations of {self.dataset}, so its questions are unknown.")
+        names = [files] if isinstance(files, str) else files
+        rows = [row for name in names for row in read_imdb(Path(options["data_dir"], name))]
+        if self.dataset == "vizwiz":  # Each photo has one question, and the leaderboard names that by the photo.
+            return [{**row, "id": f"{row['image_id']}.jpg"} for row in rows]
         return rows
 
-    def types(self) -> dict[str, dict[str, str | None]]:
-        """The dataset's own kinds of question: for each way to divide them, the kind of each id."""
-        source, names = self._files
+    def types(self) -> dict[str, Types]:
+        """The dataset's own types of question, for each way in which it divides them."""
+        if self.dataset not in DATASETS:
+            return {}
+        source, splits = self._scored_splits
         if isinstance(source, gqa.Gqa):
-            found = {
-                key: record.get("types") or {} for key, record, _ in gqa.read_records(source.question_files(names))
-            }
+            records = gqa.read_records(source.question_files(splits))
+            types = {question_id: record.get("types") or {} for question_id, record, _ in records}
             return {
-                f"{way} type": {key: own.get(way) for key, own in found.items()} for way in ("semantic", "structural")
+                "semantic type": {question_id: kinds.get("semantic") for question_id, kinds in types.items()},
+                "structural type": {question_id: kinds.get("structural") for question_id, kinds in types.items()},
             }
         if isinstance(source, vqa.Vqa2):
-            read = (pair for path in source.annotation_files(names) for pair in vqa.read_annotations(path).items())
-            return {"answer type": {key: annotation.answer_type for key, annotation in read}}
+            answer_types: Types = {}
+            for path in source.annotation_files(splits):
+                answer_types |= {key: entry.answer_type for key, entry in vqa.read_annotations(path).items()}
+            return {"answer type": answer_types}
         return {}

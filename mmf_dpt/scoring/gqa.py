@@ -11,14 +11,14 @@ from mmf_dpt.data.datasets.gqa import read_records
 from mmf_dpt.data.questions.answers import YES_NO
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.errors import UserError
-from mmf_dpt.files.json_files import field, members
+from mmf_dpt.files.json_files import field, stream_members
 from mmf_dpt.scoring import submissions
 from mmf_dpt.scoring.scores import (
     MetricValue,
     Scores,
     Unavailable,
+    bootstrap_interval,
     breakdown,
-    interval,
     percent,
     require_answers,
     unavailable_if_missing,
@@ -49,7 +49,7 @@ class GroundTruth:
     entailed: Sequence[str] | None  # The ids of the other questions that it entails.
 
 
-def read_truths(files: Sequence[Path], wanted: Container[str] | None = None) -> dict[str, GroundTruth]:
+def read_ground_truth(files: Sequence[Path], wanted: Container[str] | None = None) -> dict[str, GroundTruth]:
     """The ground truth in question files, by question id: of all questions, or of the `wanted` ones."""
     truths = {}
     for question_id, record, where in read_records(files):
@@ -105,7 +105,7 @@ def read_choices(files: Sequence[Path], wanted: Container[str]) -> Choices:
     """The valid and the plausible answers of the `wanted` questions, from choices files."""
     choices = {}
     for path in files:
-        for question_id, record in members(path):
+        for question_id, record in stream_members(path):
             if question_id in wanted:
                 where = f"{path}: question {question_id}"
                 choices[question_id] = {kind: field(record, kind, list, where) for kind in ("valid", "plausible")}
@@ -142,7 +142,7 @@ def score_gqa(truths: Mapping[str, GroundTruth], answers: Mapping[str, str], cho
         "by_words": breakdown(scores, word_counts, "question"),
         "by_answer_type": breakdown(scores, answer_types, "answer"),
     }
-    return Scores(len(balanced), metrics, breakdowns, interval(scores, image_ids))
+    return Scores(len(balanced), metrics, breakdowns, bootstrap_interval(scores, image_ids))
 
 
 def _binary_and_open_accuracy(
@@ -239,7 +239,7 @@ class GqaBenchmark:
     @cached_property
     def _truths(self) -> dict[str, GroundTruth]:
         question_ids = set(self.questions.column("id").to_pylist())
-        return read_truths(self.question_files, question_ids)
+        return read_ground_truth(self.question_files, question_ids)
 
     @cached_property
     def _choices(self) -> Choices | None:

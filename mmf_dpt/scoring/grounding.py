@@ -74,7 +74,9 @@ def _singular_words(text: str) -> str:
     return f" {' '.join(words)} "
 
 
-def attention_hits(questions: Sequence[Mapping[str, str]], foci: Boxes, graphs: Mapping[str, Objects]) -> MetricValue:
+def attention_hit_rate(
+    questions: Sequence[Mapping[str, str]], foci: Boxes, graphs: Mapping[str, Objects]
+) -> MetricValue:
     """How often a question's most attended box, of `foci` [N, 4], lies on an object that the question names."""
     scores = []
     for question, attended_box in zip(questions, foci, strict=True):

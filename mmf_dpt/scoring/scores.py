@@ -128,7 +128,7 @@ def breakdown(soft_scores: Sequence[float], keys: Sequence[str | int | None], fi
     return groups
 
 
-def interval(soft_scores: Sequence[float], images: Sequence[str | None]) -> tuple[float, float] | None:
+def bootstrap_interval(soft_scores: Sequence[float], images: Sequence[str | None]) -> tuple[float, float] | None:
     """The accuracy's 95% bootstrap interval, or None if a question's image is unknown or there are fewer than two.
 
     Images are resampled, because questions on one tend to fail together.

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mmf_dpt.errors import UserError
-from mmf_dpt.files.json_files import items
+from mmf_dpt.files.json_files import stream_items
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Submission:
         """The answers in a file, by question id. An id may be text or a number, and may repeat with the same answer."""
         answers: dict[str, str] = {}
         example = f'{{"{self.id_key}": ..., "{self.answer_key}": "..."}}'
-        for number, entry in enumerate(items(path), 1):
+        for number, entry in enumerate(stream_items(path), 1):
             fields = entry if isinstance(entry, dict) else {}
             question_id = fields.get(self.id_key)
             answer = fields.get(self.answer_key)

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from mmf_dpt.data.datasets.vqa import Annotation, read_annotations
+from mmf_dpt.data.questions.soft_scores import soft_score
 from mmf_dpt.scoring import submissions
-from mmf_dpt.scoring.scores import Scores, breakdown, interval, percent, require_answers
-from mmf_dpt.scoring.vqa_answers import soft_score
+from mmf_dpt.scoring.scores import Scores, bootstrap_interval, breakdown, percent, require_answers
 
 
 def score_vqa(annotations: Mapping[str, Annotation], answers: Mapping[str, str]) -> Scores:
@@ -27,7 +27,7 @@ def score_vqa(annotations: Mapping[str, Annotation], answers: Mapping[str, str])
         "by_answer_type": breakdown(soft_scores, answer_types, "answer_type"),
         "by_question_type": breakdown(soft_scores, question_types, "question_type"),
     }
-    return Scores(len(soft_scores), metrics, breakdowns, interval(soft_scores, image_ids))
+    return Scores(len(soft_scores), metrics, breakdowns, bootstrap_interval(soft_scores, image_ids))
 
 
 @dataclass

@@ -31,7 +31,7 @@ class Precision:
         dtype = PRECISIONS[self.name] if is_mixed else None
         return torch.autocast(self.device.type, dtype, enabled=is_mixed)
 
-    def keep_scale_with(self, optimizer: torch.optim.Optimizer) -> None:
+    def save_scale_with(self, optimizer: torch.optim.Optimizer) -> None:
         """Make fp16's loss scale a part of the optimizer's state, so that a checkpoint has it."""
 
         def save_scale(_: object, state: dict[str, Any]) -> dict[str, Any]:

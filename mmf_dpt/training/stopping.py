@@ -10,7 +10,7 @@ from torch import distributed
 from torch.utils.data import DataLoader, Dataset
 
 # What a shell reports of a process that SIGTERM ended.
-STOPPED = 128 + signal.SIGTERM
+SIGTERM_EXIT_CODE = 128 + signal.SIGTERM
 
 
 @contextmanager

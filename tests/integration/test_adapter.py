@@ -9,10 +9,10 @@ import yaml
 from torch.testing import assert_close
 from transformers import ViTConfig, ViTModel
 
-from mmf_dpt.errors import UserError
+from mmf_dpt import Answerer, UserError
 from mmf_dpt.mmf_compat.trainer import UPSTREAM_TRAINER
 from tests.support import tiny
-from tests.support.runs import Saved, command, main_only
+from tests.support.runs import Saved, forked, main_only, mmf_dpt
 
 OWN_MODEL = Path(__file__).parents[1] / "support/own_model"
 QUIET = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
@@ -127,6 +127,19 @@ def test_a_wrong_option_says_what_there_is(run, preset, name, change, said):
         run(config=preset(name, **change))
 
 
+@pytest.mark.parametrize(
+    ("dataset", "reason"), [("vqa2", "only MMF builds this run"), ("dpt_zoo_vqa2", "has a backbone")]
+)
+def test_a_report_has_its_figures_and_no_pictures(run, preset, tmp_path, dataset, reason):
+    saved = run(config=preset("own", dataset))
+    mmf_dpt("report", saved.folder, "--examples", 2, "-o", tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text()
+    wanted = [f"{saved.metrics['accuracy']:.2f}", "own (MMF)", "By first word", "No pictures: ", reason]
+    assert ([text for text in wanted if text not in page], "attention" in page.partition("<article>")[2]) == ([], False)
+    with pytest.raises(UserError, match="has a backbone that only MMF builds"):
+        Answerer.load(saved.folder)
+
+
 def test_gap_is_refused(run, preset):
     with pytest.raises(UserError, match="GAP refines attention"):
         run("model_config.dpt.gap.prior=uniform", config=preset("own"))
@@ -147,7 +160,7 @@ def visual_bert(bert, zoo, tmp_path):
 
 
 def test_stock_visual_bert_trains_and_gains_dpt_from_the_manuals_lines(run, visual_bert, bert, tmp_path):
-    result = command("mmf_run", f"config={visual_bert}", cwd=tmp_path)
+    result = forked("mmf_run", f"config={visual_bert}", cwd=tmp_path)
     assert result.returncode == 0, result.stderr
     upstream = Saved(tmp_path / "save")
     assert (upstream.metrics["accuracy"] > 70, upstream.metrics["vqa_accuracy"] > 70) == (True, True)

@@ -10,8 +10,7 @@ import torch
 import yaml
 from PIL import Image
 
-from mmf_dpt import Answerer, UserError
-from mmf_dpt.answering.exports import write_export
+from mmf_dpt import Answerer, UserError, save_model
 from mmf_dpt.declarations.t5 import T5Text, load_t5
 from tests.support import tiny
 from tests.support.runs import command, mmf_dpt
@@ -71,7 +70,7 @@ def test_a_run_and_its_export_answer_as_batch_prediction_did(
     assert [answer.answer for answer in answers] == [entry["prediction"] for entry in saved.predictions]
     torch.testing.assert_close(scores(answers), expected, atol=1e-4, rtol=0)
 
-    write_export(answerer, tmp_path / "export")
+    save_model(answerer.model, tmp_path / "export")
     shutil.rmtree(first)
     exported = Answerer.load(shutil.move(tmp_path / "export", tmp_path / "moved"))
     if kind == "vilt":  # Its grounder needs features beside the photos, and only the dataset has both.
@@ -123,18 +122,18 @@ def test_features_of_another_extractor_are_refused(answerer, trained, run, tmp_p
 
 
 def test_an_export_replaces_nothing_and_has_a_version(answerer, tmp_path):
-    write_export(answerer, tmp_path)
+    save_model(answerer.model, tmp_path)
     with pytest.raises(UserError, match="exists already"):
-        write_export(answerer, tmp_path)
+        save_model(answerer.model, tmp_path)
     (path := tmp_path / "config.json").write_text(
-        path.read_text().replace('"format_version": 1', '"format_version": 2')
+        path.read_text().replace('"format_version": 2', '"format_version": 3')
     )
     with pytest.raises(UserError, match="needs a newer mmf-dpt"):
         Answerer.load(tmp_path)
 
 
 def test_the_command_answers_from_an_export_where_there_is_no_mmf(answerer, gqa, tmp_path):
-    write_export(answerer, tmp_path / "export")
+    save_model(answerer.model, tmp_path / "export")
     arguments = [tmp_path / "export", gqa / "features/n37.npz", QUESTION, "--json"]
     result = command("mmf-dpt", "ask", *arguments, MMF_DPT_HOST=str(tmp_path / "none"))
     assert (json.loads(result.stdout), result.stderr) == (asdict(answerer("n37", QUESTION)), "")

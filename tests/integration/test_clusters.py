@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from mmf_dpt.data.images.features import open_features, store_bytes
+from mmf_dpt.data.images.features import estimate_store_bytes, open_features
 from mmf_dpt.data.images.photos import Photos
 from mmf_dpt.launch.job import configure
 from mmf_dpt.launch.prepare import prepare_job
@@ -102,12 +102,12 @@ def test_preparing_to_predict_reads_the_runs_checkpoint_and_leaves_its_folder_al
 def test_the_size_of_a_region_store_is_known_beforehand(gqa, zoo):
     for place in (gqa / "features", zoo / "datasets/coco/defaults/features/trainval2014.lmdb"):
         built = sum(path.stat().st_size for path in open_features([place], None, Photos({})).folder.glob("*.bin"))
-        assert store_bytes([place]) == pytest.approx(built, rel=0.2)
+        assert estimate_store_bytes([place]) == pytest.approx(built, rel=0.2)
 
 
 def test_padded_features_are_not_underestimated(own_gqa):
     tiny.convert_to_hdf5(own_gqa)
-    assert store_bytes([own_gqa / "objects"]) == pytest.approx(46 * 100 * 2 * (tiny.FEATURE_SIZE + 4), rel=0.1)
+    assert estimate_store_bytes([own_gqa / "objects"]) == pytest.approx(46 * 100 * 2 * (tiny.FEATURE_SIZE + 4), rel=0.1)
 
 
 @pytest.fixture

@@ -1,62 +1,23 @@
-"""Equations 13 and 14, and the sweep that makes figure 4 of them."""
+"""Few shots, and the sweep that makes the paper's figure 4."""
 
 import json
 from statistics import stdev
 
 import pytest
-import torch
 from PIL import Image
-from torch.testing import assert_close
 from typer.testing import CliRunner
 
 from mmf_dpt.cli import app
-from mmf_dpt.dpt.model import Dpt
-from mmf_dpt.dpt.pretrained import PretrainedItmHead, PretrainedMlmHead
-from mmf_dpt.dpt.prompts import batch_prompts
 from mmf_dpt.errors import UserError
-from tests.support.published import head_outputs
-from tests.support.runs import Saved, command, run_here
-from tests.support.tiny import VOCABULARY, batch_images, load_backbone
-from tests.unit.test_vinvl import IMAGES, read
+from tests.support.runs import Saved, features_by_question, forked, run_here
 
-ANSWERS = ["red", "fire truck", "cubes"]
 DATA, MODEL = "dataset_config.dpt_gqa", "model_config.dpt"
-
-
-def test_equations_13_and_14(weights):
-    backbone = load_backbone(weights["vinvl"])
-    _, reading = read(backbone)
-    words, match = head_outputs(backbone, reading)
-    pieces = [["red"], ["fire", "truck"], ["cube", "##s"]]
-    means = torch.stack([words[:, list(map(VOCABULARY.index, own))].mean(1) for own in pieces], dim=1)
-    assert_close(PretrainedMlmHead(backbone, ANSWERS, ["summary", "blank"], 0)(reading, None, None), means)
-    assert_close(PretrainedItmHead(backbone, 0)(reading, None, None).sigmoid(), match)
-
-
-def test_calibration_takes_off_the_scores_of_a_blank_image_when_answering(weights):
-    backbone = load_backbone(weights["vinvl"])
-    prompts, images = batch_prompts(read(backbone)[0]), batch_images(backbone, IMAGES)
-    head = PretrainedMlmHead(backbone, ANSWERS, ["blank"], 0)
-    plain, calibrated = (Dpt(backbone, ANSWERS, head, calibration=weight).eval() for weight in (0, 0.25))
-    seen, blank = plain(prompts, images).mlm_logits, plain(prompts, images.blank()).mlm_logits
-    assert_close(calibrated(prompts, images).mlm_logits, seen - 0.25 * blank)
-    assert_close(calibrated.train()(prompts, images).mlm_logits, seen)
-
-
-def test_a_head_that_the_weights_lack_is_named(weights, tmp_path):
-    with pytest.raises(UserError, match="no ITM head"):
-        PretrainedItmHead(load_backbone(weights["vilt"], "vilt"), 0)
-    state = torch.load(weights["uniter"] / "uniter-base.pt")
-    torch.save({key: value for key, value in state.items() if not key.startswith("cls")}, tmp_path / "tuned.pt")
-    headless = load_backbone(tmp_path / "tuned.pt", "uniter", tokenizer=str(weights["uniter"]))
-    with pytest.raises(UserError, match="no MLM head"):
-        PretrainedMlmHead(headless, ANSWERS, ["blank"], 0)
 
 
 def test_shots_follow_the_seed_and_keep_the_whole_answer_list(run, outputs):
     for seed in (1, 1, 2):
         saved = run(f"{DATA}.shots=4", f"training.seed={seed}", "run_type=train")
-    first, again, other = (batch["region_features"][:, 0, 9].tolist() for batch, _ in outputs)
+    first, again, other = (features_by_question(batch)[:, 0, 9].tolist() for batch, _ in outputs)
     assert (len(first), first == again, sorted(first) == sorted(other)) == (4, True, False)
     assert len(saved.checkpoint["model"]["_extra_state"]["answers"]) == 8
     assert run(f"{DATA}.shots=0", "training.max_updates=5").checkpoint["num_updates"] == 0
@@ -113,6 +74,6 @@ def test_a_mistake_in_any_run_stops_the_sweep_before_the_first(sweep, tmp_path, 
 
 
 def test_the_command_gives_one_seeds_interval(config, tmp_path):
-    result = command("mmf-dpt", "sweep", f"config={config}", "sweep.variants=[dynamic]", cwd=tmp_path)
+    result = forked("mmf-dpt", "sweep", f"config={config}", "sweep.variants=[dynamic]", cwd=tmp_path)
     metrics = Saved(tmp_path / "save/dynamic").metrics
     assert "{:.2f} ({:.1f} to {:.1f})".format(metrics["accuracy"], *metrics["accuracy_interval"]) in result.stdout

@@ -8,8 +8,7 @@ from torch.testing import assert_close
 
 from benchmarks.known_region import PRIORS, accuracy
 from mmf_dpt.errors import UserError
-from mmf_dpt.plugins.datasets.fields import priors_in
-from tests.support.runs import Saved, command
+from tests.support.runs import Saved, torchrun_like
 
 GAP = "model_config.dpt.gap"
 
@@ -43,7 +42,10 @@ def test_the_first_stage_moves_the_attention_to_the_prior_and_the_answers_start_
     divergences = torch.stack([output["divergence"] for _, output in outputs if "divergence" in output])
     assert divergences[-7:].mean() < divergences[:7].mean() / 2
     assert_close(saved.weights, Saved(next(saved.folder.glob("stages/attention-*"))).weights, atol=0, rtol=0)
-    untrained, head = run(*gap, f"{GAP}.attention_epochs=0", "training.max_epochs=0"), "dpt.mlm_head.output.weight"
+    untrained, head = (
+        run(*gap, f"{GAP}.attention_epochs=0", "training.max_epochs=0"),
+        "dpt.scorer.mlm_head.output.weight",
+    )
     assert torch.equal(saved.weights[head], untrained.weights[head])
 
 
@@ -64,19 +66,19 @@ def test_a_checkpoint_brings_its_grounder_and_priors_come_from_the_cache(run, ga
 def test_priors_have_their_marginals_and_follow_a_shuffled_image(run, gap, outputs):
     run(*gap, f"{GAP}.attention_epochs=0", "dataset_config.dpt_gqa.shuffle_images=true")
     for batch, _ in outputs:
-        priors = priors_in(batch)
+        priors = batch["inputs"].priors
         assert_close((priors.words, priors.regions), (priors.joint.sum(2), priors.joint.sum(1)), atol=2e-3, rtol=0)
-        assert torch.equal(priors.boxes, batch["region_boxes"])
+        images, own = batch["inputs"].images, batch["inputs"].prompts.image_index
+        assert torch.equal(priors.boxes, images.boxes[own])
         has_phrase = priors.regions.any(1)
-        assert torch.equal(priors.regions[has_phrase] > 0, batch["region_mask"][has_phrase])
+        assert torch.equal(priors.regions[has_phrase] > 0, images.mask[own][has_phrase])
 
 
 def test_two_processes_share_the_stages_and_reach_the_weights_of_one(run, gap, config, grounder_config, tmp_path):
     own = tmp_path / "sgd.yaml"
     own.write_text(f"includes: [{grounder_config}]\noptimizer: {{type: SGD}}\n")
     options = [*gap, f"{GAP}.grounder={own}", "optimizer.type=SGD", "training.max_updates=3"]
-    launcher = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2", "--no-python", "mmf_run"]
-    result = command("torchrun", *launcher, f"config={config}", f"env.save_dir={tmp_path}", *options)
+    result = torchrun_like(2, f"config={config}", f"env.save_dir={tmp_path}", *options)
     assert result.stderr.count("Training for 3 updates on 2 x cpu") == 3, result.stderr
     assert_close(Saved(tmp_path).weights, run(*options).weights, atol=1e-5, rtol=0)
 

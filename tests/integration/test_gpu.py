@@ -10,9 +10,9 @@ import torch
 from torch.testing import assert_close
 
 from mmf_dpt import Answerer
-from mmf_dpt.backbones import BACKBONES
 from mmf_dpt.modules.packing import Packing, has_variable_length_kernel
 from tests.support.runs import Saved, command
+from tests.support.tiny import BACKBONES
 from tests.support.trainers import batch_of, launch, learning_settings, scores
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="There is no GPU.")
@@ -21,7 +21,7 @@ GPU = "training.device=cuda"
 
 
 @pytest.mark.parametrize("precision", ["auto", "fp16"])
-@pytest.mark.parametrize("kind", [kind for kind in BACKBONES if kind != "mmf"])
+@pytest.mark.parametrize("kind", BACKBONES)
 def test_a_backbone_learns_with_both_methods_and_scores_as_on_a_cpu(
     kind, precision, weights, gqa, grounder_run, tmp_path
 ):

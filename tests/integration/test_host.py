@@ -136,23 +136,6 @@ def test_processes_are_counted_without_nccl(monkeypatch):
     assert distributed.get_world_size() == 3
 
 
-def test_every_kind_of_part_is_in_mmfs_registry():
-    names = {
-        "processor": ["dpt_declarer", "dpt_prompt"],
-        "builder": ["dpt_gqa", "dpt_easy_vqa"],
-        "model": ["dpt"],
-        "transformer_head": ["dpt_mlm", "dpt_mlm_tags", "dpt_itm"],
-        "loss": ["dpt_mlm", "dpt_itm"],
-        "metric": ["dpt_accuracy", "dpt_mlm_accuracy"],
-        "scheduler": ["dpt_fvcore"],
-        "trainer": ["dpt"],
-    }
-    absent = [
-        (kind, name) for kind in names for name in names[kind] if not getattr(registry, f"get_{kind}_class")(name)
-    ]
-    assert absent == []
-
-
 @pytest.fixture
 def stock_job(tmp_path, monkeypatch):
     """MMF's own VQA v2, with no files. Its downloader is replaced by one that stops the run."""

@@ -9,6 +9,7 @@ import pytest
 import yaml
 from torch.testing import assert_close
 
+from mmf_dpt.dpt.model import TEXTS_IN_A_PASS
 from tests import kills
 from tests.support import tiny
 from tests.support.forks import FORKING_RUN, Fork
@@ -90,7 +91,10 @@ def test_a_spawned_process_that_fails_ends_the_job_with_its_error(config, tmp_pa
     assert (result.returncode, "Error: The second fails." in result.stderr) == (1, True), result.stderr
 
 
-def test_a_run_that_is_killed_in_a_cache_build_and_in_a_save_ends_like_an_unbroken_one(run, config, tmp_path):
+def test_a_run_that_is_killed_in_a_cache_build_and_in_a_save_ends_like_an_unbroken_one(
+    run, config, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(TEXTS_IN_A_PASS, "cpu", 32)  # As in the other process: each pass draws its own dropout.
     rng = random.Random(0)
     for moment, half_done in {"a cache build": "cache/", "a save": "save/.partial/"}.items():
         assert any(path.startswith(half_done) for path in kills.kill(config, tmp_path, moment, rng))

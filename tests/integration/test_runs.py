@@ -13,7 +13,7 @@ from mmf_dpt.errors import UserError
 from mmf_dpt.mmf_compat.trainer import UPSTREAM_TRAINER
 from mmf_dpt.plugins.trainer import trainer
 from mmf_dpt.plugins.trainer.trainer import DptTrainer
-from tests.support.runs import Saved
+from tests.support.runs import Saved, features_by_question
 from tests.support.tiny import convert_to_hdf5
 
 DATA, MODEL = "dataset_config.dpt_gqa", "model_config.dpt"
@@ -142,10 +142,10 @@ def test_a_resumed_run_ends_on_the_same_weights(run):
 def test_the_simpler_tasks(run, outputs, task, inputs):
     saved = run(f"{MODEL}.task={task}", "training.max_epochs=15")
     assert saved.metrics["accuracy"] > 90
-    assert saved.weights["dpt.mlm_head.hidden.0.weight"].shape == (32, 32 * inputs)
+    assert saved.weights["dpt.scorer.mlm_head.hidden.0.weight"].shape == (32, 32 * inputs)
     batch, output = outputs[0]
     assert "itm_logits" not in output
-    assert (batch["input_ids"] == 4).any() == (task == "mlm"), "only DPT's prompt has a [MASK]"
+    assert (batch["inputs"].prompts.ids == 4).any() == (task == "mlm"), "only DPT's prompt has a [MASK]"
 
 
 def test_itm_trains_on_a_sample_and_answers_with_all(run, outputs):
@@ -168,7 +168,7 @@ def test_held_out_images_pick_the_checkpoint(run, outputs):
     assert saved.metrics["accuracy"] == pytest.approx(100 * best["best_metric_value"])
     seen = {role: set() for role in ("train", "val")}
     for batch, _ in outputs:
-        seen[batch.dataset_type].update(tuple(features.tolist()) for features in batch["region_features"][:, 0])
+        seen[batch.dataset_type].update(tuple(features.tolist()) for features in batch["inputs"].images.features[:, 0])
     assert (len(seen["train"]), len(seen["val"]), seen["train"] & seen["val"]) == (27, 9, set())
 
 
@@ -193,7 +193,8 @@ def test_a_given_answer_list_is_kept_and_unlisted_answers_are_misses(run, gqa, t
     saved = run(f"{DATA}.answers={tmp_path / 'answers.txt'}")
     extra = torch.load(saved.folder / "dpt_final.pth", weights_only=True)["_extra_state"]
     features = {"detector": "bottom_up", "feature_size": 10}
-    assert extra == {"format_version": 1, "answers": ["no"], "config": saved.checkpoint["config"], "features": features}
+    documented = {"format_version": 2, "answers": ["no"], "config": saved.checkpoint["config"], "features": features}
+    assert {key: extra[key] for key in documented} == documented
     assert saved.metrics["accuracy"] == pytest.approx(list(truths(gqa).values()).count("no") / 0.29)
 
 
@@ -206,11 +207,14 @@ def test_a_reordered_answer_list_is_refused(run, trained, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"dpt.itm_head.output.bias": None}, r"Missing: dpt\.itm_head\.output\.bias"),
-        ({"dpt.mlm_head.output.bias": torch.zeros(2)}, r"dpt\.mlm_head\.output\.bias is \[2\], not \[8\]"),
+        ({"dpt.scorer.itm_head.output.bias": None}, r"Missing: dpt\.scorer\.itm_head\.output\.bias"),
+        (
+            {"dpt.scorer.mlm_head.output.bias": torch.zeros(2)},
+            r"dpt\.scorer\.mlm_head\.output\.bias is \[2\], not \[8\]",
+        ),
         ({"dpt.other": torch.zeros(2)}, r"model lacks: dpt\.other"),
         ({"_extra_state": None}, "not a checkpoint of mmf-dpt"),
-        ({"_extra_state": {"format_version": 2}}, "needs a newer mmf-dpt"),
+        ({"_extra_state": {"format_version": 3}}, "needs a newer mmf-dpt"),
     ],
 )
 def test_a_checkpoint_that_does_not_fit_is_refused(run, trained, tmp_path, changes, message):
@@ -229,7 +233,7 @@ def test_a_missing_image_stops_the_run_before_training(run, own_gqa, outputs):
 
 def test_limits_on_regions_and_scored_questions(run, outputs):
     saved = run("training.max_updates=1", f"{DATA}.max_regions=2", f"{DATA}.max_scored=4")
-    assert [batch["region_mask"].shape for batch, _ in outputs] == [(16, 2), (4, 2)]
+    assert [features_by_question(batch).shape[:2] for batch, _ in outputs] == [(16, 2), (4, 2)]
     assert saved.metrics["questions"] == 4
 
 

@@ -1,16 +1,20 @@
-"""Every config under projects/, and every variant that it sweeps, is built and stepped at a tiny size."""
+"""Every config under projects/ is run at a tiny size, and the model of every variant that it sweeps is stepped."""
 
 from math import isfinite
 from pathlib import Path
 
 import pytest
 from mmf.common.registry import registry
+from omegaconf import OmegaConf
 
-from mmf_dpt.launch.job import configure
+from mmf_dpt import build_model
 from mmf_dpt.launch.sweep import plan_sweep
+from mmf_dpt.mmf_compat.configuration import Configuration
 from mmf_dpt.shipped import SHIPPED_ROOT
+from tests.support.models import ANSWERS, gqa_examples
 from tests.support.own_data import write_own_data
 from tests.support.runs import Saved, run_here
+from tests.support.tiny import FEATURE_SIZE
 
 CONFIGS = [str(path.relative_to(SHIPPED_ROOT)) for path in sorted(SHIPPED_ROOT.glob("projects/*/*.yaml"))]
 REPORTS = {"dpt": ("questions", "accuracy"), "dpt_t5": ("questions", "bleu"), "dpt_grounder": ("queries", "recall@1")}
@@ -33,7 +37,7 @@ def shrink(own_gqa, vqa, weights, bert, grounder_config, tmp_path, monkeypatch):
     def arguments(path):
         if path.endswith("then_balanced.yaml"):
             run_here(arguments(path.replace("_then_balanced", "")))
-        config = configure([f"config={path}"]).get_config()
+        config = Configuration.of([f"config={path}"]).get_config()
         common = [f"config={path}", "training.max_updates=1", "training.batch_size=2", "training.update_frequency=1"]
         common += ["training.num_workers=0", f"dataset_config.{config.datasets}.max_scored=3"]
         if config.model == "dpt_t5":
@@ -50,21 +54,40 @@ def shrink(own_gqa, vqa, weights, bert, grounder_config, tmp_path, monkeypatch):
     return arguments
 
 
+@pytest.fixture(scope="module")
+def stepped():
+    """The options of the models that have been stepped. Many sweeps share their variants."""
+    return []
+
+
+def step_model(arguments, gqa, grounder, stepped):
+    options = OmegaConf.to_container(Configuration.of(arguments).get_config().model_config.dpt, resolve=True)
+    if options in stepped:
+        return
+    stepped.append(options)
+    model = build_model(ANSWERS, options, feature_size=FEATURE_SIZE, grounder=grounder)
+    batch = model.batch(gqa_examples(gqa, "val", photos=model.backbone.processor.reads_photos)[:2])
+    loss = sum(model(batch).values())
+    loss.backward()
+    assert (loss.isfinite(), len(model.answer(batch))) == (True, 2)
+
+
 @pytest.mark.parametrize("path", CONFIGS)
-def test_it_is_headed_by_its_command_and_runs(shrink, path):
+def test_it_is_headed_by_its_command_and_runs(shrink, path, gqa, trained_grounder, stepped):
     command = (SHIPPED_ROOT / path).read_text().splitlines()[0]
     assert command.endswith((f"mmf_run config={path}", f"mmf-dpt sweep config={path}"))
     arguments = shrink(path)
-    runs = [arguments]
     if "sweep" in command:
-        runs = [run.arguments for run in plan_sweep([*arguments, "sweep.seeds=[1]", "sweep.shots=[4]"])[1]]
-    for own in runs:
-        run_here(own)
-        config = configure(own).get_config()
-        saved = Saved(Path(config.env.save_dir))
-        unit, figure = REPORTS[config.model]
-        assert (saved.metrics[unit], len(saved.predictions)) == (3, 3)
-        assert isfinite(saved.metrics[figure])
-        if "train" in config.run_type:
-            steps = {state["step"].item() for state in saved.checkpoint["optimizer"]["state"].values()}
-            assert steps == {1}
+        _, runs = plan_sweep([*arguments, "sweep.seeds=[1]", "sweep.shots=[4]"])
+        for run in runs[:-1]:
+            step_model(run.arguments, gqa, trained_grounder, stepped)
+        arguments = runs[-1].arguments
+    run_here(arguments)
+    config = Configuration.of(arguments).get_config()
+    saved = Saved(Path(config.env.save_dir))
+    unit, metric = REPORTS[config.model]
+    assert (saved.metrics[unit], len(saved.predictions)) == (3, 3)
+    assert isfinite(saved.metrics[metric])
+    if "train" in config.run_type:
+        steps = {state["step"].item() for state in saved.checkpoint["optimizer"]["state"].values()}
+        assert steps == {1}

@@ -25,7 +25,7 @@ def test_vilt_needs_every_photo_and_no_features(run, on, own_gqa, outputs):
     shutil.rmtree(own_gqa / "features")
     arguments = [*on("vilt"), f"{DATA}.data_dir={own_gqa}", f"{DATA}.max_regions=1"]
     run(*arguments, "run_type=test", "training.num_workers=1")
-    assert outputs[0][0]["region_mask"].sum(1).unique().tolist() == [4, 6]
+    assert outputs[0][0]["inputs"].images.mask.sum(1).unique().tolist() == [4, 6]
     (own_gqa / "images/n40.jpg").write_bytes(b"half a download")
     with pytest.raises(UserError, match=r"Cannot read the photo .*n40\.jpg"):
         run(*arguments, "run_type=test")
@@ -63,19 +63,22 @@ def test_features_of_another_detector_get_a_warning(run, on, own_gqa, capsys):
 def test_the_prompts_of_table_2(run, outputs, prompt, text):
     run(f"{MODEL}.prompt={prompt}", "run_type=test", f"{DATA}.max_scored=1")
     tokens = [*VOCABULARY, *(f"V{n}" for n in range(16))]
-    assert " ".join(tokens[index] for index in outputs[0][0]["input_ids"][0]) == f"[CLS] {text} [SEP]"
+    assert " ".join(tokens[index] for index in outputs[0][0]["inputs"].prompts.ids[0]) == f"[CLS] {text} [SEP]"
 
 
 def test_the_mask_alone_and_no_candidates(run, outputs):
     saved = run(f"{MODEL}.with_cls=false", f"{MODEL}.candidates=0", "training.max_epochs=15")
-    assert (saved.weights["dpt.mlm_head.hidden.0.weight"].shape, "itm_logits" in outputs[0][1]) == ((32, 32), False)
+    assert (saved.weights["dpt.scorer.mlm_head.hidden.0.weight"].shape, "itm_logits" in outputs[0][1]) == (
+        (32, 32),
+        False,
+    )
     assert saved.metrics["accuracy"] > 90
 
 
 @pytest.mark.parametrize(("tags", "text"), [("described", "red cube red cube"), ("distinct", "cube")])
 def test_the_forms_of_tags(run, outputs, tags, text):
     run(f"{DATA}.tags={tags}", "run_type=test", f"{DATA}.max_scored=1")
-    assert " ".join(VOCABULARY[index] for index in outputs[0][0]["tag_ids"][0]) == text
+    assert " ".join(VOCABULARY[index] for index in outputs[0][0]["inputs"].images.tags.ids[0]) == text
 
 
 def test_official_figures_are_metrics_and_can_pick_the_checkpoint(run, own_gqa):

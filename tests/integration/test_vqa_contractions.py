@@ -1,6 +1,6 @@
 from mmf.datasets.processors.processors import EvalAIAnswerProcessor
 
-from mmf_dpt.scoring.vqa_answers import normalize
+from mmf_dpt.data.questions.soft_scores import normalize
 
 
 def test_the_contractions_are_the_official_ones():

@@ -59,18 +59,17 @@ def test_it_predicts_every_unlabelled_question_and_never_unk(run_on, outputs, ki
 
 
 def test_either_builder_gives_the_model_the_same_input(run_on, outputs):
-    from mmf_dpt.plugins.datasets.fields import model_inputs
+    from mmf_dpt.plugins.datasets.upstream import model_inputs
 
     run_on("vqa2", "uniter", "run_type=val")
     theirs = model_inputs(outputs[0][0])
     outputs.clear()
     run_on("dpt_zoo_vqa2", "uniter", "run_type=test", "dataset_config.dpt_zoo_vqa2.min_answer_count=1")
-    for (upstream, own), names in zip(
-        zip(theirs, model_inputs(outputs[0][0]), strict=True),
-        [("ids", "mask", "word_index", "asked"), ("features", "boxes", "sizes", "mask")],
-        strict=True,
-    ):
-        assert [name for name in names if getattr(upstream, name).tolist() != getattr(own, name).tolist()] == []
+    ours = outputs[0][0]["inputs"]
+    for name in ("ids", "mask", "word_index", "output_positions"):
+        assert getattr(theirs.prompts, name).tolist() == getattr(ours.prompts, name).tolist(), name
+    for name in ("features", "boxes", "sizes", "mask"):
+        assert getattr(theirs.images, name).tolist() == getattr(ours.images, name)[ours.prompts.image_index].tolist()
 
 
 def test_dpt_trains_under_mmfs_own_trainer_on_its_own_builder(run_on):
@@ -102,7 +101,7 @@ def test_ours_add_photos_tags_and_priors(run_on, zoo, outputs, dataset, kind, fi
     assert next(iter(saved.predictions[0].items())) == first
     assert saved.metrics["accuracy"] == pytest.approx(official_accuracy(zoo, saved.predictions))
     batch, _ = outputs[-1]
-    assert (batch["prior_boxes"].any(), batch["tag_ids"].numel() > 0) == (True, kind != "vilt")
+    assert (batch["inputs"].priors.boxes.any(), batch["inputs"].images.tags.ids.numel() > 0) == (True, kind != "vilt")
 
 
 def test_tags_are_the_classes_without_the_background(zoo, gqa):

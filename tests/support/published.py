@@ -28,9 +28,9 @@ def renamed(tensors, renames):
     return {renames.get(old, "") + key.removeprefix(old): tensors[key] for key, old in starts.items()}
 
 
-def head_outputs(backbone, reading):
+def head_outputs(backbone, output):
     heads = backbone.pretrained_heads()
-    return heads.mlm(reading.states[:, 0]), heads.itm(reading.summary).sigmoid()
+    return heads.mlm(output.states[:, 0]), heads.itm(output.pooled).sigmoid()
 
 
 def tiny_vilt(**changes):

@@ -105,3 +105,8 @@ def serving(handler):
             yield f"http://127.0.0.1:{server.server_port}"
         finally:
             server.shutdown()
+
+
+def features_by_question(batch):
+    """The region features [B, R, D] of each question in a dataset's batch, which holds each image once."""
+    return batch["inputs"].images.features[batch["inputs"].prompts.image_index]

@@ -9,8 +9,7 @@ import torch
 from PIL import Image
 from transformers import BertConfig, BertForPreTraining, BertTokenizer
 
-from mmf_dpt.backbones import parse_backbone
-from mmf_dpt.backbones.batching import ImageBatcher
+from mmf_dpt.backbones import registry
 from mmf_dpt.data.images.regions import Regions
 
 WORDS = """[PAD] [UNK] [CLS] [SEP] [MASK] ? . : [ ] answer what color is the there a an it yes no mask sep
@@ -18,6 +17,7 @@ red green blue light cube ball cone fire truck ##s ##ish big on table"""
 VOCABULARY = WORDS.split()
 SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 48}
 FEATURE_SIZE = 10
+BACKBONES = ("vinvl", "uniter", "vilt", "lxmert", "updn", "mac", "ban")
 RECURRENT = ("updn", "mac", "ban")
 COLOURS = ["red", "green", "light blue"]
 THINGS = ["cube", "ball", "fire truck"]
@@ -45,9 +45,8 @@ def backbone_section(weights, kind):
 
 
 def load_backbone(weights, kind="vinvl", feature_size=FEATURE_SIZE, **changes):
-    backbone, options = parse_backbone({**backbone_section(weights, kind), **changes}, "backbone")
     torch.manual_seed(0)
-    return backbone.load(options, feature_size).eval()
+    return registry.load_backbone({**backbone_section(weights, kind), **changes}, feature_size).eval()
 
 
 def random_photo(width, height, seed=0):
@@ -62,7 +61,7 @@ def random_regions(count, tags=(), seed=0, image_id="image"):
 
 
 def batch_images(backbone, images):
-    return ImageBatcher(backbone.tokenizer, max_regions=None)(images)
+    return backbone.processor.batch_images(images)
 
 
 def write_gqa(root):

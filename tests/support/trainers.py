@@ -4,7 +4,6 @@ import json
 
 import pytest
 import torch
-from mmf.common.sample import SampleList
 
 from mmf_dpt.plugins.trainer.trainer import DptTrainer
 from tests.support.runs import run_here
@@ -39,9 +38,9 @@ def launch(settings, folder, *overrides):
 
 
 def batch_of(trainer, rows):
-    return SampleList(trainer.datasets["test"].__getitems__(rows))
+    return trainer.datasets["test"].__getitems__(rows)["inputs"]
 
 
 @torch.no_grad()
 def scores(trainer, batch):
-    return trainer.model.forward(batch)["scores"]
+    return trainer.model.forward({"inputs": batch})["scores"]

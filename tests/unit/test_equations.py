@@ -8,6 +8,7 @@ import torch
 from pytest import approx
 from torch import tensor
 
+from mmf_dpt.backbones.batches import Tags
 from mmf_dpt.dpt.heads import ItmHead, MlmHead, TagMlmHead
 from mmf_dpt.dpt.losses import itm_loss, mlm_loss
 from mmf_dpt.dpt.rerank import rerank, sample_candidates, top_candidates
@@ -20,9 +21,9 @@ LOGITS = tensor([[1.0, 4.0, 2.0, 3.0], [5.0, 1.0, 1.0, 3.0]]).log()  # So p1 is 
 WORDS = tensor([[1.0, 0.0], [3.0, 4.0], [0.0, 1.0], [0.0, -3.0]])
 BACKBONE = SimpleNamespace(
     hidden_size=2,
-    words=SimpleNamespace(weight=WORDS, embedding_dim=2),
-    word_vectors=lambda ids: WORDS[ids],
-    tokenizer=SimpleNamespace(encode=lambda texts: [SimpleNamespace(ids=[*map(int, t.split())]) for t in texts]),
+    word_embeddings=SimpleNamespace(weight=WORDS, embedding_dim=2),
+    embed_tokens=lambda ids: WORDS[ids],
+    processor=SimpleNamespace(encode_answers=lambda answers: [[*map(int, answer.split())] for answer in answers]),
 )
 
 
@@ -40,22 +41,22 @@ def hidden_by_hand():
 
 def apply(head, texts=None, images=None):
     head.hidden[0].load_state_dict({"weight": tensor(HIDDEN_WEIGHTS), "bias": torch.zeros(2)})
-    return head(SimpleNamespace(summary=tensor([CLS]), states=tensor([[TOKEN]])), texts, images)
+    return head(SimpleNamespace(pooled=tensor([CLS]), states=tensor([[TOKEN]])), texts, images)
 
 
 def test_equation_2():
     a, b = hidden_by_hand()
-    head = MlmHead(BACKBONE, ["0", "1 2", "3"], inputs=["summary", "blank"], dropout=0)
+    head = MlmHead(BACKBONE, ["0", "1 2", "3"], inputs=["pooled", "blank"], dropout=0)
     assert apply(head)[0].tolist() == approx([a, 1.5 * a + 2.5 * b, -3 * b], abs=1e-5)
 
 
 def test_the_tag_head_adds_its_clues_to_equation_2():
     """The tags are "0" and "1 2", then padding; the question is word 3. Their cosines with the answers are known."""
-    images = SimpleNamespace(tag_ids=tensor([[0, 1, 2, 3]]), tag_index=tensor([[0, 1, 1, -1]]))
+    images = SimpleNamespace(all_tags=lambda: Tags(tensor([[0, 1, 2, 3]]), tensor([[0, 1, 1, -1]])))
     texts = SimpleNamespace(ids=tensor([[0, 3]]), word_index=tensor([[-1, 0]]), image_index=tensor([0]))
-    head = TagMlmHead(BACKBONE, ["0", "3"], inputs=["summary", "blank"], dropout=0)
+    head = TagMlmHead(BACKBONE, ["0", "3"], inputs=["pooled", "blank"], dropout=0)
     head.gate.bias.data[3] = 10
-    added = apply(head, texts, images) - apply(MlmHead(BACKBONE, ["0", "3"], inputs=["summary", "blank"], dropout=0))
+    added = apply(head, texts, images) - apply(MlmHead(BACKBONE, ["0", "3"], inputs=["pooled", "blank"], dropout=0))
     assert added[0].tolist() == approx([2 + 2 + 2 * 5 * (1 + 9 / 34) / 2, 0.3 * 10], abs=1e-5)
 
 

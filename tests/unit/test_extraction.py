@@ -54,7 +54,7 @@ def test_a_photos_features_do_not_depend_on_its_batch(photos, extractors, kind, 
     assert {name: len(image.boxes) for name, image in together.items()} == dict.fromkeys(["a", "b", "more/a"], regions)
     for name, image in together.items():
         np.testing.assert_allclose(image.features, alone[name].features, atol=2e-3, rtol=2e-3)
-    assert Extractor.named(together["a"].detector) == extractor
+    assert Extractor.from_name(together["a"].detector) == extractor
     if kind != "detr":
         assert together["more/a"].boxes[1].tolist() == [20, 0, 40, 45]
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from mmf_dpt.modules.encoder import Encoder, EncoderConfig, Layer
+from mmf_dpt.modules.matmul import has_one_dnn
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 MASK = torch.tensor([[1, 1, 0, 1, 0], [1, 0, 0, 0, 0], [1, 1, 1, 0, 1]], dtype=torch.bool)
@@ -37,6 +38,8 @@ def error(encoder, dtype):
 @pytest.mark.parametrize("norm_first", [False, True])
 @pytest.mark.parametrize("one_dnn", [False, True])
 def test_they_differ_from_fp32_by_rounding(device, dtype, most, norm_first, one_dnn, monkeypatch):
+    if one_dnn and not has_one_dnn(dtype, torch.device(device)):
+        pytest.skip("oneDNN's kernels are for bf16, on a CPU that has it.")
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", one_dnn)
     encoder = build(norm_first=norm_first).to(device)
     assert error(encoder, dtype) < most

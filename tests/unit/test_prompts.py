@@ -1,18 +1,21 @@
 import pytest
+import tokenizers
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from transformers import PreTrainedTokenizerFast
 
-from mmf_dpt.backbones.batching import pad_rows
-from mmf_dpt.backbones.checkpoints.bert import read_tokenizer
-from mmf_dpt.dpt.prompts import AnswerTokens, PromptBuilder, answer_tokens, batch_prompts, fill_blanks
+from mmf_dpt.backbones.processor import RegionProcessor
+from mmf_dpt.backbones.prompts import PromptBuilder, batch_prompts
+from mmf_dpt.backbones.tokenizer import Tokenizer
+from mmf_dpt.dpt.answers import AnswerTokens, fill_blanks
 from mmf_dpt.errors import UserError
 from tests.support.tiny import VOCABULARY
 
 
 @pytest.fixture(scope="module")
 def tokenizer(bert):
-    return read_tokenizer(str(bert), 24)
+    return Tokenizer.from_pretrained(str(bert), 24)
 
 
 def spelled(ids):
@@ -20,8 +23,7 @@ def spelled(ids):
 
 
 def filled(tokenizer, prompts, rows, answers):
-    tokens = answer_tokens(tokenizer, answers)
-    fillers = AnswerTokens(pad_rows(tokens), torch.tensor([len(ids) for ids in tokens]))
+    fillers = AnswerTokens.of(RegionProcessor(tokenizer), answers)
     return fill_blanks(batch_prompts(prompts), torch.tensor(rows), fillers)
 
 
@@ -45,7 +47,7 @@ def test_equations_5_and_6(tokenizer):
         "[CLS] what is it ? answer : it is a ball . [SEP]",
         "[CLS] is it ? answer : yes [SEP]",
     ]
-    assert spelled(texts.ids.gather(1, texts.asked).flatten()) == "fire ball yes"
+    assert spelled(texts.ids.gather(1, texts.output_positions).flatten()) == "fire ball yes"
     assert texts.image_index.tolist() == [0, 0, 1]
     assert texts.word_index[2].tolist() == [-1, 0, 1, 1] + [-1] * 11
 
@@ -63,7 +65,12 @@ def test_truncation_keeps_the_mask_and_the_answer(tokenizer, question, before, a
     texts = filled(tokenizer, prompts, [0], ["ball " * answer])
     text = spelled(texts.ids[texts.mask]).split()
     assert len(text) == min(24, 4 + question + before + after + answer)
-    assert (text[0], text.count("ball"), text[texts.asked.item()], text[-1]) == ("[CLS]", answer, "ball", "[SEP]")
+    assert (text[0], text.count("ball"), text[texts.output_positions.item()], text[-1]) == (
+        "[CLS]",
+        answer,
+        "ball",
+        "[SEP]",
+    )
 
 
 def test_an_answer_that_cannot_fit_is_refused(tokenizer):
@@ -75,3 +82,15 @@ def test_an_answer_that_cannot_fit_is_refused(tokenizer):
 def test_a_declaration_needs_one_mask(tokenizer, declaration):
     with pytest.raises(UserError, match="exactly one"):
         PromptBuilder(tokenizer, 1).declared(["what"], [declaration])
+
+
+def test_a_bpe_tokenizer_gets_the_spaces_between_words_and_before_the_answer():
+    text = "What color are the gloves? Answer: the gloves are dark red today."
+    backend = tokenizers.Tokenizer(tokenizers.models.BPE())
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
+    special = {"cls_token": "<s>", "sep_token": "</s>", "mask_token": "<mask>", "unk_token": "<unk>"}
+    trainer = tokenizers.trainers.BpeTrainer(special_tokens=list(special.values()), show_progress=False)
+    backend.train_from_iterator([text], trainer)
+    tokenizer = Tokenizer(PreTrainedTokenizerFast(tokenizer_object=backend, **special), 40)
+    prompts = PromptBuilder(tokenizer, 2).declared(["What color are the gloves?"], ["the gloves are [MASK] today."])
+    assert filled(tokenizer, prompts, [0], ["dark red"]).ids[0, 1:-1].tolist() == backend.encode(text).ids

@@ -5,11 +5,12 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from mmf_dpt.backbones.attention import Site
 from mmf_dpt.backbones.checkpoints.glove import Glove
-from mmf_dpt.backbones.interface import Site
-from mmf_dpt.dpt.prompts import PromptBuilder, batch_prompts
+from mmf_dpt.backbones.prompts import PromptBuilder, batch_prompts
 from mmf_dpt.errors import UserError
-from mmf_dpt.gap.model import Gap, Priors, Refiner
+from mmf_dpt.gap.model import Gap, Refiner
+from mmf_dpt.gap.priors import Priors
 from mmf_dpt.gap.rubi import Rubi
 from tests.support.tiny import batch_images, load_backbone, random_regions
 
@@ -17,7 +18,7 @@ GLOVE = "the 0.5 1\nred -1 2\n? 3 4\n. . . 7 8\ncube 5 6\n"
 
 
 def inputs(backbone):
-    texts = batch_prompts(PromptBuilder(backbone.tokenizer, 0).plain(["Is the cube red?"]))
+    texts = batch_prompts(PromptBuilder(backbone.processor.tokenizer, 0).plain(["Is the cube red?"]))
     return texts, backbone.encode_images(batch_images(backbone, [random_regions(3)]))
 
 
@@ -25,12 +26,15 @@ def parts(bert, kind):
     """The backbone, its summary, and the supplement's L, q and V."""
     model = load_backbone(bert, kind).requires_grad_(False)
     texts, images = inputs(model)
-    words, half = model.lstm(model.words(texts.ids))[0][0], model.hidden_size // 2
-    x1, y1, x2, y2 = (images.source.boxes[0] / torch.tensor([300, 200] * 2)).T
+    words, half = model.lstm(model.word_embeddings(texts.ids))[0][0], model.hidden_size // 2
+    x1, y1, x2, y2 = (images.boxes[0] / torch.tensor([300, 200] * 2)).T
     box = torch.stack([x1, y1, x2, y2, x2 - x1, y2 - y1, (x2 - x1) * (y2 - y1)], dim=1)
-    both = F.elu(model.regions.features(images.source.features[0].float())), F.elu(model.regions.box(box))
+    both = (
+        F.elu(model.regions.features(torch.tensor(random_regions(3).features).float())),
+        F.elu(model.regions.box(box)),
+    )
     regions = F.elu(model.regions.joint(torch.cat(both, dim=1)))
-    return model, model.read(texts, images).summary[0], words, torch.cat([words[-1, :half], words[0, half:]]), regions
+    return model, model(texts, images).pooled[0], words, torch.cat([words[-1, :half], words[0, half:]]), regions
 
 
 def test_updn(bert):
@@ -73,7 +77,7 @@ def refined_at(model, priors, monkeypatch):
             found[site] = refined.exp()
         return refined
 
-    model.read(*inputs(model), refine)
+    model(*inputs(model), refine)
     return found
 
 
@@ -100,16 +104,16 @@ def test_rubi_does_not_teach_the_question_encoder():
 def test_glove_gives_the_words_and_their_vectors(bert, tmp_path, text, capsys):
     (tmp_path / "glove.txt").write_bytes(text.encode())
     model = load_backbone(bert, "updn", glove=str(tmp_path / "glove.txt"))
-    unknown, *known = model.tokenizer.encode(["Is The cube red?"])[0].ids
-    assert (unknown, model.words.weight[known].tolist()) == (
-        model.tokenizer.unknown_id,
+    unknown, *known = model.processor.tokenizer.encode(["Is The cube red?"])[0].ids
+    assert (unknown, model.word_embeddings.weight[known].tolist()) == (
+        model.processor.tokenizer.unk_id,
         [[0.5, 1], [5, 6], [-1, 2], [3, 4]],
     )
     assert "GloVe" not in capsys.readouterr().err
 
 
 def test_without_glove_they_are_berts_with_a_notice(bert, capsys):
-    ours, theirs = (load_backbone(bert, kind).words.weight for kind in ("updn", "vinvl"))
+    ours, theirs = (load_backbone(bert, kind).word_embeddings.weight for kind in ("updn", "vinvl"))
     assert_close(ours / ours.std(), theirs / theirs.std())
     assert "There is no GloVe file" in capsys.readouterr().err
 

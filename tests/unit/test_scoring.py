@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from mmf_dpt.cli import app
+from mmf_dpt.data.questions.soft_scores import SoftTargets, normalize, soft_score
 from mmf_dpt.errors import UserError
-from mmf_dpt.scoring.scores import interval
-from mmf_dpt.scoring.vqa_answers import SoftTargets, normalize, soft_score
+from mmf_dpt.scoring.scores import bootstrap_interval
 
 
 def record(answer, structural="query", group="color", detailed="x", **more):
@@ -164,6 +164,6 @@ def test_soft_targets_are_the_credit_that_each_answer_would_get(people):
 
 def test_the_interval_resamples_images():
     soft_scores = [1, 0] * 200
-    apart = interval(soft_scores, [str(number) for number in range(400)])
+    apart = bootstrap_interval(soft_scores, [str(number) for number in range(400)])
     assert apart == pytest.approx((45.1, 54.9), abs=0.6)
-    assert interval(soft_scores, [str(number % 4) for number in range(400)]) == (0, 100)
+    assert bootstrap_interval(soft_scores, [str(number % 4) for number in range(400)]) == (0, 100)

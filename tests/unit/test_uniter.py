@@ -38,19 +38,17 @@ def test_it_matches_the_reference(weights, load, layout):
         "tensorflow names": lambda: load({key.replace("Norm.weight", "Norm.gamma"): state[key] for key in state}),
         "mmf": lambda: load({"model": {**unused, **renamed(state, TO_MMF)}}),
     }[layout]()
-    prompts, reading = read(backbone)
-    words, matches = head_outputs(backbone, reading)
+    prompts, output = read(backbone)
+    words, matches = head_outputs(backbone, output)
     for row, (prompt, image) in enumerate(zip(prompts, IMAGES, strict=True)):
         states = reference(prompt["ids"], image)
         blank, match = states[0, prompt["blank"]], reference.itm_output(reference.uniter.pooler(states)).softmax(-1)
         theirs = states[0, 0], blank, reference.cls(blank), match[0, 1]
-        assert_close(
-            (reading.summary[row], reading.states[row, 0], words[row], matches[row]), theirs, atol=1e-4, rtol=0
-        )
+        assert_close((output.pooled[row], output.states[row, 0], words[row], matches[row]), theirs, atol=1e-4, rtol=0)
 
 
 def test_the_tokenizer_keeps_case(weights):
-    [pieces] = load_backbone(weights["uniter"], "uniter").tokenizer.encode(["What what"])
+    [pieces] = load_backbone(weights["uniter"], "uniter").processor.tokenizer.encode(["What what"])
     assert [CASED_VOCABULARY[index] for index in pieces.ids] == ["What", "what"]
 
 

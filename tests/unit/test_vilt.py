@@ -1,22 +1,21 @@
 import re
 
-import numpy as np
 import pytest
 import torch
 from PIL import Image
 from torch.testing import assert_close
 from transformers import ViltForMaskedLM, ViltImageProcessorPil
 
-from mmf_dpt.data.images.photos import PatchGrid
-from mmf_dpt.dpt.prompts import PromptBuilder, batch_prompts
+from mmf_dpt import Example
+from mmf_dpt.backbones.patches import PatchGrid
+from mmf_dpt.backbones.prompts import PromptBuilder, batch_prompts
 from mmf_dpt.errors import UserError
+from tests.support.models import tiny_model
 from tests.support.published import head_outputs, renamed, tiny_vilt
 from tests.support.tiny import batch_images, load_backbone, random_photo
 from tests.unit.test_vinvl import DECLARATIONS, QUESTIONS, read
 
 PHOTOS = [random_photo(90, 60, 1), random_photo(41, 77, 2), random_photo(200, 31, 3)]
-GRID = PatchGrid(32, 8)
-PATCHES = [GRID.cut("photo", photo) for photo in PHOTOS]
 
 
 def theirs(model, prompts):
@@ -25,15 +24,15 @@ def theirs(model, prompts):
     assert not pixels["pixel_mask"].all(), "the photos need padding"
     texts = batch_prompts(prompts)
     states = model.vilt(texts.ids, texts.mask.long(), **pixels).last_hidden_state
-    return states[:, 0], states[range(3), texts.asked[:, 0]]
+    return states[:, 0], states[range(3), texts.output_positions[:, 0]]
 
 
 def test_it_matches_transformers_on_padded_photos_of_any_shape(weights):
     backbone, model = load_backbone(weights["vilt"], "vilt"), ViltForMaskedLM.from_pretrained(weights["vilt"])
-    prompts, reading = read(backbone, PATCHES)
+    prompts, output = read(backbone, PHOTOS)
     summary, blank = theirs(model, prompts)
     heads = backbone.pretrained_heads()
-    ours = reading.summary, reading.states[:, 0], heads.mlm(reading.states[:, 0])
+    ours = output.pooled, output.states[:, 0], heads.mlm(output.states[:, 0])
     assert_close(ours, (summary, blank, model.mlm_score(blank)), atol=1e-4, rtol=0)
     assert heads.itm is None, "the hub's checkpoints have lost it"
 
@@ -97,15 +96,15 @@ def test_the_other_layouts_match_too_and_have_both_heads(bert, tmp_path, convert
     model.matcher = torch.nn.Linear(128, 2)
     torch.save(convert(model.state_dict()), tmp_path / "vilt.ckpt")
     backbone = load_backbone(tmp_path / "vilt.ckpt", "vilt", tokenizer=str(bert))
-    prompts, reading = read(backbone, PATCHES)
+    prompts, output = read(backbone, PHOTOS)
     summary, blank = theirs(model, prompts)
     match = model.matcher(model.vilt.pooler(summary[:, None])).softmax(-1)[:, 1]
-    assert_close(head_outputs(backbone, reading), (model.mlm_score(blank), match), atol=2e-4, rtol=0)
+    assert_close(head_outputs(backbone, output), (model.mlm_score(blank), match), atol=2e-4, rtol=0)
     assert (backbone.bert.encoder.norm.eps, backbone.bert.embeddings.norm.eps) == (norm_eps, 1e-12)
 
 
 def test_a_prompt_fits_the_40_positions(weights):
-    tokenizer = load_backbone(weights["vilt"], "vilt", max_text_length=100).tokenizer
+    tokenizer = load_backbone(weights["vilt"], "vilt", max_text_length=100).processor.tokenizer
     [prompt] = PromptBuilder(tokenizer, 3).declared([QUESTIONS[0] * 9], [DECLARATIONS[0]])
     assert len(prompt["ids"]) + 3 - 1 == 40
 
@@ -118,18 +117,20 @@ def test_the_published_grid(size, shape):
     assert PatchGrid(384, 32).shape(*size) == shape
 
 
-def test_a_photo_is_cut_upright_and_in_colour(tmp_path):
+def test_a_photo_is_cut_upright_and_in_colour(weights, tmp_path):
     grey, exif = random_photo(48, 32).convert("L"), Image.Exif()
     exif[0x0112] = 6  # To be turned clockwise.
     grey.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
-    with Image.open(tmp_path / "turned.png") as turned:
-        np.testing.assert_array_equal(GRID.cut("", turned).features, GRID.cut("", grey.convert("RGB")).features)
+    model = tiny_model(weights["vilt"], "vilt")
+    batch = model.batch([Example(photo, "What is it?") for photo in (tmp_path / "turned.png", grey.convert("RGB"))])
+    assert torch.equal(*batch.images.features)
 
 
 def test_a_prior_on_a_box_goes_to_the_patches_under_it(weights):
     backbone = load_backbone(weights["vilt"], "vilt")
-    images = backbone.encode_images(batch_images(backbone, [GRID.cut("", random_photo(64, 64))]))
-    shares = backbone.map_box_prior(torch.ones(1, 1), torch.tensor([[[12.0, 16, 28, 32]]]), images).view(4, 4)
+    images = backbone.encode_images(batch_images(backbone, [random_photo(64, 64)]))
+    texts = batch_prompts(backbone.processor.encode_questions(["What is it?"]))
+    shares = backbone.map_box_prior(torch.ones(1, 1), torch.tensor([[[12.0, 16, 28, 32]]]), texts, images).view(4, 4)
     assert (shares[1, :2].tolist(), shares.sum().item()) == ([0.25, 0.75], 1)
 
 

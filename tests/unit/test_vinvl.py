@@ -7,9 +7,9 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 from transformers import BertForPreTraining
 
-from mmf_dpt.backbones.interface import box_shares
-from mmf_dpt.dpt.prompts import PromptBuilder, batch_prompts
+from mmf_dpt.backbones.prompts import PromptBuilder, batch_prompts
 from mmf_dpt.errors import UserError
+from mmf_dpt.modules.tensors import box_shares
 from tests.support.oscar import Reference
 from tests.support.published import head_outputs, renamed
 from tests.support.tiny import VOCABULARY, batch_images, load_backbone, random_regions, write_bert
@@ -25,8 +25,8 @@ IMAGES = [
 
 
 def read(backbone, images=IMAGES):
-    prompts = PromptBuilder(backbone.tokenizer, 1).declared(QUESTIONS, DECLARATIONS)
-    return prompts, backbone.read(batch_prompts(prompts), backbone.encode_images(batch_images(backbone, images)))
+    prompts = PromptBuilder(backbone.processor.tokenizer, 1).declared(QUESTIONS, DECLARATIONS)
+    return prompts, backbone(batch_prompts(prompts), backbone.encode_images(batch_images(backbone, images)))
 
 
 def tag_segment(image):
@@ -45,10 +45,10 @@ def test_it_matches_the_reference(tmp_path, has_norm, match_classes):
         states = reference(prompt["ids"], tag_segment(image), image)
         words, matches = reference.cls(states, reference.bert.pooler(states))
         pairs = [
-            (reading.summary[row], states[0, 0]),
+            (reading.pooled[row], states[0, 0]),
             (reading.states[row, 0], states[0, prompt["blank"]]),
             (heads.mlm(reading.states[row, 0]), words[0, prompt["blank"]]),
-            (heads.itm(reading.summary[row]).sigmoid(), matches.softmax(-1)[0, 0]),
+            (heads.itm(reading.pooled[row]).sigmoid(), matches.softmax(-1)[0, 0]),
         ]
         for ours, theirs in pairs:
             assert_close(ours, theirs, atol=1e-4, rtol=0)
@@ -59,7 +59,7 @@ def test_without_an_image_it_is_transformers_bert(bert, layers):
     backbone, theirs = load_backbone(bert, layers=layers), BertForPreTraining.from_pretrained(bert)
     prompts, reading = read(backbone, [random_regions(0)] * 3)
     output = theirs(torch.tensor([prompts[0]["ids"]]), output_hidden_states=True)
-    assert_close(reading.summary[0], output.hidden_states[layers or 2][0, 0], atol=1e-4, rtol=0)
+    assert_close(reading.pooled[0], output.hidden_states[layers or 2][0, 0], atol=1e-4, rtol=0)
     heads = backbone.pretrained_heads()
     assert_close(heads.mlm(output.hidden_states[2]), output.prediction_logits, atol=1e-4, rtol=0)
     assert heads.itm is None, "BERT's next-sentence head has never seen an image"
@@ -74,14 +74,14 @@ def test_box_encoding():
 def test_the_tags_option(bert, tags, matter):
     backbone = load_backbone(bert, tags=tags)
     retagged = [replace(image, tags=["is"]) for image in IMAGES]
-    assert torch.allclose(read(backbone)[1].summary, read(backbone, retagged)[1].summary, atol=1e-5) != matter
+    assert torch.allclose(read(backbone)[1].pooled, read(backbone, retagged)[1].pooled, atol=1e-5) != matter
 
 
 def test_tags_give_way_to_the_prompt(bert):
     backbone = load_backbone(bert, max_text_length=14)
     short, long = ([random_regions(2, ["red"] * count)] * 3 for count in (4, 60))
     # The second prompt has 9 tokens, which leaves room for 4 tags and a [SEP].
-    assert_close(read(backbone, long)[1].summary[1], read(backbone, short)[1].summary[1])
+    assert_close(read(backbone, long)[1].pooled[1], read(backbone, short)[1].pooled[1])
 
 
 def test_a_bare_bert_with_tensorflow_names_loads(bert, tmp_path):
@@ -94,7 +94,7 @@ def test_a_bare_bert_with_tensorflow_names_loads(bert, tmp_path):
     }
     save_file(bare, folder / "model.safetensors")
     backbone = load_backbone(folder)
-    assert_close(read(backbone)[1].summary, read(load_backbone(bert))[1].summary)
+    assert_close(read(backbone)[1].pooled, read(load_backbone(bert))[1].pooled)
     assert backbone.pretrained_heads().mlm is None
 
 
@@ -175,7 +175,7 @@ def test_only_text_only_weights_get_the_notice(vinvl, bert, capsys):
 
 
 def test_frozen_words_do_not_train(bert):
-    trains = [load_backbone(bert, freeze_words=frozen).word_vectors(torch.tensor(5)).requires_grad for frozen in (0, 1)]
+    trains = [load_backbone(bert, freeze_words=frozen).embed_tokens(torch.tensor(5)).requires_grad for frozen in (0, 1)]
     assert trains == [True, False]
 
 

@@ -1,4 +1,4 @@
-"""The vocabulary of a backbone that has no pre-trained encoder: GloVe's words, or else a BERT's."""
+"""GloVe's word vectors, for a backbone that has no pretrained encoder."""
 
 import json
 import re
@@ -33,42 +33,49 @@ class Glove:
         self._folder = cached_folder("glove", [file_stamps([path]), size], lambda into: _convert(path, size, into))
 
     def vectors(self) -> Tensor:
-        """The special tokens start at random, as large as words."""
+        """The embedding table. Its special tokens start at random, as large as words."""
         words = torch.from_numpy(np.load(self._folder / "vectors.npy"))
-        return torch.cat([torch.randn(len(SPECIAL), words.shape[1]) * words.std(), words])
+        special = torch.randn(len(SPECIAL), words.shape[1]) * words.std()
+        return torch.cat([special, words])
 
     def tokenizer(self, max_length: int) -> Tokenizer:
+        """A lower-casing tokenizer of whole words."""
         words = [*SPECIAL.values(), *json.loads((self._folder / "words.json").read_bytes())]
-        backend = tokenizers.Tokenizer(
-            tokenizers.models.WordLevel(dict(zip(words, range(len(words)), strict=True)), "[UNK]")
-        )
+        vocabulary = {word: index for index, word in enumerate(words)}
+        backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "[UNK]"))
         backend.normalizer = tokenizers.normalizers.BertNormalizer(lowercase=True)
         backend.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
         return Tokenizer(PreTrainedTokenizerFast(tokenizer_object=backend, **SPECIAL), max_length)
 
 
 def _convert(path: Path, size: int, folder: Path) -> None:
-    found: dict[str, np.ndarray] = {}
+    """Write the first `size` words of the text file, and their vectors, into the cache's `folder`."""
+    vectors: dict[str, np.ndarray] = {}
     width = 0
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             try:
-                if parts := [part for part in line.decode("utf-8-sig").strip("\r\n").split(" ") if part]:
+                text = line.decode("utf-8-sig").strip("\r\n")
+                parts = [part for part in text.split(" ") if part]
+                if parts:
                     width = width or len(parts) - 1
-                    found.setdefault(*_word_and_vector(parts, width))
+                    word, vector = _word_and_vector(parts, width)
+                    vectors.setdefault(word, vector)
             except ValueError as error:
                 raise UserError(f"Cannot read line {number} of {path} as GloVe's UTF-8 text: {error}") from error
-            if len(found) == size:
+            if len(vectors) == size:
                 break
-    if not (words := [word for word in found if word not in SPECIAL.values()]):
+    words = [word for word in vectors if word not in SPECIAL.values()]
+    if not words:
         raise UserError(f"{path} holds no word vectors.")
     (folder / "words.json").write_text(json.dumps(words))
-    np.save(folder / "vectors.npy", np.stack([found[word] for word in words]))
+    np.save(folder / "vectors.npy", np.stack([vectors[word] for word in words]))
 
 
 def _word_and_vector(parts: list[str], width: int) -> tuple[str, np.ndarray]:
-    """A few of GloVe's words hold spaces, such as ". . ."."""
-    word, vector = parts[:-width], np.array(parts[-width:], np.float32)
+    """One line's content. A few of GloVe's words hold spaces, such as ". . ."."""
+    word = parts[:-width]
+    vector = np.array(parts[-width:], np.float32)
     is_too_wide = len(word) > 1 and re.fullmatch(r"-?[\d.]*\d(e-?\d+)?", word[-1])
     if width < 2 or not word or is_too_wide or not np.isfinite(vector).all():
         raise ValueError("each line must be a word and its vector, all of one size")

@@ -8,7 +8,7 @@ from mmf_dpt.data.datasets.source import DatasetFolder, Hint
 from mmf_dpt.data.questions.table import question_table
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.cache import file_stamps
-from mmf_dpt.files.json_files import field, members
+from mmf_dpt.files.json_files import field, stream_members
 from mmf_dpt.files.tables import MappedTable, Row
 
 DOWNLOADS = "https://nlp.stanford.edu/data/gqa"
@@ -39,7 +39,7 @@ class Gqa(DatasetFolder):
 
     def question_files(self, splits: Sequence[str]) -> list[Path]:
         """The JSON files of the splits' questions."""
-        return [file for split in splits for file in chunks(self._questions_path(split))]
+        return [file for split in splits for file in split_files(self._questions_path(split))]
 
     def choices_files(self, splits: Sequence[str]) -> list[Path]:
         """The splits' files from `eval.zip` that are here. They hold each question's valid and plausible answers."""
@@ -70,7 +70,7 @@ class Gqa(DatasetFolder):
         return self._locate(f"{stem}.json", "questions")
 
 
-def chunks(path: Path) -> list[Path]:
+def split_files(path: Path) -> list[Path]:
     """The files of a split, in order. `train_all_questions` is a folder of numbered ones."""
     if not path.is_dir():
         return [path]
@@ -85,7 +85,7 @@ def read_records(files: Sequence[Path]) -> Iterator[tuple[str, Any, str]]:
     """Each question's id, its JSON record, and a name for it in error messages."""
     for path in files:
         is_empty = True
-        for question_id, record in members(path):
+        for question_id, record in stream_members(path):
             is_empty = False
             yield question_id, record, f"{path}: question {question_id}"
         if is_empty:

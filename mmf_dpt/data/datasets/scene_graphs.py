@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmf_dpt.errors import UserError
-from mmf_dpt.files.json_files import field, members
+from mmf_dpt.files.json_files import field, stream_members
 
 # The boxes [O, 4] of the objects with each name: x1, y1, x2, y2, as shares of the image.
 Objects = dict[str, NDArray[np.float64]]
@@ -18,7 +18,7 @@ def read_objects(files: Sequence[Path], image_ids: Collection[str]) -> dict[str,
     """The objects of each image, for those of `image_ids` that have a scene graph."""
     objects = {}
     for path in files:
-        for image_id, graph in members(path):
+        for image_id, graph in stream_members(path):
             if image_id in image_ids:
                 objects[image_id] = _graph_objects(graph, f"{path}: image {image_id}")
     return objects

@@ -1,37 +1,15 @@
 """What a dataset's files must offer to be trained on and scored."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
 
-from mmf_dpt.data.images.features import has_features, open_features, store_bytes
+from mmf_dpt.data.images.features import estimate_store_bytes, has_features, open_features
 from mmf_dpt.data.images.photos import Photos
-from mmf_dpt.data.images.regions import Regions, RegionStore
+from mmf_dpt.data.images.regions import RegionStore
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.tables import MappedTable
-
-
-class ImageStore(Protocol):
-    """A dataset's images as a model reads them: regions from a detector, or patches of photos."""
-
-    @property
-    def feature_size(self) -> int:
-        """The number of features of one region."""
-
-    @property
-    def detector(self) -> str | None:
-        """The name of what made the features, if anything did."""
-
-    @property
-    def key(self) -> str:
-        """An id of the content, for cache keys. It changes when the files do."""
-
-    def read(self, image_ids: Sequence[str]) -> list[Regions]:
-        """The regions of each of these images."""
-
-    def require(self, image_ids: Iterable[str], source: object) -> None:
-        """Raise an error that names the images that `source` lacks, if there are any."""
 
 
 class DataSource(Protocol):
@@ -106,7 +84,7 @@ class DatasetFolder:
 
     def region_bytes(self) -> int:
         """An estimate of that store's size on disk."""
-        return store_bytes(self._feature_paths())
+        return estimate_store_bytes(self._feature_paths())
 
     def photos(self) -> Photos:
         """The photos in all `PHOTO_FOLDERS`."""

@@ -11,7 +11,7 @@ from mmf_dpt.data.questions.answers import most_common_answer
 from mmf_dpt.data.questions.table import question_table
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.files.cache import file_stamps
-from mmf_dpt.files.json_files import field, items
+from mmf_dpt.files.json_files import field, stream_items
 from mmf_dpt.files.tables import MappedTable, Row
 
 DOWNLOADS = "https://visualqa.org/download.html"
@@ -150,7 +150,7 @@ def _read_records(path: Path, key: str) -> Iterator[tuple[str, dict[str, Any], s
     """
     for list_key in (key, None):
         has_records = False
-        for number, record in enumerate(items(path, list_key), 1):
+        for number, record in enumerate(stream_items(path, list_key), 1):
             has_records = True
             question_id = str(field(record, "question_id", int, f"{path}: entry {number}"))
             yield question_id, record, f"{path}: question {question_id}"

@@ -10,7 +10,7 @@ A store is a folder of
 import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,10 @@ SCHEMA = pa.schema(
 
 @dataclass(frozen=True)
 class Regions:
-    """One image: `features` [R, D], pixel `boxes` [R, 4], any number of `tags`, and none or as many `attributes`."""
+    """One image as R regions: `features` [R, D], and `boxes` [R, 4] as x1, y1, x2, y2 in pixels.
+
+    There may be any number of `tags`, and none or as many `attributes`. `detector` names what made the features.
+    """
 
     image_id: str
     features: NDArray[np.floating | np.uint8]
@@ -49,10 +52,21 @@ class Regions:
     attributes: Sequence[str] = ()
     detector: str | None = None
 
+    def first(self, count: int | None) -> "Regions":
+        """The first `count` regions, which detectors are surest of, with all the tags."""
+        return replace(self, features=self.features[:count], boxes=self.boxes[:count])
+
+    def in_half_precision(self) -> "Regions":
+        """With the features rounded as the store has them."""
+        return replace(self, features=self.features.astype(np.float16, copy=False))
+
 
 class RegionStore:
+    """The regions of many images by id. It travels to a worker process as its path."""
+
     def __init__(self, folder: Path) -> None:
-        self.folder, self.key = folder, folder.name
+        self.folder = folder
+        self.key = folder.name  # Changes when the feature files do.
         description = json.loads((folder / "store.json").read_bytes())
         self.feature_size: int = description["feature_size"]
         self.detector: str | None = description["detector"]
@@ -72,14 +86,17 @@ class RegionStore:
         return image_id in self._row
 
     def read(self, image_ids: Sequence[str]) -> list[Regions]:
-        found = []
-        for image in self._images.rows([self._row[image_id] for image_id in image_ids]):
-            span = slice(image["start"], image["start"] + image["count"])
-            about = {name: image[name] for name in ("width", "height", "tags", "attributes")}
-            found.append(Regions(image["id"], self._features[span], self._boxes[span], **about, detector=self.detector))
-        return found
+        """The images' regions. Their arrays are views of the mapped files."""
+        rows = self._images.rows([self._row[image_id] for image_id in image_ids])
+        return [self._regions(row) for row in rows]
+
+    def _regions(self, row: Row) -> Regions:
+        span = slice(row["start"], row["start"] + row["count"])
+        details = {name: row[name] for name in ("width", "height", "tags", "attributes")}
+        return Regions(row["id"], self._features[span], self._boxes[span], **details, detector=self.detector)
 
     def require(self, image_ids: Iterable[str], source: object) -> None:
+        """Name the images that `source` lacks."""
         if missing := [image for image in image_ids if image not in self._row]:
             raise UserError(f"{source} has no regions for these images: {join_names(missing)}.")
 
@@ -97,18 +114,20 @@ def _write(folder: Path, images: Iterable[Regions]) -> None:
         checksums: dict[str, int] = {}
         with (folder / "features.bin").open("wb") as features, (folder / "boxes.bin").open("wb") as boxes:
             for image in images:
-                _check(image, description)
+                check_regions(image)
+                _require_alike(image, description)
                 description.update(feature_size=image.features.shape[1], detector=image.detector)
-                content, is_new = image.features.astype(np.float16).tobytes(), image.image_id not in checksums
-                if checksums.setdefault(image.image_id, checksum := zlib.crc32(content)) != checksum:
-                    raise UserError(f"Image {image.image_id} has two sets of features. Name the files of only one.")
-                if is_new:  # The files of published splits overlap.
-                    features.write(content)
-                    boxes.write(image.boxes.astype(np.float32).tobytes())
-                    about = {"width": image.width, "height": image.height, "count": len(image.features)}
-                    names = {"tags": list(image.tags), "attributes": list(image.attributes)}
-                    yield {"id": image.image_id, "start": start, **about, **names}
-                    start += len(image.features)
+                content = image.features.astype(np.float16).tobytes()
+                checksum = zlib.crc32(content)
+                if image.image_id in checksums:  # The files of published splits overlap.
+                    if checksums[image.image_id] != checksum:
+                        raise UserError(f"Image {image.image_id} has two sets of features. Name the files of only one.")
+                    continue
+                checksums[image.image_id] = checksum
+                features.write(content)
+                boxes.write(image.boxes.astype(np.float32).tobytes())
+                yield _table_row(image, start)
+                start += len(image.features)
         if not start:
             raise UserError("The feature files hold no regions.")
 
@@ -116,21 +135,43 @@ def _write(folder: Path, images: Iterable[Regions]) -> None:
     (folder / "store.json").write_text(json.dumps({"format_version": FORMAT_VERSION, **description}))
 
 
-def _check(image: Regions, before: Mapping[str, Any]) -> None:
-    name, features, boxes = f"Image {image.image_id}", image.features, image.boxes
+def _table_row(image: Regions, start: int) -> Row:
+    return {
+        "id": image.image_id,
+        "start": start,
+        "count": len(image.features),
+        "width": image.width,
+        "height": image.height,
+        "tags": list(image.tags),
+        "attributes": list(image.attributes),
+    }
+
+
+def check_regions(image: Regions) -> None:
+    """Refuse regions whose parts do not fit each other, or that float16 cannot hold."""
+    name = f"Image {image.image_id}"
+    features, boxes = image.features, image.boxes
     if features.ndim != 2 or boxes.shape != (len(features), 4):
         raise UserError(f"{name} has features {features.shape} and boxes {boxes.shape}, not (n, size) and (n, 4).")
     limits.require_within(limits.REGIONS, len(features), "regions", name)
-    if (size := before.get("feature_size", features.shape[1])) != features.shape[1]:
-        raise UserError(f"{name} has features of size {features.shape[1]}; the images before it have {size}.")
-    if (detector := before.get("detector", image.detector)) != image.detector:
-        raise UserError(
-            f"{name} is in the format of the {image.detector} detector; the images before it are in {detector}'s. "
-            "If one detector made them all, name it in the dataset's `detector`."
-        )
     if not ((np.abs(features) <= np.finfo(np.float16).max).all() and np.isfinite(boxes).all()):
         raise UserError(f"{name} has features or boxes that are NaN or too large for float16.")
     if min(image.width, image.height) <= 0:
         raise UserError(f"{name} has the size {image.width} x {image.height}.")
     if image.attributes and len(image.attributes) != len(image.tags):
         raise UserError(f"{name} has {len(image.attributes)} attributes for {len(image.tags)} objects.")
+
+
+def _require_alike(image: Regions, earlier: Mapping[str, Any]) -> None:
+    """All images of a store have one feature size and one detector."""
+    if not earlier:
+        return
+    name = f"Image {image.image_id}"
+    size = image.features.shape[1]
+    if size != earlier["feature_size"]:
+        raise UserError(f"{name} has features of size {size}; the images before it have {earlier['feature_size']}.")
+    if image.detector != earlier["detector"]:
+        raise UserError(
+            f"{name} is in the format of the {image.detector} detector; the images before it are in "
+            f"{earlier['detector']}'s. If one detector made them all, name it in the dataset's `detector`."
+        )

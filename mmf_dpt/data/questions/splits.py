@@ -94,7 +94,7 @@ class Splits:
         """The families of splits that both `role` and train have."""
         return sorted(self._families("train") & self._families(role))
 
-    def files_of(self, role: str) -> list[str]:
+    def splits_of(self, role: str) -> list[str]:
         """The splits whose files hold the questions of `role`."""
         if role == "val" and self.held_out:
             return self.names["train"]
@@ -102,7 +102,7 @@ class Splits:
 
     def select(self, source: QuestionSource, role: str) -> Selection | None:
         """The questions of `role`. None if it has no split, or if it is val and has no questions."""
-        splits = self.files_of(role)
+        splits = self.splits_of(role)
         if not splits:
             return None
         table = source.questions(splits)

@@ -15,6 +15,8 @@ from mmf_dpt.scoring.vqa import VqaBenchmark
 
 @registry.register_builder("dpt_gqa")
 class GqaBuilder(ImageQuestionsBuilder):
+    """GQA, with its official metrics."""
+
     name = "dpt_gqa"
 
     def benchmark(self, source: Gqa, splits: list[str], questions: Selection) -> Benchmark:
@@ -23,7 +25,10 @@ class GqaBuilder(ImageQuestionsBuilder):
 
 @registry.register_builder("dpt_vqa2")
 class Vqa2Builder(ImageQuestionsBuilder):
-    name, min_answer_count = "dpt_vqa2", 9
+    """VQA v2, with its official accuracy."""
+
+    name = "dpt_vqa2"
+    min_answer_count = 9
 
     def benchmark(self, source: Vqa2, splits: list[str], questions: Selection) -> Benchmark:
         return VqaBenchmark(source.annotation_files(splits))
@@ -31,16 +36,22 @@ class Vqa2Builder(ImageQuestionsBuilder):
 
 @registry.register_builder("dpt_vqacp2")
 class VqaCp2Builder(Vqa2Builder):
+    """VQA-CP v2."""
+
     name = "dpt_vqacp2"
 
 
 @registry.register_builder("dpt_easy_vqa")
 class EasyVqaBuilder(ImageQuestionsBuilder):
+    """easy-VQA, which comes in a package."""
+
     name = "dpt_easy_vqa"
 
 
 @registry.register_builder("dpt_custom")
 class CustomBuilder(ImageQuestionsBuilder):
+    """A user's own table and photos."""
+
     name = "dpt_custom"
 
     def benchmark(self, source: object, splits: list[str], questions: Selection) -> Benchmark:

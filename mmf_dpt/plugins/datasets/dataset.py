@@ -1,148 +1,157 @@
 """Questions on images as an MMF dataset. It builds whole batches, each padded only to its own longest."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import pyarrow as pa
+import numpy as np
 import torch
 from mmf.common.sample import Sample
 from mmf.datasets.base_dataset import BaseDataset
+from numpy.typing import NDArray
 from omegaconf import DictConfig
 from torch import Tensor
 
-from mmf_dpt.backbones.batching import ImageBatcher
-from mmf_dpt.console import track
+from mmf_dpt.backbones.prompts import Prompt
 from mmf_dpt.data.datasets.scene_graphs import read_objects
-from mmf_dpt.data.datasets.source import ImageStore
-from mmf_dpt.data.images.photos import PatchStore
+from mmf_dpt.data.images.photos import PhotoStore
+from mmf_dpt.data.images.regions import RegionStore
 from mmf_dpt.data.questions.splits import Selection
-from mmf_dpt.data.questions.table import shuffle_image_ids
-from mmf_dpt.declarations.column import declaration_table
+from mmf_dpt.data.questions.table import accepted_answers, shuffle_image_ids
 from mmf_dpt.declarations.interface import MASK
-from mmf_dpt.dpt.prompts import answer_tokens, batch_prompts
-from mmf_dpt.files.tables import ROWS_IN_A_CHUNK, Row, cached_table
-from mmf_dpt.gap.priors import Grounding, PriorStore
-from mmf_dpt.plugins.datasets.fields import image_fields, prior_fields, text_fields
-from mmf_dpt.scoring.grounding import attention_hits
+from mmf_dpt.files.tables import Row
+from mmf_dpt.model.batch import Label, distinct
+from mmf_dpt.model.caches import PriorCache, prompt_table
+from mmf_dpt.model.pipeline import InputPipeline
+from mmf_dpt.model.saving import BUILT_IN_PROCESSORS
+from mmf_dpt.model.tower_cache import TowerCache
+from mmf_dpt.scoring.grounding import attention_hit_rate
 from mmf_dpt.scoring.scores import Benchmark, MetricValue, Scores
-from mmf_dpt.scoring.vqa_answers import SoftTargets
 
-PROMPT_FORMAT = 1
-PROMPT_SCHEMA = pa.schema(
-    {"declaration": pa.string(), "ids": pa.list_(pa.int32()), "word_index": pa.list_(pa.int32()), "blank": pa.int32()}
-)
+ImageStore = RegionStore | PhotoStore | TowerCache
+
+# To find so many distinct declarations to show, this many times as many questions are looked at.
+QUESTIONS_FOR_AN_EXAMPLE = 100
 
 
 class BatchedDataset(BaseDataset):
-    """torch's DataLoader calls `__getitems__` for a batch, and MMF's collator takes the result as it is."""
+    """A dataset that builds a batch in one call. torch's DataLoader makes it, and MMF's collator keeps the result."""
+
+    split: str
+    is_labelled = True
+    key: object = None
+    lengths: NDArray[np.integer] | None = None
 
     def __getitem__(self, index: int) -> Sample:
-        return Sample({field: column[0] for field, column in self.__getitems__([index]).items()})
+        """A batch of one."""
+        return Sample(self.__getitems__([index]))
 
     def __getitems__(self, indices: Sequence[int]) -> dict[str, Any]:
         raise NotImplementedError
 
+    def examples(self, predictions: Iterable[Mapping[str, Any]], count: int) -> list[dict[str, str]]:
+        return []
+
 
 @dataclass(frozen=True)
-class Parts:
-    questions: Selection
-    store: ImageStore
-    answers: list[str]
-    benchmark: Benchmark
-    scene_graphs: Sequence[Path]
-    grounding: Grounding | None
+class SharedInputs:
+    """What all splits of a run have in common."""
+
+    pipeline: InputPipeline
+    images: ImageStore
+    grounder_regions: RegionStore | None
 
 
 class ImageQuestions(BatchedDataset):
-    def __init__(self, name: str, config: DictConfig, role: str, parts: Parts) -> None:
+    """One split, for the dpt model. A batch has the model's `inputs`, each question's `row`, and any `targets`."""
+
+    def __init__(
+        self,
+        name: str,
+        config: DictConfig,
+        role: str,
+        questions: Selection,
+        shared: SharedInputs,
+        benchmark: Benchmark,
+        scene_graphs: Sequence[Path],
+    ) -> None:
         super().__init__(name, config, role)
-        self.questions, self.store, self.answers = parts.questions, parts.store, parts.answers
-        self.benchmark, self._scene_graphs = parts.benchmark, parts.scene_graphs
-        self.is_labelled = self.questions.column("answer").null_count == 0
-        self._labels = {answer: label for label, answer in enumerate(self.answers)}
-        self._soft_targets = SoftTargets(self.answers)
+        self.questions = questions
+        self.pipeline = shared.pipeline
+        self.images = shared.images
+        self.benchmark = benchmark
+        self.is_labelled = questions.column("answer").null_count == 0
         shuffles = config.shuffle_images and role != "train"
-        self._swapped = shuffle_image_ids(self.questions.column("image_id")) if shuffles else {}
-        self.split = self.questions.name + ("_shuffled" if shuffles else "")
-        self._priors = parts.grounding and PriorStore(parts.grounding, self.questions, self._swapped)
+        self.split = f"{questions.name}_shuffled" if shuffles else questions.name
+        self._swapped = shuffle_image_ids(questions.column("image_id")) if shuffles else {}
+        self._grounder_regions = shared.grounder_regions
+        self._scene_graphs = scene_graphs
 
     def init_processors(self) -> None:
-        """MMF makes the configured processors attributes; then all their work on this split is done, once."""
-        super().init_processors()
-        table, name, tokenizer = self.questions.table, self.questions.name, self.prompt.tokenizer
-        answer_length = max(map(len, answer_tokens(tokenizer, self.answers)))
-        declared = declaration_table(table, self.declarer.declarer, name) if self.prompt.has_declaration else None
-
-        def rows() -> Iterator[Row]:
-            for start in range(0, len(table), ROWS_IN_A_CHUNK):
-                span = slice(start, start + ROWS_IN_A_CHUNK)
-                questions = table.arrow["question"][span].to_pylist()
-                declarations = declared.arrow["declaration"][span].to_pylist() if declared else [MASK] * len(questions)
-                prompts = self.prompt.prompts(questions, declarations, answer_length)
-                yield from ({"declaration": d, **prompt} for d, prompt in zip(declarations, prompts, strict=True))
-
-        key = [PROMPT_FORMAT, (declared or table).key, tokenizer.key, self.prompt.form, answer_length]
-        self._prompts = cached_table(
-            "prompts", key, PROMPT_SCHEMA, lambda: track(rows(), f"Tokenizing {name}", len(table))
-        )
-        max_regions = None if isinstance(self.store, PatchStore) else self.config.max_regions
-        self._batch_images = ImageBatcher(tokenizer, max_regions, self.config.tags)
-        self.key = [*self.questions.key, self._prompts.key, self.store.key]
+        """MMF calls this once. It does the pipeline's slow steps for the whole split, or finds them in the cache."""
+        pipeline = copy(self.pipeline)  # The T5 and the grounder that it loads are freed with it.
+        if {entry.type for entry in self.config.processors.values()} - BUILT_IN_PROCESSORS:
+            super().init_processors()  # A user's subclasses of ours, which MMF makes attributes.
+            pipeline.declarer = self.declarer.declarer if self.prompt.has_declaration else None
+            pipeline.prompt_encoder = self.prompt
+        self._prompts = prompt_table(pipeline, self.questions.table, self.questions.name)
+        self._priors = None
+        if self._grounder_regions:
+            self._priors = PriorCache(pipeline, self._grounder_regions, self.questions, self._swapped)
+        self.key = [*self.questions.key, self._prompts.key, self.images.key]
 
     def __len__(self) -> int:
         return len(self.questions.rows)
 
     def __getitems__(self, indices: Sequence[int]) -> dict[str, Any]:
         questions, prompts = self._rows(indices)
-        images = [self._swapped.get(row["image_id"], row["image_id"]) for row in questions]
-        batch: dict[str, Any] = {
-            **text_fields(batch_prompts(prompts)),
-            **image_fields(self._batch_images(self.store.read(images))),
-            **(prior_fields(self._priors.read(indices, images)) if self._priors else {}),
-            "row": torch.tensor(indices),
-        }
-        return {**batch, "targets": self._targets(questions)} if self.is_labelled else batch
+        image_ids: list[str] = [row["image_id"] for row in questions]
+        image_ids = [self._swapped.get(image, image) for image in image_ids]
+        distinct_ids, image_index = distinct(image_ids, str)
+        priors = self._priors.read(indices, image_ids) if self._priors else None
+        inputs = self.pipeline.collate(cast(list[Prompt], prompts), self.images.read(distinct_ids), image_index, priors)
+        batch = {"row": torch.tensor(indices), "inputs": inputs}
+        if self.is_labelled:
+            labels = [Label(accepted_answers(row), row["answers"] or ()) for row in questions]
+            batch["targets"] = self.pipeline.encode_targets(labels)
+        return batch
 
-    def _targets(self, questions: Sequence[Row]) -> Tensor:
-        """Each answer's credit [B, C]."""
-        targets = torch.zeros(len(questions), len(self.answers))
-        for soft_scores, question in zip(targets.numpy(), questions, strict=True):
-            if question["answers"]:
-                earned = self._soft_targets(question["answers"])
-                soft_scores[list(earned)] = list(earned.values())
-            else:
-                right = question["accepted"] or [question["answer"]]
-                soft_scores[[self._labels[answer] for answer in right if answer in self._labels]] = 1
-        return targets
-
-    def _rows(self, indices: Sequence[int]) -> tuple[list[Any], list[Any]]:
+    def _rows(self, indices: Sequence[int]) -> tuple[Sequence[Row], Sequence[Row]]:
+        """The questions at `indices`, and their prompts."""
         rows = self.questions.rows[list(indices)].tolist()
         return self.questions.table.rows(rows), self._prompts.rows(rows)
 
-    def _answered(self, rows: Tensor, labels: Tensor) -> dict[str, str]:
+    def _answers_by_id(self, rows: Tensor, labels: Tensor) -> dict[str, str]:
         questions = self.questions.read(rows.tolist())
-        return {question["id"]: self.answers[label] for question, label in zip(questions, labels.tolist(), strict=True)}
+        answers = self.pipeline.info.answers
+        return {question["id"]: answers[label] for question, label in zip(questions, labels.tolist(), strict=True)}
 
     def score(self, rows: Tensor, labels: Tensor) -> Scores:
-        return self.benchmark.score(self._answered(rows, labels))
+        return self.benchmark.score(self._answers_by_id(rows, labels))
 
-    def score_attention(self, rows: Tensor, foci: Tensor) -> MetricValue:
+    def score_attention(self, rows: Tensor, boxes: Tensor) -> MetricValue:
         questions = self.questions.read(rows.tolist())
         graphs = read_objects(self._scene_graphs, {question["image_id"] for question in questions})
-        return attention_hits(questions, foci.numpy(), graphs)
+        return attention_hit_rate(questions, boxes.numpy(), graphs)
 
     def format_for_prediction(self, report: Mapping[str, Any]) -> list[dict[str, Any]]:
-        return [self.benchmark.entry(*pair) for pair in self._answered(report["row"], report["answer"]).items()]
+        """A batch's answers as entries of the leaderboard's file."""
+        answers = self._answers_by_id(report["row"], report["answer"])
+        return [self.benchmark.entry(question_id, answer) for question_id, answer in answers.items()]
 
     def examples(self, predictions: Iterable[Mapping[str, Any]], count: int) -> list[dict[str, str]]:
         """One question for each declaration, in the split's order."""
-        found: dict[str, dict[str, str]] = {}
-        indices = range(min(len(self), 100 * count))
-        for question, prompt, predicted in zip(*self._rows(indices), predictions, strict=False):
-            _, answer = predicted.values()
-            shown = {"question": question["question"], "declaration": prompt["declaration"], "answer": answer}
-            key = prompt["declaration"] if self.prompt.has_declaration else question["question"]
-            found.setdefault(key, {**shown, "truth": question["answer"] or ""})
-        return list(found.values())[:count]
+        questions, prompts = self._rows(range(min(len(self), QUESTIONS_FOR_AN_EXAMPLE * count)))
+        examples: dict[str, dict[str, str]] = {}
+        for question, prompt, prediction in zip(questions, prompts, predictions, strict=False):
+            _, answer = prediction.values()
+            example = {
+                "question": question["question"],
+                "declaration": prompt["declaration"] or MASK,
+                "answer": answer,
+                "truth": question["answer"] or "",
+            }
+            examples.setdefault(prompt["declaration"] or question["question"], example)
+        return list(examples.values())[:count]

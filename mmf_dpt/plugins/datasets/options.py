@@ -5,21 +5,23 @@ from pathlib import Path
 from typing import Any
 
 from mmf.common.registry import registry
-from omegaconf import MISSING
 
-from mmf_dpt.backbones.batching import TAG_FORMS
 from mmf_dpt.data.questions.splits import ROLES, Splits
 from mmf_dpt.errors import UserError, require_choice
-from mmf_dpt.mmf_compat.checks import require_registered, roles_in_use
+from mmf_dpt.mmf_compat.checks import require_registered, splits_in_use
+from mmf_dpt.model.dataset_info import TAG_FORMS
 from mmf_dpt.options import reject_unknown_keys, require_range
+from mmf_dpt.plugins.datasets.processors import CheckedProcessor
 
 
 @dataclass
 class SplitOptions:
-    data_dir: str | None = MISSING
-    splits: dict[str, Any] = MISSING
-    held_out: float = MISSING
-    max_scored: int | None = MISSING
+    """Where a dataset is, and which of its splits play which role."""
+
+    data_dir: str | None
+    splits: dict[str, Any]
+    held_out: float
+    max_scored: int | None
 
     def __post_init__(self) -> None:
         require_range("held_out", self.held_out, 0, 1)
@@ -30,21 +32,24 @@ class SplitOptions:
     def roles(self, run_type: str, path: str) -> list[str]:
         """The roles that a run loads. One that it cannot do without must have a split."""
         reject_unknown_keys(self.splits, ROLES, f"{path}.splits")
-        for role, needed in roles_in_use(run_type).items():
-            if needed and not self.plan.files_of(role):
+        for role, needed in splits_in_use(run_type).items():
+            if needed and not self.plan.splits_of(role):
                 raise UserError(f"run_type={run_type} needs {path}.splits.{role}.")
-        return list(roles_in_use(run_type))
+        return list(splits_in_use(run_type))
 
-    def files_of(self, roles: list[str]) -> list[str]:
-        return list(dict.fromkeys(split for role in roles for split in self.plan.files_of(role)))
+    def splits_of(self, roles: list[str]) -> list[str]:
+        """The splits that `roles` read, each once."""
+        return list(dict.fromkeys(split for role in roles for split in self.plan.splits_of(role)))
 
 
 @dataclass
 class ImageOptions(SplitOptions):
-    fraction: float = MISSING
-    features: Any = MISSING
-    detector: str | None = MISSING
-    max_regions: int = MISSING
+    """The options of questions on images: configs/datasets/common.yaml."""
+
+    fraction: float
+    features: Any
+    detector: str | None
+    max_regions: int
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -55,29 +60,32 @@ class ImageOptions(SplitOptions):
 
 @dataclass
 class DatasetOptions(ImageOptions):
-    tags: str = MISSING
-    answers: str | None = MISSING
-    min_answer_count: int | None = MISSING
-    yes_no: bool = MISSING
-    shots: int | None = MISSING
-    shuffle_images: bool = MISSING
-    backbone: dict[str, Any] = MISSING
-    gap: dict[str, Any] = MISSING
-    processors: dict[str, Any] = MISSING
+    """Those, and the options for the dpt model: configs/datasets/answering.yaml."""
+
+    tags: str
+    answers: str | None
+    min_answer_count: int | None
+    yes_no: bool
+    shots: int | None
+    shuffle_images: bool
+    backbone: dict[str, Any]
+    gap: dict[str, Any]
+    processors: dict[str, Any]
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_range("min_answer_count", self.min_answer_count, 1)
         require_range("shots", self.shots, 0)
         require_choice("tags", self.tags, TAG_FORMS)
-        self.grounder: str | None = self.gap.get("grounder") if self.gap.get("prior") == "grounder" else None
 
     def check_processors(self, path: str) -> None:
+        """Refuse mistakes in the section `processors`, which is at `path`."""
         reject_unknown_keys(self.processors, ["declarer", "prompt"], path)
         for key, entry in self.processors.items():
             if not isinstance(entry, dict):
                 raise UserError(f"{path}.{key} needs a `type` and `params`.")
             reject_unknown_keys(entry, ["type", "params"], f"{path}.{key}")
             require_registered(f"{path}.{key}.type", entry, "processor")
-            if check := getattr(registry.get_processor_class(entry["type"]), "check_params", None):
-                check(entry.get("params", {}), f"{path}.{key}.params")
+            processor_class = registry.get_processor_class(entry["type"])
+            if issubclass(processor_class, CheckedProcessor):
+                processor_class.check_params(entry.get("params", {}), f"{path}.{key}.params")

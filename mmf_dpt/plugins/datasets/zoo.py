@@ -16,7 +16,7 @@ from mmf_dpt.scoring.tables import TableBenchmark
 
 
 class ZooBuilder(ImageQuestionsBuilder, MMFDatasetBuilder):
-    """Downloads as MMF's builder does, and reads as ours do."""
+    """A builder that downloads as MMF's does, and reads as ours do."""
 
     requirements: ClassVar[tuple[str, ...]]
     submission: ClassVar[submissions.Submission]
@@ -34,15 +34,21 @@ class ZooBuilder(ImageQuestionsBuilder, MMFDatasetBuilder):
 
 @registry.register_builder("dpt_zoo_vqa2")
 class ZooVqa2Builder(ZooBuilder):
-    name, submission, min_answer_count = "dpt_zoo_vqa2", submissions.VQA, 9
+    name = "dpt_zoo_vqa2"
+    submission = submissions.VQA
+    min_answer_count = 9
     requirements = ("coco.defaults", "vqa2.defaults")
 
 
 @registry.register_builder("dpt_zoo_vizwiz")
 class ZooVizWizBuilder(ZooBuilder):
-    name, submission, requirements = "dpt_zoo_vizwiz", submissions.VIZWIZ, ("vizwiz.v2019",)
+    name = "dpt_zoo_vizwiz"
+    submission = submissions.VIZWIZ
+    requirements = ("vizwiz.v2019",)
 
 
 @registry.register_builder("dpt_zoo_gqa")
 class ZooGqaBuilder(ZooBuilder):
-    name, submission, requirements = "dpt_zoo_gqa", submissions.GQA, ("gqa.defaults",)
+    name = "dpt_zoo_gqa"
+    submission = submissions.GQA
+    requirements = ("gqa.defaults",)

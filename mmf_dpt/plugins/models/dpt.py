@@ -1,156 +1,182 @@
-"""DPT, GAP and RUBi on one backbone, each a switch, as an MMF model."""
+"""`VqaModel` as the MMF model `dpt`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
-import torch
 from mmf.common.registry import registry
 from mmf.models.base_model import BaseModel
 from mmf.modules.losses import Losses
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from torch import Tensor, nn
 
-from mmf_dpt.answering.assembly import HEADS, assemble
-from mmf_dpt.backbones import complete_backbone, parse_backbone
-from mmf_dpt.backbones.interface import Backbone, BackboneOutput, RegionBatch
 from mmf_dpt.console import notice
-from mmf_dpt.dpt.heads import ClassifierHead, ItmHead, MlmHead
-from mmf_dpt.errors import UserError
-from mmf_dpt.gap.model import Refiner
-from mmf_dpt.options import parse_options, require_section
+from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.files.runs import loads_parts
+from mmf_dpt.mmf_compat.checks import require_registered
+from mmf_dpt.model import format_1
+from mmf_dpt.model.build import assemble
+from mmf_dpt.model.module import VqaModel
+from mmf_dpt.model.options import SECTION, parse_model_options, part_defaults
+from mmf_dpt.model.pipeline import InputPipeline
+from mmf_dpt.model.saved import SavedModel
+from mmf_dpt.model.saving import (
+    MMF_BACKBONE,
+    complete_tensors,
+    frozen_pretrained_tensors,
+    pin_sources,
+    require_same_pretrained_weights,
+)
+from mmf_dpt.model.user_code import find_user_code
+from mmf_dpt.options import require_section
 from mmf_dpt.plugins.datasets.builder import ImageQuestionsBuilder
-from mmf_dpt.plugins.datasets.fields import model_inputs, priors_in
-from mmf_dpt.plugins.datasets.upstream import register_facts, set_up_for_dpt
+from mmf_dpt.plugins.datasets.inputs import model_options, share_heads
+from mmf_dpt.plugins.datasets.upstream import dataset_info, model_inputs, set_up_for_dpt
 from mmf_dpt.plugins.mmf_models.backbone import MmfBackbone
 from mmf_dpt.plugins.models.gap_stages import gap_stages
-from mmf_dpt.plugins.models.options import SECTION, ModelOptions
-from mmf_dpt.shipped import default_config
-from mmf_dpt.training import checkpoints
+from mmf_dpt.shipped import default_config_path
 
-for _name, _head in HEADS.items():
-    registry.register_transformer_head(_name)(_head)
+share_heads()
 
 
 @registry.register_model("dpt")
 class DptModel(BaseModel):
-    earlier_stages = staticmethod(gap_stages)
-    only_answers = False  # Our trainer sets it while no loss and no other score is wanted.
-    gpu_eval_batch_size = 256  # Questions, when scoring.
+    """Holds a `VqaModel`'s modules under the same keys, and has a `SavedModel` as its state dict."""
 
-    def __init__(self, config: DictConfig) -> None:
-        super().__init__(config)
-        self.options = parse_options(ModelOptions, config, SECTION)
+    earlier_stages = staticmethod(gap_stages)
+    only_answers = False
+    gpu_eval_batch_size = 256
+    vqa: VqaModel
 
     @classmethod
     def config_path(cls) -> str:
-        return default_config("models/dpt")
+        return default_config_path("models/dpt")
 
     @classmethod
     def add_defaults(cls, config: DictConfig) -> None:
         require_section(config.model_config, "model_config")
-        require_section(section := config.model_config.dpt, SECTION)
-        section.backbone = complete_backbone(section.backbone, f"{SECTION}.backbone")
-        if is_adapted := section.backbone.type == "mmf":
+        require_section(config.model_config.dpt, SECTION)
+        share_heads()
+        for key, part in part_defaults(config.model_config.dpt).items():
+            config.model_config.dpt[key] = part
+        is_mmf_model = config.model_config.dpt.backbone.type == MMF_BACKBONE
+        if is_mmf_model:
             MmfBackbone.add_defaults(config)
         if not _is_ours(config.datasets):
-            set_up_for_dpt(config, keeps_boxes=is_adapted and config.model_config.dpt.backbone.boxes == "pixels")
+            set_up_for_dpt(config, keeps_boxes=is_mmf_model and config.model_config.dpt.backbone.boxes == "pixels")
 
     @classmethod
     def check_config(cls, config: DictConfig) -> None:
-        options = parse_options(ModelOptions, config.model_config.dpt, SECTION)
-        backbone, settings = parse_backbone(options.backbone, f"{SECTION}.backbone")
-        if options.gap_options.prior != "none" and not backbone.sites:
-            raise UserError(f"GAP refines attention, which the backbone type {options.backbone['type']} does not show.")
-        needs_photos = backbone is not MmfBackbone and backbone.reads_photos(settings)
-        if (needs_photos or options.gap_options.prior == "grounder") and not _is_ours(config.datasets):
+        options = model_options(config)
+        for loss in options.losses:
+            require_registered(f"{SECTION}.losses", loss, "loss")
+        mapping = config.checkpoint.pretrained_state_mapping or {}
+        upgraded = {format_1.upgrade_key(ours): format_1.upgrade_key(theirs) for ours, theirs in mapping.items()}
+        config.checkpoint.pretrained_state_mapping = upgraded
+        if _is_ours(config.datasets):
+            return
+        needs_photos = options.backbone["type"] != MMF_BACKBONE and options.needs_photos
+        if needs_photos or options.uses_grounder:
             lacked = "photos as patches" if needs_photos else "priors"
             raise UserError(f"{config.datasets} loads no {lacked}. The datasets dpt_zoo_* add them to the zoo's files.")
 
-    def build(self) -> None:
-        options, dataset = self.options, registry.get("config").datasets
-        if not _is_ours(dataset):
-            register_facts(dataset)
-        self.answers, self.run_config = registry.get(f"{dataset}_answers"), registry.get("config")
-        self.features = {key: registry.get(f"{dataset}_{key}", no_warning=True) for key in ("feature_size", "detector")}
-        parts = assemble(options, self._load_backbone(dataset), self.answers, registry.get_transformer_head_class)
-        self.dpt, self.gap, self.rubi = parts
-        self.grounder = registry.get(f"{dataset}_grounder", no_warning=True)
+    @classmethod
+    def format_state_key(cls, key: str) -> str:
+        return format_1.upgrade_key(key)
 
-    def _load_backbone(self, dataset: str) -> Backbone:
-        backbone_class, options = parse_backbone(self.options.backbone, f"{SECTION}.backbone")
-        backbone = backbone_class.load(options, registry.get(f"{dataset}_feature_size"))
-        if backbone.detector not in (None, detector := registry.get(f"{dataset}_detector", no_warning=True)):
-            notice(
-                f"Warning: the weights were pre-trained on features of the detector '{backbone.detector}', but these "
-                f"are of '{detector}'. Their width fits, but expect less accuracy. If one detector made both, "
-                f"set `detector: {backbone.detector}` in dataset_config.{dataset}."
-            )
-        return backbone
+    def build(self) -> None:
+        self.run_config = registry.get("config")
+        pipeline = InputPipeline(parse_model_options(self.config), dataset_info(self.run_config.datasets))
+        model = assemble(pipeline)
+        object.__setattr__(self, "vqa", model)  # Not as a submodule, which would put its name before every key.
+        self.dpt = model.dpt
+        self.gap = model.gap
+        self.rubi = model.rubi
+        _warn_of_other_detector(model, self.run_config.datasets)
+
+        # MMF copies the parts of a checkpoint into the state dict's tensors, so that must then have all of them.
+        self.pretrained_tensors = set() if loads_parts(self.run_config) else frozen_pretrained_tensors(model)
+        self.sources = pin_sources(model, self.pretrained_tensors)
+        self.register_state_dict_post_hook(_to_saved_form)
+        self.register_load_state_dict_pre_hook(_from_saved_form)
 
     @property
     def needs_training(self) -> bool:
-        return isinstance(self.dpt.mlm_head, MlmHead | ClassifierHead) or isinstance(self.dpt.itm_head, ItmHead)
+        return self.dpt.scorer.needs_training
 
     def init_losses(self) -> None:
-        unused = [] if self.dpt.itm_head else ["dpt_itm", {"type": "dpt_itm"}]
-        losses = [loss for loss in self.options.losses if loss not in unused] + (["dpt_rubi"] if self.rubi else [])
-        self.losses = Losses(["dpt_prior"] if self.options.gap_options.only_attention else losses)
+        self.losses = Losses(self.vqa.options.active_losses)
 
-    def forward(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        gap, backbone = self.options.gap_options, self.dpt.backbone
-        prompts, images = model_inputs(batch, needs_regions=not isinstance(backbone, MmfBackbone))
-        priors = priors_in(batch) if gap.prior == "grounder" else None
-        refine = Refiner(self.gap, backbone, priors, gap.only_attention) if self.gap else None
-        if refine and gap.only_attention and self.training:
-            backbone.read(self.dpt.asking(prompts), backbone.encode_images(images), refine)
-            return {"divergence": refine.divergence}
-
-        output = self.dpt(prompts, images, batch.get("draw"), refine, self.only_answers)
-        fields = {"answer": output.answers, "scores": output.scores}
-        if backbone.sites:
-            fields["focus"] = _focus(output.reading, images)
-        fields |= {"mlm_logits": output.mlm_logits, "mlm_answer": output.mlm_logits.argmax(1)}
-        if output.candidates is not None and output.itm_logits is not None:
-            fields |= {"candidates": output.candidates, "itm_logits": output.itm_logits}
-        if refine and gap.only_attention:
-            fields["divergence"] = refine.divergence
-        if self.rubi:
-            fields["mlm_logits"], fields["question_logits"] = self.rubi(output.mlm_logits, output.reading.question)
-        return fields
+    def forward(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
+        inputs = model_inputs(batch, needs_regions=not isinstance(self.dpt.backbone, MmfBackbone))
+        return self.vqa.outputs(inputs, batch.get("draw"), self.only_answers)
 
     def get_optimizer_parameters(self, config: DictConfig) -> list[dict[str, Any]]:
-        """Biases and norms get no weight decay, and the heads get their own learning rate."""
-        groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
-        for name, parameter in self.named_parameters():
-            if parameter.requires_grad:
-                groups.setdefault((not name.startswith("dpt.backbone."), parameter.ndim < 2), []).append(parameter)
-        head_rate = {"lr": config.optimizer.params.lr * self.options.head_lr_factor}
-        return [
-            {"params": parameters, **(head_rate if in_head else {}), **({"weight_decay": 0.0} if is_vector else {})}
-            for (in_head, is_vector), parameters in groups.items()
-        ]
-
-    def get_extra_state(self) -> dict[str, Any]:
-        return checkpoints.extra_state(self.answers, self.run_config, self.features, self.grounder)
-
-    def set_extra_state(self, state: Mapping[str, Any]) -> None:
-        checkpoints.require_same_answers(self.answers, {checkpoints.EXTRA_STATE: state})
+        return self.vqa.parameter_groups(config.optimizer.params.lr)
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Any:
-        """Strict whatever `strict` says, because MMF always passes False."""
-        checkpoints.require_same_answers(self.answers, state)
-        checkpoints.require_same_features(state[checkpoints.EXTRA_STATE].get("features", self.features), self.features)
-        checkpoints.require_same_weights(self.state_dict(), state)
-        return nn.Module.load_state_dict(self, state)
+        """Past MMF's own, which first copies every tensor."""
+        return nn.Module.load_state_dict(self, state, strict)
+
+    def saved(self, tensors: Mapping[str, Tensor]) -> SavedModel:
+        """The model as a checkpoint holds it."""
+        run_config: Any = OmegaConf.to_container(self.run_config, resolve=True)
+        return SavedModel(
+            options=asdict(self.vqa.options),
+            info=self.vqa.pipeline.info,
+            tensors={key: tensor for key, tensor in tensors.items() if key not in self.pretrained_tensors},
+            precision=run_config["training"].get("precision", "fp32"),
+            sources=self.sources,
+            pretrained_tensors=sorted(self.pretrained_tensors),
+            code=find_user_code(self.vqa.options),
+            run_config=run_config,
+        )
+
+    def tensors_to_load(self, saved: SavedModel) -> dict[str, Tensor]:
+        """The whole state dict from a checkpoint, which must be of this model and its data."""
+        info = self.vqa.pipeline.info
+        _require_same_answers(info.answers, saved.info.answers)
+        if not self.dpt.backbone.processor.reads_photos:
+            saved.info.regions.require_features(info.regions.feature_size, info.regions.detector)
+        require_same_pretrained_weights(saved, self.vqa)
+        tensors = complete_tensors(saved, self.vqa)
+        self.pretrained_tensors -= set(saved.tensors)  # Those may no longer be the pretrained ones.
+        return tensors
+
+
+def _to_saved_form(model: DptModel, state: dict[str, Any], prefix: str, _: object) -> None:
+    """These two are hooks, so that they also run when a parallel wrapper saves or loads the model."""
+    saved = model.saved(_take(state, prefix))
+    state.update({prefix + key: value for key, value in saved.to_state().items()})
+
+
+def _from_saved_form(model: DptModel, state: dict[str, Any], prefix: str, *_: object) -> None:
+    tensors = model.tensors_to_load(SavedModel.from_state(_take(state, prefix)))
+    state.update({prefix + key: value for key, value in tensors.items()})
+
+
+def _take(state: dict[str, Any], prefix: str) -> dict[str, Any]:
+    """Remove the entries under `prefix`, and return them without it."""
+    return {key.removeprefix(prefix): state.pop(key) for key in list(state) if key.startswith(prefix)}
 
 
 def _is_ours(dataset: str) -> bool:
     return issubclass(registry.get_builder_class(dataset) or object, ImageQuestionsBuilder)
 
 
-def _focus(reading: BackboneOutput, images: RegionBatch) -> Tensor:
-    """The box [B, 4] that the summary and the blank attend to most, as shares of the image."""
-    if not images.mask.shape[1]:
-        return images.boxes.new_zeros(len(images.boxes), 4)
-    best = reading.attention.sum(1).argmax(1)
-    return images.boxes[torch.arange(len(best), device=best.device), best] / images.sizes.repeat(1, 2)
+def _require_same_answers(in_run: Sequence[str], in_checkpoint: Sequence[str]) -> None:
+    if list(in_checkpoint) != list(in_run):
+        differing = sorted(set(in_run) ^ set(in_checkpoint))
+        how = f"Only one of them has {join_names(differing)}." if differing else "Their order differs."
+        raise UserError(f"The checkpoint's {len(in_checkpoint)} answers are not this run's {len(in_run)}. {how}")
+
+
+def _warn_of_other_detector(model: VqaModel, dataset: str) -> None:
+    pretrained_on = model.backbone.detector
+    given = model.pipeline.info.regions.detector
+    if pretrained_on not in (None, given):
+        notice(
+            f"Warning: the weights were pre-trained on features of the detector '{pretrained_on}', but these "
+            f"are of '{given}'. Their width fits, but expect less accuracy. If one detector made both, "
+            f"set `detector: {pretrained_on}` in dataset_config.{dataset}."
+        )

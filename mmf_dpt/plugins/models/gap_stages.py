@@ -13,27 +13,33 @@ from omegaconf import OmegaConf
 
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.cache import digest, file_stamps
-from mmf_dpt.mmf_compat.checks import check_config, roles_in_use
+from mmf_dpt.files.runs import CURRENT, checkpoint_to_load, final_weights
+from mmf_dpt.mmf_compat.checks import check_config, splits_in_use
 from mmf_dpt.mmf_compat.configuration import Configuration
-from mmf_dpt.plugins.models.grounder import GROUNDER, find_grounder, grounder_file
-from mmf_dpt.training.checkpoints import checkpoint_to_load
+from mmf_dpt.model.saved_grounder import GROUNDER
+from mmf_dpt.plugins.datasets.inputs import find_grounder
 
 # What a stage takes from the job, whatever its own config says. Only the seed decides its result.
-SHARED = ("seed", "device", "precision", "num_workers", "pin_memory")
+FROM_THE_JOB = ("seed", "device", "precision", "num_workers", "pin_memory")
 
 
 def gap_stages(job: Configuration) -> Iterator[Configuration]:
+    """The stages that `job` needs, in order. After each has run, the job's config is made to name its result."""
     config = job.get_config()
     gap = config.model_config.dpt.gap
     if gap.prior != "grounder":
         return
     if stage := untrained_grounder(job):
-        yield _place(stage, job, "grounder", [])
-        gap.grounder = stage.get_config().env.save_dir
-    starts_anew = "train" in roles_in_use(config.run_type) and not checkpoint_to_load(config)
+        folder = _assign_folder(stage, job, "grounder", [])
+        yield stage
+        gap.grounder = str(folder)
+    starts_anew = "train" in splits_in_use(config.run_type) and not checkpoint_to_load(config)
     if gap.attention_epochs and starts_anew and not gap.only_attention:
-        yield (stage := _place(_attention_stage(job), job, "attention", file_stamps([grounder_file(gap.grounder)])))
-        config.checkpoint.resume_file = str(Path(stage.get_config().env.save_dir, "dpt_final.pth"))
+        stage = _attention_stage(job)
+        grounder_file = final_weights(Path(gap.grounder).expanduser(), GROUNDER)
+        folder = _assign_folder(stage, job, "attention", file_stamps([grounder_file]))
+        yield stage
+        config.checkpoint.resume_file = str(final_weights(folder))
         config.checkpoint.resume_pretrained = False
 
 
@@ -48,44 +54,56 @@ def untrained_grounder(job: Configuration) -> Configuration | None:
 
 def _grounder_stage(job: Configuration) -> Configuration:
     """The grounder's own config, on the job's training questions."""
-    config = job.get_config()
-    name, path = config.datasets, config.model_config.dpt.gap.grounder
-    stage = Configuration.of([f"config={path}", f"dataset={name}"])
-    own = stage.get_config()
-    if own.model != GROUNDER:
-        raise UserError(f"gap.grounder names {path}, whose model is {own.model} and not {GROUNDER}.")
-    theirs: Any = OmegaConf.to_container(config.dataset_config[name], resolve=True)
-    own.dataset_config = {name: {key: theirs[key] for key in own.dataset_config[name]}}
-    own.checkpoint.resume_file = None
+    job_config = job.get_config()
+    dataset = job_config.datasets
+    path = job_config.model_config.dpt.gap.grounder
+    stage = Configuration.of([f"config={path}", f"dataset={dataset}"])
+    config = stage.get_config()
+    if config.model != GROUNDER:
+        raise UserError(f"gap.grounder names {path}, whose model is {config.model} and not {GROUNDER}.")
+    job_data: Any = OmegaConf.to_container(job_config.dataset_config[dataset], resolve=True)
+    config.dataset_config = {dataset: {key: job_data[key] for key in config.dataset_config[dataset]}}
+    config.checkpoint.resume_file = None
     return stage
 
 
 def _attention_stage(job: Configuration) -> Configuration:
+    """The job's own config, with only the attention's loss."""
     stage = deepcopy(job)
-    own = stage.get_config()
-    own.model_config.dpt.gap.only_attention, own.checkpoint = True, Configuration.defaults().checkpoint
-    own.training.max_epochs, own.training.max_updates = own.model_config.dpt.gap.attention_epochs, None
-    own.training.find_unused_parameters = True
+    config = stage.get_config()
+    config.model_config.dpt.gap.only_attention = True
+    config.checkpoint = Configuration.defaults().checkpoint
+    config.training.max_epochs = config.model_config.dpt.gap.attention_epochs
+    config.training.max_updates = None
+    config.training.find_unused_parameters = True
     return _only_training(stage, job)
 
 
 def _only_training(stage: Configuration, job: Configuration) -> Configuration:
     """Make `stage` a run that only trains, on the job's devices."""
-    own, config = stage.get_config(), job.get_config()
-    own.run_type, own.training.validate, stage.overrides = "train", False, {}
-    own.training.update({key: config.training[key] for key in SHARED})
-    if "training.max_updates" in job.overrides and (most := config.training.max_updates) is not None:
-        own.training.max_updates = min(most, own.training.max_updates or most)
-    own.distributed, own.device_id, own.env = config.distributed, config.device_id, config.env
-    own.checkpoint.resume = False
-    check_config(own)
+    config = stage.get_config()
+    job_config = job.get_config()
+    stage.overrides = {}
+    config.run_type = "train"
+    config.training.validate = False
+    config.training.update({key: job_config.training[key] for key in FROM_THE_JOB})
+    typed_limit = job_config.training.max_updates if "training.max_updates" in job.overrides else None
+    if typed_limit is not None:
+        config.training.max_updates = min(typed_limit, config.training.max_updates or typed_limit)
+    config.distributed = job_config.distributed
+    config.device_id = job_config.device_id
+    config.env = job_config.env
+    config.checkpoint.resume = False
+    check_config(config)
     return stage
 
 
-def _place(stage: Configuration, job: Configuration, name: str, inputs: object) -> Configuration:
-    """Give `stage` its folder, under the job's."""
-    own, config = stage.get_config(), job.get_config()
-    data = registry.get_builder_class(own.datasets).training_data_key(own)
-    folder = Path(config.env.save_dir, "stages", f"{name}-{digest([stage.settings_key(), data, inputs])[:8]}")
-    own.env.save_dir, own.checkpoint.resume = str(folder), (folder / "current.ckpt").is_file()
-    return stage
+def _assign_folder(stage: Configuration, job: Configuration, name: str, inputs: object) -> Path:
+    """Give `stage` its folder under the job's, where it goes on if it was stopped. Returns the folder."""
+    config = stage.get_config()
+    data = registry.get_builder_class(config.datasets).training_data_key(config)
+    key = digest([stage.settings_key(), data, inputs])
+    folder = Path(job.get_config().env.save_dir, "stages", f"{name}-{key[:8]}")
+    config.env.save_dir = str(folder)
+    config.checkpoint.resume = (folder / CURRENT).is_file()
+    return folder

@@ -1,38 +1,22 @@
-"""The terms of equation 11, and those of the GAP paper's models. MMF's trainer sums a model's losses."""
+"""The model's losses as MMF losses. MMF's trainer sums them."""
 
 from collections.abc import Mapping
+from typing import ClassVar
 
 from mmf.common.registry import registry
 from torch import Tensor, nn
 
-from mmf_dpt.dpt.losses import bce_loss, itm_loss, mlm_loss
+from mmf_dpt.model.losses import LOSSES
 
 
-@registry.register_loss("dpt_mlm")
-class MlmLoss(nn.Module):
+class NamedLoss(nn.Module):
+    """The loss `name` of a model's output."""
+
+    name: ClassVar[str]
+
     def forward(self, batch: Mapping[str, Tensor], output: Mapping[str, Tensor]) -> Tensor:
-        return mlm_loss(output["mlm_logits"], batch["targets"])
+        return LOSSES[self.name](output, batch["targets"])
 
 
-@registry.register_loss("dpt_bce")
-class BceLoss(nn.Module):
-    def forward(self, batch: Mapping[str, Tensor], output: Mapping[str, Tensor]) -> Tensor:
-        return bce_loss(output["mlm_logits"], batch["targets"])
-
-
-@registry.register_loss("dpt_rubi")
-class RubiLoss(nn.Module):
-    def forward(self, batch: Mapping[str, Tensor], output: Mapping[str, Tensor]) -> Tensor:
-        return mlm_loss(output["question_logits"], batch["targets"])
-
-
-@registry.register_loss("dpt_prior")
-class PriorLoss(nn.Module):
-    def forward(self, batch: Mapping[str, Tensor], output: Mapping[str, Tensor]) -> Tensor:
-        return output["divergence"]
-
-
-@registry.register_loss("dpt_itm")
-class ItmLoss(nn.Module):
-    def forward(self, batch: Mapping[str, Tensor], output: Mapping[str, Tensor]) -> Tensor:
-        return itm_loss(output["itm_logits"], output["candidates"], batch["targets"])
+for _name in LOSSES:
+    registry.register_loss(_name)(type(f"NamedLoss_{_name}", (NamedLoss,), {"name": _name}))

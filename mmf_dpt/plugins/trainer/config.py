@@ -11,12 +11,12 @@ from omegaconf import DictConfig, OmegaConf
 
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.files.pickles import load_torch
-from mmf_dpt.mmf_compat.checks import require_registered, roles_in_use
+from mmf_dpt.files.runs import checkpoint_to_load
+from mmf_dpt.mmf_compat.checks import ChecksConfig, require_registered, splits_in_use
 from mmf_dpt.mmf_compat.configuration import QUESTION_DATASETS, Configuration, load_yaml
 from mmf_dpt.mmf_compat.trainer import UPSTREAM_TRAINER
 from mmf_dpt.options import reject_unknown_keys, require_range
-from mmf_dpt.shipped import default_config
-from mmf_dpt.training.checkpoints import checkpoint_to_load
+from mmf_dpt.shipped import default_config_path
 from mmf_dpt.training.precision import PRECISIONS
 
 SECTIONS = ("training", "evaluation", "checkpoint", "distributed", "env")
@@ -50,32 +50,52 @@ def complete_trainer_config(config: DictConfig) -> None:
         _check_section(config[section], defaults[section], section)
         config[section] = OmegaConf.merge(defaults[section], config[section])
     _follow_git_mains_options(config)
+    _check_numbers(config)
+    require_choice("training.precision", config.training.precision, ["auto", *PRECISIONS])
+    _complete_evaluation(config)
+    if "," in config.datasets:
+        raise UserError(f"The dpt trainer takes one dataset. For several, set training.trainer={UPSTREAM_TRAINER}.")
+    has_limit = config.training.max_updates is not None or config.training.max_epochs is not None
+    if "train" in splits_in_use(config.run_type) and not has_limit:
+        raise UserError("Set training.max_updates or training.max_epochs.")
+    _complete_seed(config)
+    _complete_optimizer(config.optimizer)
+    if config.training.lr_scheduler:
+        _check_scheduler(config)
+
+
+def _check_numbers(config: DictConfig) -> None:
     for key, least in LEAST_VALUES.items():
         value = OmegaConf.select(config, key)
         if type(value) is not int and not (value is None and key in MAY_BE_NULL):
             raise UserError(f"{key} must be a whole number, not {value!r}.")
         require_range(key, value, least)
-    require_choice("training.precision", config.training.precision, ["auto", *PRECISIONS])
+
+
+def _complete_evaluation(config: DictConfig) -> None:
     require_choice("evaluation.predict_file_format", config.evaluation.predict_file_format, ["json"])
     if config.datasets in QUESTION_DATASETS and "dpt_accuracy" not in config.evaluation.metrics:
         config.evaluation.metrics.append("dpt_accuracy")
     for metric in config.evaluation.metrics:
         require_registered("evaluation.metrics", metric, "metric")
-    if "," in config.datasets:
-        raise UserError(f"The dpt trainer takes one dataset. For several, set training.trainer={UPSTREAM_TRAINER}.")
-    if "train" in roles_in_use(config.run_type) and config.training.max_updates is config.training.max_epochs is None:
-        raise UserError("Set training.max_updates or training.max_epochs.")
-    if config.training.seed in (None, -1) and config.checkpoint.resume and (path := checkpoint_to_load(config)):
-        # The seed was drawn at random, and decides the batches that are left.
-        config.training.seed = load_torch(path).get("config", {}).get("training", {}).get("seed")
+
+
+def _complete_seed(config: DictConfig) -> None:
+    """A resumed run whose seed was drawn at random takes it again, as it decides the batches that are left."""
+    if config.training.seed in (None, -1) and config.checkpoint.resume:
+        checkpoint = checkpoint_to_load(config)
+        if checkpoint:
+            config.training.seed = load_torch(checkpoint).get("config", {}).get("training", {}).get("seed")
     if config.training.seed is None:  # Git main knows only this spelling of a random seed.
         config.training.seed = -1
-    _complete_optimizer(config.optimizer)
-    if config.training.lr_scheduler:
-        reject_unknown_keys(config.scheduler, ["type", "params"], "scheduler")
-        require_registered("scheduler.type", config.scheduler, "scheduler")
-        if check := getattr(registry.get_scheduler_class(config.scheduler.type), "check_config", None):
-            check(config)
+
+
+def _check_scheduler(config: DictConfig) -> None:
+    reject_unknown_keys(config.scheduler, ["type", "params"], "scheduler")
+    require_registered("scheduler.type", config.scheduler, "scheduler")
+    scheduler_class = registry.get_scheduler_class(config.scheduler.type)
+    if isinstance(scheduler_class, ChecksConfig):
+        scheduler_class.check_config(config)
 
 
 def _follow_git_mains_options(config: DictConfig) -> None:
@@ -90,10 +110,11 @@ def _follow_git_mains_options(config: DictConfig) -> None:
 
 @cache
 def _defaults() -> Any:
-    return OmegaConf.merge(Configuration.defaults(), load_yaml(default_config("trainer")))
+    return OmegaConf.merge(Configuration.defaults(), load_yaml(default_config_path("trainer")))
 
 
 def _check_section(section: Any, defaults: Mapping[str, Any], path: str) -> None:
+    """Refuse keys that `defaults` lack, and anything but true or false where they have that."""
     reject_unknown_keys(section, defaults, path)
     for key, value in section.items():
         default = defaults[key]
@@ -104,15 +125,18 @@ def _check_section(section: Any, defaults: Mapping[str, Any], path: str) -> None
 
 
 def _complete_optimizer(section: DictConfig) -> None:
+    """Check the optimizer's options by building one, and ask for its fused kernel if it has one."""
     reject_unknown_keys(section, ["type", "params", *_defaults().optimizer], "optimizer")
     from_torch = {name: cls for name, cls in vars(torch.optim).items() if isinstance(cls, type) and name != "Optimizer"}
     classes = {**registry.mapping["optimizer_name_mapping"], **from_torch}
     require_choice("optimizer.type", section.get("type"), classes)
-    accepted, params = signature(classes[section.type]).parameters, section.get("params", {})
+    accepted = signature(classes[section.type]).parameters
+    params = section.get("params", {})
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
         reject_unknown_keys(params, accepted, "optimizer.params")
     if "fused" in accepted and not params.get("foreach"):
-        section.params = params = {"fused": True, **params}
+        params = {"fused": True, **params}
+        section.params = params
     try:
         classes[section.type]([torch.zeros(1, 1, requires_grad=True)], **params)
     except (TypeError, ValueError) as error:

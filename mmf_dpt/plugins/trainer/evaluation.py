@@ -12,6 +12,7 @@ from mmf.modules.metrics import Accuracy, Metrics, VQAAccuracy
 from torch import Tensor, distributed
 
 from mmf_dpt.console import ProgressBar
+from mmf_dpt.plugins.protocols import DescribedSplit, ScoredSplit
 from mmf_dpt.plugins.trainer.metrics import OfficialMetric
 from mmf_dpt.scoring.results import Result
 from mmf_dpt.training.batches import ScoringPlan
@@ -31,23 +32,26 @@ class Outputs:
 
     @classmethod
     def of(cls, report: Any, dataset: Any, metrics: Metrics) -> "Outputs":
+        """From the `report` of one batch."""
         columns = {}
         if _is_labelled(dataset, report.losses):
             for key, metric in metrics.metrics.items():
                 if type(metric) in MEANS:
-                    columns[key] = [_each_question(metric, report)]
+                    columns[key] = [_per_question(metric, report)]
                 else:
-                    wanted = (name for name in metric.required_params if isinstance(report.get(name), Tensor))
-                    columns |= {name: [report[name].cpu()] for name in wanted}
-        losses = {name: loss.mean().item() * report.batch_size for name, loss in report.losses.items()}
-        return cls(dataset.format_for_prediction(report), columns, losses, report.batch_size)
+                    names = [name for name in metric.required_params if isinstance(report.get(name), Tensor)]
+                    columns |= {name: [report[name].cpu()] for name in names}
+        loss_sums = {name: loss.mean().item() * report.batch_size for name, loss in report.losses.items()}
+        return cls(dataset.format_for_prediction(report), columns, loss_sums, report.batch_size)
 
     @classmethod
     def joined(cls, parts: Iterable["Outputs"], with_predictions: bool = True) -> "Outputs":
+        """All `parts`, one after the other."""
         whole = cls()
         columns: dict[str, list[Tensor]] = defaultdict(list)
         for part in parts:
-            whole.predictions += part.predictions if with_predictions else []
+            if with_predictions:
+                whole.predictions += part.predictions
             whole.questions += part.questions
             for name, pieces in part.columns.items():
                 columns[name] += pieces
@@ -57,45 +61,53 @@ class Outputs:
         return whole
 
     def losses(self) -> dict[str, float]:
+        """Each loss's mean."""
         return {name: total / self.questions for name, total in self.loss_sums.items()}
 
     def metrics(self, metrics: Metrics, dataset: Any) -> dict[str, float]:
         """Each metric over the whole split, by its name in the config."""
         report = SampleList({name: torch.cat(parts) for name, parts in self.columns.items()})
-        report.dataset_name, report.dataset_type = dataset.dataset_name, dataset.dataset_type
-        return {
-            key: float(report[key].double().mean() if type(metric) in MEANS else metric(report, report))
-            for key, metric in metrics.metrics.items()
-        }
+        report.dataset_name = dataset.dataset_name
+        report.dataset_type = dataset.dataset_type
+        values = {}
+        for key, metric in metrics.metrics.items():
+            values[key] = float(report[key].double().mean() if type(metric) in MEANS else metric(report, report))
+        return values
 
     def result(self, metrics: Metrics, dataset: Any, predictions: Iterable[Mapping[str, Any]]) -> Result:
+        """The split's result, with shares in percent."""
         if not _is_labelled(dataset, self.loss_sums):
             return Result(split_name(dataset), self.questions, predictions, {})
-        values, shown = self.metrics(metrics, dataset), {}
-        for key, metric in metrics.metrics.items():
-            in_percent = getattr(metric, "is_share", type(metric) in MEANS)
-            shown[getattr(metric, "key", key)] = (
-                None if isnan(values[key]) else values[key] * (100 if in_percent else 1)
-            )
+        shown: dict[str, float | None] = {}
+        for key, value in self.metrics(metrics, dataset).items():
+            metric = metrics.metrics[key]
+            is_official = isinstance(metric, OfficialMetric)
+            is_share = metric.is_share if is_official else type(metric) in MEANS
+            scaled = 100 * value if is_share else value
+            shown[metric.key if is_official else key] = None if isnan(value) else scaled
         scores = None
-        if hasattr(dataset, "score") and "answer" in self.columns:
-            scores = dataset.score(*(torch.cat(self.columns[name]) for name in ("row", "answer")))
+        if isinstance(dataset, ScoredSplit) and "answer" in self.columns:
+            scores = dataset.score(torch.cat(self.columns["row"]), torch.cat(self.columns["answer"]))
         return Result(split_name(dataset), self.questions, predictions, shown, scores)
 
 
 def need_only_answers(metrics: Metrics) -> bool:
+    """Whether no metric reads any score but the best."""
     return all(type(metric) in MEANS or isinstance(metric, OfficialMetric) for metric in metrics.metrics.values())
 
 
 def _is_labelled(dataset: Any, losses: Mapping[str, Any]) -> bool:
-    """Not every dataset says so, but a model computes losses only with targets."""
-    return bool(getattr(dataset, "is_labelled", losses))
+    """MMF's datasets do not say, but a model computes losses only with targets."""
+    return dataset.is_labelled if isinstance(dataset, DescribedSplit) else bool(losses)
 
 
-def _each_question(metric: Any, report: Any) -> Tensor:
-    pairs = zip(report.scores.float().cpu().split(1), report.targets.cpu().split(1), strict=True)
-    rows = ({"scores": scores, "targets": targets} for scores, targets in pairs)
-    return torch.tensor([float(metric(row, row)) for row in rows])
+def _per_question(metric: Any, report: Any) -> Tensor:
+    """The value [B] of one of MEANS for each question."""
+    values = []
+    for scores, targets in zip(report.scores.float().cpu().split(1), report.targets.cpu().split(1), strict=True):
+        question = {"scores": scores, "targets": targets}
+        values.append(float(metric(question, question)))
+    return torch.tensor(values)
 
 
 def answer_blocks(
@@ -115,4 +127,5 @@ def answer_blocks(
 
 
 def split_name(dataset: Any) -> str:
-    return getattr(dataset, "split", dataset.dataset_type)
+    """The name under which a split's results are filed. One of MMF's has only its role."""
+    return dataset.split if isinstance(dataset, DescribedSplit) else dataset.dataset_type

@@ -11,82 +11,106 @@ from omegaconf import OmegaConf
 
 from mmf_dpt.console import notice, show_table
 from mmf_dpt.errors import UserError
+from mmf_dpt.files.runs import checkpoint_to_load
+from mmf_dpt.plugins.protocols import DescribedSplit, MayBePretrained, PrunesCandidates
 from mmf_dpt.plugins.trainer.evaluation import Outputs, answer_blocks, need_only_answers, split_name
 from mmf_dpt.plugins.trainer.shards import PredictionShards, answers_key
 from mmf_dpt.scoring.results import Result, show_results, write_results
 from mmf_dpt.training.batches import ScoringPlan
-from mmf_dpt.training.checkpoints import checkpoint_to_load
 
 
 class Inference:
+    """Runs a `DptTrainer`'s model over whole splits."""
+
     def __init__(self, trainer: Any) -> None:
-        self.trainer, self.config, self.model, self.metrics = trainer, trainer.config, trainer.model, trainer.metrics
+        self.trainer = trainer
+        self.config = trainer.config
+        self.model = trainer.model
+        self.metrics = trainer.metrics
 
     def validation_metrics(self, dataset: Any) -> dict[str, float]:
-        """By the names that MMF's early stopping reads."""
-        outputs, role = Outputs.joined(self._blocks(dataset), with_predictions=False), dataset.dataset_type
-        metrics, losses = outputs.metrics(self.metrics, dataset), outputs.losses()
-        figures = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
-        notice(f"Update {self.trainer.num_updates:,}, {split_name(dataset)}: {figures}")
+        """The split's losses and metrics, by the names that MMF's early stopping reads."""
+        outputs = Outputs.joined(self._blocks(dataset), with_predictions=False)
+        metrics = outputs.metrics(self.metrics, dataset)
+        losses = outputs.losses()
+        shown = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
+        notice(f"Update {self.trainer.num_updates:,}, {split_name(dataset)}: {shown}")
         self.trainer.add_to_curves(metrics)
+        role = dataset.dataset_type
         named = {f"{role}/{dataset.dataset_name}/{name}": value for name, value in metrics.items()}
         return {f"{role}/total_loss": sum(losses.values()), **losses, **named}
 
     def score(self, datasets: Sequence[Any]) -> None:
-        """The last of them leaves its files at the top of the folder."""
-        if "train" not in self.trainer.roles:
-            self._name_weights()
-        self.model.only_answers = self.config.evaluation.prune and need_only_answers(self.metrics)
-        journals = [self._answer(dataset) for dataset in datasets]
-        self.model.only_answers = False
-        if not (datasets and is_master()):
+        """Answer and score each split, write the results, and show them."""
+        if not datasets:
             return
-        results = [self._result(*pair) for pair in zip(datasets, journals, strict=True)]
-        folder = Path((self.config.evaluation.predict and self.config.env.report_dir) or self.config.env.save_dir)
+        has_trained = "train" in self.trainer.roles
+        if not has_trained:
+            self._name_weights()
+        self._set_pruning(self.config.evaluation.prune and need_only_answers(self.metrics))
+        shards = [self._answer(dataset) for dataset in datasets]
+        self._set_pruning(False)
+        if not is_master():
+            return
+        results = [self._result(dataset, answered) for dataset, answered in zip(datasets, shards, strict=True)]
         for result in results:
             self.trainer.log({"split": result.split, **result.metrics})
-        scoring_config = None if "train" in self.trainer.roles else OmegaConf.to_yaml(self.config, resolve=True)
-        places = write_results(results, folder, scoring_config)
-        if (count := self.config.evaluation.examples) and hasattr(datasets[-1], "examples"):
-            rows = datasets[-1].examples(results[-1].predictions, count)
-            show_table("Examples", list(rows[0]), [list(row.values()) for row in rows])
-        for journal in journals:
-            journal.delete()
+        report_dir = self.config.env.report_dir if self.config.evaluation.predict else None
+        scoring_config = None if has_trained else OmegaConf.to_yaml(self.config, resolve=True)
+        places = write_results(results, Path(report_dir or self.config.env.save_dir), scoring_config)
+        self._show_examples(datasets[-1], results[-1])
+        for answered in shards:
+            answered.delete()
         show_results(results)
-        notice(f"The results are in {' and '.join(map(str, places))}")
+        notice(f"The results are in {' and '.join(str(place) for place in places)}")
 
     def _name_weights(self) -> None:
         """Say which weights answer. Only a run that asks for no checkpoint may score an untrained model."""
         options = self.config.checkpoint
         if source := checkpoint_to_load(self.config) or options.resume_file or options.resume_zoo:
             notice(f"Answering with the weights in {source}")
-        elif getattr(self.model, "needs_training", True):
+        elif not isinstance(self.model, MayBePretrained) or self.model.needs_training:
             advice = "Name a trained run's env.save_dir with checkpoint.resume=true, or a checkpoint.resume_file."
             if options.resume or self.config.evaluation.predict:
                 raise UserError(f"No checkpoint is loaded from {self.config.env.save_dir}. {advice}")
             notice(f"No checkpoint is loaded, so an untrained model is scored. {advice}")
 
+    def _set_pruning(self, prunes: bool) -> None:
+        if isinstance(self.model, PrunesCandidates):
+            self.model.only_answers = prunes
+
+    def _show_examples(self, dataset: Any, result: Result) -> None:
+        count = self.config.evaluation.examples
+        if count and isinstance(dataset, DescribedSplit):
+            rows = dataset.examples(result.predictions, count)
+            show_table("Examples", list(rows[0]), [list(row.values()) for row in rows])
+
     def _answer(self, dataset: Any) -> PredictionShards:
-        """Only the first process reads and writes the journal."""
+        """Answer the split into shards, after any that are there. Only the first process reads and writes them."""
         key = answers_key(self.config, self.model, dataset, self.trainer.precision.name) if is_master() else ""
-        journal = PredictionShards(Path(self.config.env.save_dir), key)
-        done = sum(block.questions for block in journal.blocks()) if is_master() else 0
-        if done := broadcast_scalar(done, device=self.trainer.device):
+        shards = PredictionShards(Path(self.config.env.save_dir), key)
+        done = sum(block.questions for block in shards.blocks()) if is_master() else 0
+        done = broadcast_scalar(done, device=self.trainer.device)
+        if done:
             notice(f"Going on after the {done:,} questions of {split_name(dataset)} that are answered already.")
         for block in self._blocks(dataset, done):
             if is_master():
-                journal.append(block)
-        return journal
+                shards.append(block)
+        return shards
 
-    def _result(self, dataset: Any, journal: PredictionShards) -> Result:
-        return Outputs.joined(journal.blocks(), with_predictions=False).result(self.metrics, dataset, journal)
+    def _result(self, dataset: Any, shards: PredictionShards) -> Result:
+        return Outputs.joined(shards.blocks(), with_predictions=False).result(self.metrics, dataset, shards)
 
     def batch_size(self) -> int:
-        """Of one process."""
-        least = getattr(self.model, "gpu_eval_batch_size", 1) if self.trainer.device.type == "cuda" else 1
-        return self.config.evaluation.batch_size or max(self.config.training.batch_size // get_world_size(), least)
+        """How many questions one process scores at a time."""
+        share = max(self.config.training.batch_size // get_world_size(), 1)
+        if self.trainer.device.type == "cuda" and isinstance(self.model, PrunesCandidates):
+            share = max(share, self.model.gpu_eval_batch_size)
+        return self.config.evaluation.batch_size or share
 
     def _blocks(self, dataset: Any, first: int = 0) -> Iterator[Outputs]:
+        """The outputs of the split from its question `first` on, block by block."""
+
         @torch.no_grad()
         def answer(batch: SampleList) -> Outputs:
             return Outputs.of(self.trainer.run(self.model, batch), dataset, self.metrics)

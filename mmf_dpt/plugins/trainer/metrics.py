@@ -1,4 +1,4 @@
-"""The benchmarks' official figures as MMF metrics. Like MMF's own, a share runs from 0 to 1."""
+"""The benchmarks' official metrics as MMF metrics. Like MMF's own, a share runs from 0 to 1."""
 
 from collections.abc import Mapping
 from math import nan
@@ -9,15 +9,16 @@ from mmf.modules.metrics import BaseMetric
 from torch import Tensor
 
 from mmf_dpt.errors import UserError
+from mmf_dpt.plugins.protocols import ScoredSplit, ScoresAttention
 from mmf_dpt.scoring.grounding import RANKS
 from mmf_dpt.scoring.scores import MetricValue, Unavailable
 
 
 class OfficialMetric(BaseMetric):
-    """One `figure` of the dataset's scores, for the answers in the model's output `field`. NaN if it is unavailable."""
+    """The dataset's metric `official_name`, for the answers in the model's output `field`. NaN if it is unavailable."""
 
-    key: ClassVar[str]
-    figure: ClassVar[str]
+    key: ClassVar[str]  # Its name in metrics.json, and after "dpt_" in a config.
+    official_name: ClassVar[str]
     field: ClassVar[str]
     is_share: ClassVar[bool]
 
@@ -26,30 +27,34 @@ class OfficialMetric(BaseMetric):
         self.required_params = ["row", self.field]
 
     def calculate(self, batch: Mapping[str, Any], output: Mapping[str, Any]) -> float:
-        if self.field not in output:  # The declarer writes nothing while it trains.
+        if self.field not in output:  # The declarer generates nothing while it trains.
             return nan
         dataset = registry.get(f"{batch['dataset_name']}_{batch['dataset_type']}_dataset")
         if "row" not in batch:
             raise UserError(f"dpt_{self.key} needs a dataset of questions and, on MMF's own, training.trainer=dpt.")
-        value = self._figure(dataset, batch["row"], output[self.field])
-        return nan if value is None or isinstance(value, Unavailable) else value / (100 if self.is_share else 1)
+        value = self._value(dataset, batch["row"], output[self.field])
+        if value is None or isinstance(value, Unavailable):
+            return nan
+        return value / 100 if self.is_share else value
 
-    def _figure(self, dataset: Any, rows: Tensor, answers: Tensor) -> MetricValue | None:
-        return dataset.score(rows, answers).metrics.get(self.figure)
+    def _value(self, dataset: ScoredSplit, rows: Tensor, answers: Tensor) -> MetricValue | None:
+        return dataset.score(rows, answers).metrics.get(self.official_name)
 
 
 @registry.register_metric("dpt_attention")
 class AttentionMetric(OfficialMetric):
     """How often the most attended region lies on an object that the question names."""
 
-    key, field, is_share = "attention", "focus", True
+    key = "attention"
+    field = "focus"
+    is_share = True
 
-    def _figure(self, dataset: Any, rows: Tensor, answers: Tensor) -> MetricValue | None:
-        return dataset.score_attention(rows, answers) if hasattr(dataset, "score_attention") else None
+    def _value(self, dataset: ScoredSplit, rows: Tensor, answers: Tensor) -> MetricValue | None:
+        return dataset.score_attention(rows, answers) if isinstance(dataset, ScoresAttention) else None
 
 
-def _register(key: str, figure: str | None = None, field: str = "answer", is_share: bool = True) -> None:
-    settings = {"key": key, "figure": figure or key, "field": field, "is_share": is_share}
+def _register(key: str, official_name: str | None = None, field: str = "answer", is_share: bool = True) -> None:
+    settings = {"key": key, "official_name": official_name or key, "field": field, "is_share": is_share}
     registry.register_metric(f"dpt_{key}")(type(f"OfficialMetric_{key}", (OfficialMetric,), settings))
 
 

@@ -14,6 +14,8 @@ from mmf_dpt.training.schedules import ScheduleOptions, build_schedule
 
 @registry.register_scheduler("dpt_fvcore")
 class FvcoreScheduler(LambdaLR):
+    """The scheduler `dpt_fvcore`: a factor on the learning rate, by the share of the run's updates that is done."""
+
     def __init__(self, optimizer: Optimizer, **params: Any) -> None:
         schedule = build_schedule(parse_options(ScheduleOptions, params, "scheduler.params"))
         # Our trainer has turned epochs into updates by now; MMF's own does not.

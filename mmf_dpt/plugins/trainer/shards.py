@@ -14,32 +14,36 @@ from omegaconf import DictConfig, OmegaConf
 
 from mmf_dpt import __version__
 from mmf_dpt.files.cache import digest
+from mmf_dpt.plugins.protocols import DescribedSplit
 from mmf_dpt.plugins.trainer.evaluation import Outputs
 
 
 def answers_key(config: DictConfig, model: torch.nn.Module, dataset: Any, precision: str) -> str:
     """Stands for all that decides a split's outputs, so that only the same job goes on with them."""
     weights = hashlib.sha256()
-    for tensor in filter(torch.is_tensor, model.state_dict().values()):
-        weights.update(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
+    for value in model.state_dict().values():
+        if torch.is_tensor(value):
+            weights.update(value.cpu().reshape(-1).view(torch.uint8).numpy().data)
     sections = (config.model_config, config.dataset_config, config.evaluation.metrics)
     options = [OmegaConf.to_container(section, resolve=True) for section in sections]
-    data = [dataset.dataset_type, len(dataset), getattr(dataset, "key", None)]
+    data = [dataset.dataset_type, len(dataset), dataset.key if isinstance(dataset, DescribedSplit) else None]
     return digest([__version__, weights.hexdigest(), options, data, precision])
 
 
 class PredictionShards:
-    """Iterating gives the predictions."""
+    """The numbered files of one split's blocks of outputs. Iterating gives the predictions."""
 
     def __init__(self, save_dir: Path, key: str) -> None:
         self.folder = save_dir / ".answers" / key
 
     def _paths(self) -> list[Path]:
-        return list(takewhile(Path.is_file, (self.folder / f"{number}.pt" for number in count())))
+        numbered = (self.folder / f"{number}.pt" for number in count())
+        return list(takewhile(Path.is_file, numbered))
 
     def append(self, block: Outputs) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        with (partial := self.folder / "block.partial").open("wb") as file:
+        partial = self.folder / "block.partial"
+        with partial.open("wb") as file:
             torch.save(vars(block), file)
             file.flush()
             os.fsync(file)

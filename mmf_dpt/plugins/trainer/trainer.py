@@ -22,10 +22,11 @@ from torch.nn.parallel import DistributedDataParallel
 
 from mmf_dpt.console import ProgressBar, notice
 from mmf_dpt.errors import UserError
-from mmf_dpt.mmf_compat.checks import roles_in_use
+from mmf_dpt.mmf_compat.checks import splits_in_use
 from mmf_dpt.mmf_compat.trainer import HostTrainer
 from mmf_dpt.modules.encoder import compile_layers
 from mmf_dpt.plugins.datasets.upstream import with_official_scoring
+from mmf_dpt.plugins.protocols import DescribedSplit, WritesHubFolder
 from mmf_dpt.plugins.trainer.checkpoint import SafeCheckpoint
 from mmf_dpt.plugins.trainer.config import complete_trainer_config
 from mmf_dpt.plugins.trainer.inference import Inference
@@ -33,13 +34,15 @@ from mmf_dpt.training.batches import BatchPlan
 from mmf_dpt.training.curves import add_point
 from mmf_dpt.training.memory import reuse_freed_memory
 from mmf_dpt.training.precision import Precision
-from mmf_dpt.training.stopping import STOPPED, deferred_sigterm, sigterm_proof_loader
+from mmf_dpt.training.stopping import SIGTERM_EXIT_CODE, deferred_sigterm, sigterm_proof_loader
 
 Batches = AbstractContextManager[Iterator[SampleList]]
 
 
 @registry.register_trainer("dpt")
 class DptTrainer(HostTrainer):
+    """The trainer `dpt`. An update's batch depends only on the seed and the update's number."""
+
     checkpoint_class = SafeCheckpoint
     num_updates: int
     current_iteration: int
@@ -61,7 +64,7 @@ class DptTrainer(HostTrainer):
             torch.autograd.set_detect_anomaly(True)
 
     def configure_seed(self) -> None:
-        """MMF takes seed 0 for no seed, and draws a random seed anew in each process."""
+        """Give all processes one seed. MMF takes 0 for no seed, and draws a random one anew in each process."""
         torch.backends.cudnn.deterministic = True
         torch.backends.cudnn.benchmark = self.config.training.get("cudnn_benchmark", False)
         seed = self.config.training.seed
@@ -74,14 +77,14 @@ class DptTrainer(HostTrainer):
             set_seed(self.seed)
 
     def before_model(self) -> None:
-        """Filling the cache draws random numbers, and the first weights must not depend on what it held."""
+        """Seed again: filling the cache draws random numbers, and the first weights must not depend on that."""
         self._reseed()
 
     def load_datasets(self) -> None:
         """Load only the splits that the run uses."""
-        name, self.roles = self.config.datasets, roles_in_use(self.run_type)
+        name = self.config.datasets
         validates = self.config.training.validate
-        self.roles = {role: needed for role, needed in self.roles.items() if needed or validates}
+        self.roles = {role: needed for role, needed in splits_in_use(self.run_type).items() if needed or validates}
         section = self.config.dataset_config.get(name)
         self.datasets = {role: with_official_scoring(build_dataset(name, section, role)) for role in self.roles}
         if absent := [role for role, needed in self.roles.items() if needed and self.datasets[role] is None]:
@@ -93,20 +96,30 @@ class DptTrainer(HostTrainer):
     def _plan_training(self, dataset: Any) -> int:
         """The number of updates. Training ends at the first limit reached; one on the command line wins."""
         training = self.config.training
-        sizes = len(dataset), training.batch_size, training.update_frequency
-        self.plan = BatchPlan(*sizes, self.seed, get_rank(), get_world_size(), getattr(dataset, "lengths", None))
+        self.plan = BatchPlan(
+            questions=len(dataset),
+            batch_size=training.batch_size,
+            accumulation=training.update_frequency,
+            seed=self.seed,
+            rank=get_rank(),
+            processes=get_world_size(),
+            lengths=dataset.lengths if isinstance(dataset, DescribedSplit) else None,
+        )
         if not len(dataset):
             if self.config.dataset_config.get(self.config.datasets, {}).get("shots") != 0:
                 raise UserError(f"The training split of {self.config.datasets} is empty.")
             return 0
-        epochs = training.max_epochs
-        limits = {"max_updates": training.max_updates, "max_epochs": epochs and epochs * self.plan.updates_per_epoch}
-        limits = {key: limit for key, limit in limits.items() if limit is not None}
-        typed = registry.get("configuration").overrides
-        return min([limits[key] for key in limits if f"training.{key}" in typed] or limits.values())
+        limits = {}
+        if training.max_updates is not None:
+            limits["training.max_updates"] = training.max_updates
+        if training.max_epochs is not None:
+            limits["training.max_epochs"] = training.max_epochs * self.plan.updates_per_epoch
+        overrides = registry.get("configuration").overrides
+        typed_limits = [limit for key, limit in limits.items() if key in overrides]
+        return min(typed_limits or limits.values())
 
     def before_checkpoint(self) -> None:
-        self.precision.keep_scale_with(self.optimizer)
+        self.precision.save_scale_with(self.optimizer)
 
     def after_checkpoint(self) -> None:
         self.max_updates = registry.get("total_updates")
@@ -117,7 +130,7 @@ class DptTrainer(HostTrainer):
             self.lr_scheduler.step()
 
     def parallelize_model(self) -> None:
-        """`self.model` stays bare, so that checkpoints and scoring are the same with any number of processes."""
+        """Wrap the model for training only, so that checkpoints and scoring are the same in any number of processes."""
         self.parallel_model = None
         if self.config.training.compile and not compile_layers(self.model):
             notice("training.compile does nothing here: it is for the backbones vinvl, uniter and vilt.")
@@ -155,7 +168,8 @@ class DptTrainer(HostTrainer):
                 report = self.update(update, batches)
                 losses.append(_total_loss(report))
                 if self.num_updates % self.config.training.log_interval == 0 or update in (updates[0], updates[-1]):
-                    loss, losses = self._finite_loss(losses), []
+                    loss = self._finite_loss(losses)
+                    losses.clear()
                     bar.detail = f"epoch {self.current_epoch}, loss {loss:.3f}"
                     self.add_to_curves({"loss": loss})
                 bar.advance()
@@ -169,7 +183,7 @@ class DptTrainer(HostTrainer):
     def _exit(self) -> NoReturn:
         notice("Stopped by SIGTERM, and saved. To go on, pass checkpoint.resume=true.")
         synchronize()  # A launcher ends all processes when one exits.
-        raise SystemExit(STOPPED)
+        raise SystemExit(SIGTERM_EXIT_CODE)
 
     def training_batches(self, updates: range) -> Batches:
         indices = (part.indices for update in updates for part in self.plan.micro_batches(update))
@@ -177,12 +191,14 @@ class DptTrainer(HostTrainer):
 
     def update(self, update: int, batches: Iterator[SampleList]) -> Report:
         """One optimizer step on the mean loss of the update's global batch."""
-        scaler, parts = self.precision.scaler, list(self.plan.micro_batches(update))
+        scaler = self.precision.scaler
+        parts = list(self.plan.micro_batches(update))
         losses: dict[str, Any] = {}
         for part, batch in zip(parts, batches, strict=False):
             torch.manual_seed(part.dropout_seed)
             batch.draw = torch.from_numpy(part.draws)
-            with self.parallel_model.no_sync() if self.parallel_model and part is not parts[-1] else nullcontext():
+            is_last = part is parts[-1]
+            with self.parallel_model.no_sync() if self.parallel_model and not is_last else nullcontext():
                 report = self.run(self.parallel_model or self.model, batch)
                 weight = part.share * get_world_size()  # DDP averages over the processes.
                 scaler.scale(_total_loss(report) * weight).backward()
@@ -206,13 +222,14 @@ class DptTrainer(HostTrainer):
             add_point(Path(self.config.env.save_dir), self.num_updates, metrics)
 
     def _finite_loss(self, losses: list[torch.Tensor]) -> float:
-        """Their mean."""
+        """The mean of `losses`, which must be finite."""
         loss = torch.stack(losses).mean()
         if not loss.isfinite():
             raise UserError(f"The loss is {loss.item()} at update {self.num_updates}. Try a lower learning rate.")
         return loss.item()
 
     def run(self, model: torch.nn.Module, batch: SampleList) -> Report:
+        """One forward pass, in the run's precision."""
         batch = self.datasets[batch.dataset_type].prepare_batch(batch)
         with self.precision.autocast():
             report = Report(batch, model(batch))
@@ -221,16 +238,19 @@ class DptTrainer(HostTrainer):
         return report
 
     def batches(self, dataset: Any, batches: Iterable[list[int]]) -> Batches:
-        collate, training = BatchCollator(dataset.dataset_name, dataset.dataset_type), self.config.training
-        options = {
-            "num_workers": training.num_workers,
-            "pin_memory": training.pin_memory and self.device.type == "cuda",
-        }
-        return sigterm_proof_loader(dataset, batch_sampler=batches, collate_fn=collate, **options)
+        """A loader of the dataset's `batches` of indices."""
+        return sigterm_proof_loader(
+            dataset,
+            batch_sampler=batches,
+            collate_fn=BatchCollator(dataset.dataset_name, dataset.dataset_type),
+            num_workers=self.config.training.num_workers,
+            pin_memory=self.config.training.pin_memory and self.device.type == "cuda",
+        )
 
     def _validation_ends_training(self) -> bool:
-        """Validates, if it is time to."""
-        return self.val_loader is not None and not self.num_updates % self.evaluation_interval and self.validate()
+        """Validate if it is time to. Returns whether early stopping ends the run."""
+        is_due = self.val_loader is not None and self.num_updates % self.evaluation_interval == 0
+        return is_due and self.validate()
 
     def _finish_training(self) -> None:
         """Keep the final weights, unless this run's validation split preferred earlier ones."""
@@ -242,7 +262,7 @@ class DptTrainer(HostTrainer):
         if broadcast_scalar(has_best, device=self.device):
             self.checkpoint.restore()
         self.checkpoint.finalize()
-        if is_master() and hasattr(self.model, "export"):
+        if is_master() and isinstance(self.model, WritesHubFolder):
             self.model.export(Path(self.config.env.save_dir, self.model.export_folder))
 
     def validation_metrics(self) -> dict[str, float]:

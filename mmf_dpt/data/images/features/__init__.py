@@ -86,7 +86,7 @@ def _read_images(files: Sequence[_FeatureFile], detector: str | None, photos: Ph
                 yield replace(image, detector=detector) if detector else image
 
 
-def store_bytes(places: Sequence[Path]) -> int:
+def estimate_store_bytes(places: Sequence[Path]) -> int:
     """An estimate of the size of the store for `places`.
 
     Files that may be compressed are sampled. The others hold float32, which the store halves.

@@ -11,7 +11,7 @@ import h5py
 from mmf_dpt.data.images.features.reading import FeatureFolder, report_read_errors
 from mmf_dpt.data.images.regions import GQA_OBJECTS, Regions
 from mmf_dpt.errors import UserError, join_names
-from mmf_dpt.files.json_files import members
+from mmf_dpt.files.json_files import stream_members
 
 INFO = "gqa_objects_info.json"
 
@@ -29,7 +29,7 @@ class _ImageEntry:
 
 def read(info: Path, _: FeatureFolder) -> Iterator[Regions]:
     """The images that the file `info` lists, in the order in which the HDF5 files beside it hold them."""
-    records = sorted(members(info), key=_storage_order)
+    records = sorted(stream_members(info), key=_storage_order)
     records_by_file = defaultdict(list)
     for image_id, record in records:
         records_by_file[record["file"]].append((image_id, record))

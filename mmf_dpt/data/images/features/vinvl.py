@@ -18,7 +18,7 @@ from mmf_dpt.data.images.features.reading import (
 )
 from mmf_dpt.data.images.photos import image_id
 from mmf_dpt.data.images.regions import VINVL, Regions
-from mmf_dpt.files.json_files import items
+from mmf_dpt.files.json_files import stream_items
 from mmf_dpt.files.pickles import load_torch
 
 BOX_SIZE = 6
@@ -82,7 +82,7 @@ def _labels_from_questions(folder: FeatureFolder) -> dict[str, Labels]:
     labels = {}
     for path in sorted(folder.path.glob(QUESTION_FILES)):
         with report_read_errors(path):
-            for record in items(path):
+            for record in stream_items(path):
                 image = image_id(str(record["img_id"]))
                 if image not in labels:
                     tags = record["o"].replace(";", " ").split()

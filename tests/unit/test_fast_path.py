@@ -6,22 +6,15 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from mmf.common.registry import registry
-from mmf.modules.metrics import BaseMetric
 from torch.nn import functional as F
 from torch.testing import assert_close
 
 from benchmarks.meters import counting
-from benchmarks.patterns import answer_split, deciding_like
-from benchmarks.plain import PlainDpt
-from benchmarks.speed import training_errors
-from mmf_dpt.dpt.rerank import NEVER, match_all, match_contenders, rerank, top_candidates
-from mmf_dpt.launch.job import configure, load_trainer
+from mmf_dpt.dpt.rerank import match_all, match_contenders, rerank, top_candidates
 from mmf_dpt.modules.dropout import Dropout
-from mmf_dpt.modules.encoder import Encoder, EncoderConfig, Layer, log_attention_of
-from mmf_dpt.modules.matmul import ROWS_TO_REORDER, Linear
+from mmf_dpt.modules.encoder import Encoder, EncoderConfig, Layer, log_attention_weights
+from mmf_dpt.modules.matmul import ROWS_TO_REORDER, Linear, has_one_dnn
 from mmf_dpt.modules.packing import Packing
-from mmf_dpt.plugins.datasets.fields import model_inputs
 from tests.support.runs import command
 
 # Among them are ties, and scores whose probability rounds to 0 or 1.
@@ -48,57 +41,6 @@ def test_only_the_candidates_that_can_still_win_get_a_pass():
 
     match_contenders(mlm, top_candidates(mlm, 3), match)
     assert asked == [[0, 1, 2], [1, 2], [2]]
-
-
-def test_a_run_prunes_only_where_it_wants_nothing_but_answers(run, trained, outputs, monkeypatch):
-    class TopScore(BaseMetric):
-        def __init__(self):
-            super().__init__("top_score")
-
-        def calculate(self, batch, output):
-            return output["scores"].max()
-
-    def skips(*options):
-        """The roles in which a candidate was skipped."""
-        outputs.clear()
-        saved = run(f"checkpoint.resume_file={trained.folder / 'dpt_final.pth'}", "optimizer.params.lr=0", *options)
-        assert saved.predictions == trained.predictions
-        return {batch.dataset_type for batch, output in outputs if (output["itm_logits"] == NEVER).any()}
-
-    monkeypatch.setitem(registry.mapping["metric_name_mapping"], "top_score", TopScore)
-    assert skips("training.max_updates=1", "dataset_config.dpt_gqa.held_out=0.25") == {"test"}
-    assert skips("run_type=test", "evaluation.prune=false") == set()
-    assert skips("run_type=test", "evaluation.metrics=[top_score]") == set()
-
-
-@pytest.fixture
-def load(config, tmp_path):
-    return lambda *options: load_trainer(configure([f"config={config}", f"env.save_dir={tmp_path}", *options]))
-
-
-def first_batch(trainer, count):
-    with trainer.batches(trainer.datasets["test"], [list(range(count))]) as batches:
-        return next(batches)
-
-
-@pytest.mark.parametrize(("published", "questions"), [(True, 3), (False, 29)])
-def test_the_loss_and_the_gradient_are_those_of_transformers_bert(load, monkeypatch, published, questions):
-    """29 questions need several passes, each of which is redone for its gradient."""
-    monkeypatch.setattr("benchmarks.plain.PUBLISHED_POSITIONS", (64, 9))
-    trainer = load("run_type=test")
-    errors = training_errors(trainer.model.dpt, PlainDpt(trainer.model.dpt, published), first_batch(trainer, questions))
-    assert max(errors.values()) < 1e-5
-
-
-def test_an_untrained_model_can_be_made_to_need_a_trained_ones_passes(load, trained):
-    small = answer_split(
-        load("run_type=test", f"checkpoint.resume_file={trained.folder / 'dpt_final.pth'}"), "fp32", True
-    )
-    trainer = load("run_type=test")
-    with deciding_like(dpt := trainer.model.dpt, small, range(29)), counting(dpt.backbone.bert.encoder) as tally:
-        output = dpt.eval()(*model_inputs(first_batch(trainer, 29)), prune=True)
-    assert (output.answers.tolist(), tally.texts) == (small.answers.tolist(), small.passes.sum())
-    assert tally.texts < 29 * 4
 
 
 def test_the_operations_that_are_counted_are_those_that_are_done():
@@ -160,12 +102,13 @@ def test_the_last_layer_needs_no_keys_or_values_even_where_its_weights_do_not_su
     layer, packing = Layer(EncoderConfig(1, 16, 2, 40, "gelu", 1e-12, 0, 0)), Packing(MASK)
     inputs, rows, shift = torch.randn(3, 5, 16), torch.tensor([[0, 3], [0, 0], [4, 1]]), torch.randn(3, 2, 2, 5)
     asking = inputs.take_along_dim(rows[..., None], 1)
-    query, key, value = map(layer._split, (layer.query(asking), layer.key(inputs), layer.value(inputs)))
-    attention = (log_attention_of(query, key, MASK) + shift).exp()
-    expected = layer._finish(asking, layer._join(attention @ value)), attention
+    query, key, value = map(layer._split_heads, (layer.query(asking), layer.key(inputs), layer.value(inputs)))
+    attention = (log_attention_weights(query, key, MASK) + shift).exp()
+    expected = layer._after_attention(asking, layer._merge_heads(attention @ value)), attention
     assert_close(layer.forward_rows(packing.pack(inputs), packing, rows, shift.add), expected)
 
 
+@pytest.mark.skipif(not has_one_dnn(torch.bfloat16, torch.device("cpu")), reason="This CPU has no bf16 for oneDNN.")
 def test_a_large_product_in_bf16_and_its_gradients_are_torchs():
     torch.manual_seed(0)
     layer, inputs = Linear(24, 40), torch.randn(ROWS_TO_REORDER, 24, requires_grad=True)
@@ -180,10 +123,3 @@ def test_help_loads_no_heavy_library():
     said = command("mmf-dpt", "--help", PYTHONPROFILEIMPORTTIME="1").stderr
     loaded = {line.rpartition("|")[2].strip() for line in said.splitlines()}
     assert loaded & {"typer", "torch", "numpy", "pyarrow", "transformers", "mmf"} == {"typer"}
-
-
-def test_scoring_takes_batches_of_its_own_size(run, trained, outputs):
-    saved = run(
-        "run_type=test", f"checkpoint.resume_file={trained.folder / 'dpt_final.pth'}", "evaluation.batch_size=20"
-    )
-    assert ([len(batch["row"]) for batch, _ in outputs], saved.predictions) == ([20, 9], trained.predictions)

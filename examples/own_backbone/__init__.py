@@ -1,0 +1,3 @@
+"""MMF imports this folder as `env.user_dir`, which registers the backbone."""
+
+from . import conv_gru  # noqa: F401

@@ -1,0 +1,56 @@
+"""A frozen image tower: the part of a backbone whose output depends on the photo alone, and so can be cached."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import nn
+
+from mmf_dpt.backbones.batches import ImageStates, PhotoBatch
+from mmf_dpt.data.images.regions import Regions
+from mmf_dpt.files.pins import Pin
+
+
+class ImageTower(ABC):
+    """The pretrained network in `source`, on photos of `size` x `size` pixels.
+
+    The network is loaded on first use, which a run with a full cache never comes to, and is not pickled.
+    """
+
+    def __init__(self, source: str, size: int) -> None:
+        self.source = source
+        self.size = size
+
+    @abstractmethod
+    def load(self) -> nn.Module:
+        """The network, with its weights from `source`."""
+
+    @abstractmethod
+    def forward(self, network: Any, photos: PhotoBatch) -> ImageStates:
+        """What the `network` of `load` makes of `photos`."""
+
+    @cached_property
+    def key(self) -> list[object]:
+        """Stands for the tower in its cache: its class, the revision or checksum of its weights, and the size."""
+        return [type(self).__qualname__, Pin.of(self.source, with_checksum=True).version, self.size]
+
+    @cached_property
+    def _network(self) -> nn.Module:
+        with torch.random.fork_rng([]):  # Whether the cache was full must not change what is drawn later.
+            return self.load().eval().requires_grad_(False)
+
+    @torch.no_grad()
+    def encode(self, photos: Sequence[Image.Image], device: torch.device) -> list[Regions]:
+        """Each photo's states as regions, rounded to float16 as the cache has them."""
+        output = self.forward(self._network.to(device), PhotoBatch.of(photos, self.size).to(device))
+        encoded = []
+        for photo, states, boxes, mask in zip(photos, output.states, output.boxes, output.mask, strict=True):
+            features = states[mask].half().cpu().numpy()
+            encoded.append(Regions("", features, boxes[mask].float().cpu().numpy(), *photo.size))
+        return encoded
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_network"}

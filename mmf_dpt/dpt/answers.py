@@ -1,0 +1,62 @@
+"""Answers as tokens, and prompts with an answer in their blank (equations 5 and 6).
+
+Shape letters: N texts, T tokens, C answers, P tokens of the longest answer, V vocabulary.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mmf_dpt.backbones.batches import TextBatch
+from mmf_dpt.backbones.processor import Processor
+from mmf_dpt.modules.tensors import NO_INDEX, TensorGroup, length_mask, masked_mean, pad_rows
+
+
+@dataclass(frozen=True)
+class AnswerTokens(TensorGroup):
+    """N answers as they stand in the blank."""
+
+    ids: Tensor  # [N, P]
+    lengths: Tensor  # [N]
+
+    @classmethod
+    def of(cls, processor: Processor, answers: Sequence[str]) -> "AnswerTokens":
+        tokens = processor.encode_answers(answers)
+        return cls(pad_rows(tokens), torch.tensor([len(row) for row in tokens]))
+
+
+def answer_means(table: Tensor, processor: Processor, answers: Sequence[str]) -> Tensor:
+    """For each answer, the mean [C, ...] of its tokens' rows in `table` [V, ...]."""
+    tokens = AnswerTokens.of(processor, answers).to(table.device)
+    return masked_mean(table[tokens.ids], length_mask(tokens.lengths, tokens.ids.shape[1]))
+
+
+def fill_blanks(prompts: TextBatch, rows: Tensor, answers: AnswerTokens) -> TextBatch:
+    """Equation 5: text n is prompt `rows[n]` with all of answer n's tokens in place of its mask.
+
+    Its output position is the answer's first token.
+    """
+    blank = prompts.output_positions[rows]
+    length = answers.lengths[:, None]
+    width = prompts.ids.shape[1]
+    longest = answers.ids.shape[1]
+
+    position = torch.arange(width + longest - 1, device=rows.device)
+    offset = position - blank
+    in_answer = (offset >= 0) & (offset < length)
+    answer_ids = answers.ids.gather(1, offset.clamp(0, longest - 1))
+
+    # Where in the prompt each position comes from: what follows the blank moves right by the answer's extra tokens.
+    shifted = (position - length + 1).maximum(blank)
+    origin = torch.where(offset < 0, position, shifted).clamp(max=width - 1)
+    mask = position < prompts.mask[rows].sum(1, keepdim=True) + length - 1
+    return TextBatch(
+        ids=torch.where(in_answer, answer_ids, prompts.ids[rows].gather(1, origin)),
+        mask=mask,
+        word_index=prompts.word_index[rows].gather(1, origin).masked_fill(~mask, NO_INDEX),
+        question_index=prompts.question_index[rows],
+        image_index=prompts.image_index[rows],
+        output_positions=blank,
+    )

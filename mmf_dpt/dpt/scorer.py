@@ -1,0 +1,89 @@
+"""Scorers: how a backbone proposes answers (p1), and verifies one in its declaration (p2).
+
+Shape letters: B questions, C answers, N pairs of a question and a candidate.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor, nn
+
+from mmf_dpt.backbones.attention import Refine
+from mmf_dpt.backbones.batches import BackboneOutput, ImageStates, TextBatch
+from mmf_dpt.backbones.interface import Backbone
+from mmf_dpt.dpt.answers import AnswerTokens, fill_blanks
+from mmf_dpt.dpt.heads import Head
+
+
+@dataclass(frozen=True)
+class Questions:
+    """B questions, ready to be scored: their prompts, their encoded images, and the backbone that reads them."""
+
+    backbone: Backbone
+    prompts: TextBatch
+    images: ImageStates
+    refine: Refine | None = None
+
+    def encode(self, texts: TextBatch) -> BackboneOutput:
+        """The backbone's output for `texts`, which are the prompts or are made from them."""
+        return self.backbone(texts, self.images, self.refine)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """The first step's result."""
+
+    logits: Tensor  # [B, C]: their softmax is p1
+    output: BackboneOutput  # For the prompts.
+
+
+class Scorer(nn.Module, ABC):
+    """The weights on top of a backbone that give p1 and p2. `Dpt` does the rest."""
+
+    verifies: bool  # Whether it has a p2.
+    needs_training: bool
+
+    @abstractmethod
+    def propose(self, questions: Questions) -> Proposal:
+        """Score every answer for each question."""
+
+    @abstractmethod
+    def verify(self, questions: Questions, rows: Tensor, answers: AnswerTokens) -> Tensor:
+        """The log-odds [N], whose sigmoid is p2, that answer n is right for question `rows[n]`."""
+
+
+class HeadScorer(Scorer):
+    """The paper's two heads: MLM on the prompt, and ITM on the prompt with an answer filled in.
+
+    Without `itm_head` it is DPT(MLM); without `uses_mask` as well, the plain [CLS] baseline.
+    """
+
+    def __init__(self, mlm_head: nn.Module, itm_head: nn.Module | None = None, uses_mask: bool = True) -> None:
+        super().__init__()
+        self.mlm_head = mlm_head
+        self.itm_head = itm_head
+        self.uses_mask = uses_mask
+        self.verifies = itm_head is not None
+        self.needs_training = any(isinstance(head, Head) and head.needs_training for head in (mlm_head, itm_head))
+
+    def propose(self, questions: Questions) -> Proposal:
+        """Equations 1 to 3."""
+        prompts = questions.prompts
+        if not self.uses_mask:
+            prompts = replace(prompts, output_positions=prompts.output_positions[:, :0])
+        output = questions.encode(prompts)
+        return Proposal(_in_fp32(self.mlm_head, output, prompts, questions.images), output)
+
+    def verify(self, questions: Questions, rows: Tensor, answers: AnswerTokens) -> Tensor:
+        """Equations 5 to 7."""
+        if self.itm_head is None:
+            raise TypeError("This scorer has no ITM head.")
+        texts = fill_blanks(questions.prompts, rows, answers)
+        return _in_fp32(self.itm_head, questions.encode(texts), texts, questions.images)
+
+
+def _in_fp32(head: nn.Module, output: BackboneOutput, texts: TextBatch, images: ImageStates) -> Tensor:
+    """A head's scores without autocast: the heads cost little, and bf16 would round close answers into ties."""
+    with torch.autocast(texts.ids.device.type, enabled=False):
+        return head(output, texts, images)

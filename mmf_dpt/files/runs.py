@@ -1,0 +1,71 @@
+"""Which checkpoint of a run's folder loads: to go on training, to answer, and to explain a score."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from omegaconf import DictConfig
+
+from mmf_dpt.errors import UserError
+from mmf_dpt.files.pickles import load_torch
+
+BEST, CURRENT = "best.ckpt", "current.ckpt"
+
+# Where a state dict keeps what is not a tensor.
+EXTRA_STATE = "_extra_state"
+
+
+def final_weights(run: Path, model: str = "dpt") -> Path:
+    """The weights that a finished run of `model` scored. `run` is its folder, or else names the file itself."""
+    return run / f"{model}_final.pth" if run.is_dir() else run
+
+
+def use_scored_weights(config: DictConfig) -> None:
+    """Make `checkpoint.resume` name the weights that are the run's result, for a job that does not train.
+
+    MMF would load the last ones, where validation may have picked others. A stopped run has its best so far.
+    """
+    options = config.checkpoint
+    folder = Path(config.env.save_dir)
+    choices = [final_weights(folder, config.model), folder / BEST, folder / CURRENT]
+    if options.resume_best:
+        choices.insert(0, folder / BEST)
+    saved = [path for path in choices if path.is_file()]
+    if options.resume and saved:
+        options.resume_file = str(saved[0])
+        options.resume = False
+        options.resume_pretrained = False
+
+
+def checkpoint_to_load(config: DictConfig) -> Path | None:
+    """The file that MMF's `checkpoint` options will load as a whole model."""
+    options = config.checkpoint
+    names = [BEST, CURRENT] if options.resume_best else [CURRENT, BEST]
+    preferred, other = (Path(config.env.save_dir, name) for name in names)
+    if options.resume and preferred.is_file():
+        return preferred
+    if options.resume_file is None:
+        return other if options.resume and other.is_file() else None
+    if not Path(options.resume_file).is_file():
+        raise UserError(f"checkpoint.resume_file names {options.resume_file}, which is not a file.")
+    return None if loads_parts(config) else Path(options.resume_file)
+
+
+def loads_parts(config: DictConfig) -> bool:
+    """Whether MMF copies only the parts of a checkpoint that `pretrained_state_mapping` names."""
+    return bool(config.checkpoint.resume_pretrained and config.checkpoint.pretrained_state_mapping)
+
+
+def weights_behind_results(folder: Path, config: Mapping[str, Any]) -> Path:
+    """The weights that gave the results in `folder`, whose config.yaml is `config`. They may be gone."""
+    loaded = config["checkpoint"]["resume_file"]
+    if loaded and "train" not in config["run_type"]:
+        return Path(loaded)
+    return final_weights(folder, config["model"])
+
+
+def read_state(path: Path) -> dict[str, Any]:
+    """The model's state dict in a checkpoint or a file of final weights."""
+    content = load_torch(path)
+    state = content.get("model", content)
+    return {key.removeprefix("module."): value for key, value in state.items()}

@@ -1,0 +1,71 @@
+"""Examples, and the batch of tensors that a model reads. Shape letters: B questions, C answers."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from os import PathLike, fspath
+from typing import TypeVar
+
+from PIL import Image
+from torch import Tensor
+
+from mmf_dpt.backbones.batches import ImageBatch, TextBatch
+from mmf_dpt.data.images.regions import Regions
+from mmf_dpt.gap.priors import Priors
+from mmf_dpt.modules.tensors import TensorGroup
+
+Item = TypeVar("Item")
+
+# A photo, the path of one, or an image's regions.
+AnyImage = Image.Image | str | PathLike[str] | Regions
+
+
+@dataclass(frozen=True)
+class Example:
+    """A question on an image: a photo or its path, or `Regions` for a backbone that reads those.
+
+    `answer` is the true one, or what each of several people said, as in VQA.
+    `grounder_regions` are for GAP on a backbone that reads photos.
+    """
+
+    image: AnyImage
+    question: str
+    answer: str | Sequence[str] | None = None
+    grounder_regions: Regions | None = None
+
+
+@dataclass(frozen=True)
+class Label:
+    """What is true of one question: the answers that are `accepted`, or else people's `votes`."""
+
+    accepted: Sequence[str] = ()
+    votes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Batch(TensorGroup):
+    """B questions as tensors. Each image is in it once, however many of its questions are."""
+
+    prompts: TextBatch
+    images: ImageBatch
+    priors: Priors | None = None
+    targets: Tensor | None = None  # [B, C]: each answer's soft score
+    questions: Sequence[str] = ()
+    declarations: Sequence[str | None] = ()  # None where the prompt has no declaration.
+
+
+def distinct(items: Iterable[Item], key: Callable[[Item], Hashable]) -> tuple[list[Item], list[int]]:
+    """The first of `items` with each `key`, and for every item the index of that one."""
+    index_of: dict[Hashable, int] = {}
+    firsts: list[Item] = []
+    index = []
+    for item in items:
+        if key(item) not in index_of:
+            index_of[key(item)] = len(firsts)
+            firsts.append(item)
+        index.append(index_of[key(item)])
+    return firsts, index
+
+
+def image_key(image: AnyImage) -> Hashable:
+    """Equal for two mentions of one image: equal paths or ids, or the same object."""
+    return fspath(image) if isinstance(image, str | PathLike) else id(image)

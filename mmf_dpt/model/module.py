@@ -1,0 +1,146 @@
+"""The whole model as one torch module. Shape letters: B questions, C answers, K candidates."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from mmf_dpt.backbones.attention import Refine
+from mmf_dpt.backbones.interface import Backbone
+from mmf_dpt.dpt.model import Dpt, DptOutput
+from mmf_dpt.errors import UserError, require_choice
+from mmf_dpt.gap.model import Gap, Refiner
+from mmf_dpt.gap.rubi import Rubi
+from mmf_dpt.model.answers import Answer, decode_answers
+from mmf_dpt.model.batch import Batch, Example
+from mmf_dpt.model.losses import LOSSES
+from mmf_dpt.model.options import ModelOptions
+from mmf_dpt.model.pipeline import InputPipeline
+from mmf_dpt.registry import type_of
+
+BACKBONE = "dpt.backbone."  # The prefix of the backbone's keys.
+
+
+class VqaModel(nn.Module):
+    """A backbone with DPT, GAP and RUBi, each as its options say, and the pipeline that feeds it.
+
+    `build_model` and `load_model` make one. `model(model.batch(examples))` gives its losses by name.
+    """
+
+    def __init__(self, pipeline: InputPipeline, dpt: Dpt, gap: Gap | None, rubi: Rubi | None) -> None:
+        super().__init__()
+        self.pipeline = pipeline
+        self.dpt = dpt
+        self.gap = gap
+        self.rubi = rubi
+
+    @property
+    def options(self) -> ModelOptions:
+        return self.pipeline.options
+
+    @property
+    def answers(self) -> list[str]:
+        """The answers that it chooses from."""
+        return self.pipeline.info.answers
+
+    @property
+    def backbone(self) -> Backbone:
+        return self.dpt.backbone
+
+    @property
+    def device(self) -> torch.device:
+        return self.dpt.answer_ids.device
+
+    def batch(self, examples: Sequence[Example]) -> Batch:
+        """The examples as tensors, on the model's device."""
+        self.pipeline.device = self.device
+        return self.pipeline(examples).to(self.device)
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        """The losses that the options name, such as "dpt_mlm" and "dpt_itm". Training minimizes their sum."""
+        if batch.targets is None:
+            raise UserError("Losses need examples with answers. `answer` takes examples without.")
+        outputs = self.outputs(batch)
+        names = [type_of(loss) for loss in self.options.active_losses]
+        for name in names:
+            require_choice("Without MMF, a loss", name, LOSSES)
+        return {name: LOSSES[name](outputs, batch.targets) for name in names}
+
+    def attention_loss(self, batch: Batch) -> Tensor:
+        """The loss of GAP's first stage: the divergence of the backbone's attention from the prior."""
+        if self.gap is None:
+            raise UserError("The attention loss needs GAP, but gap.prior is none.")
+        refiner = Refiner(self.gap, self.backbone, batch.priors, only_measures=True)
+        self.dpt.scorer.propose(self.dpt.prepare(batch.prompts, batch.images, refiner))
+        return refiner.divergence
+
+    def answer(self, batch: Batch, top_k: int = 5) -> list[Answer]:
+        """Each question's answer, with its `top_k` best candidates. It is computed without dropout in any mode."""
+        return decode_answers(batch, self.infer(batch, self.refiner(batch)), self.answers, top_k)
+
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        """An optimizer's groups: no weight decay on biases and norms, and `head_lr_factor` x `lr` off the backbone."""
+        groups: dict[tuple[bool, bool], dict[str, Any]] = {}
+        for name, parameter in self.named_parameters():
+            if not parameter.requires_grad:
+                continue
+            in_head = not name.startswith(BACKBONE)
+            is_vector = parameter.ndim < 2
+            group = groups.setdefault((in_head, is_vector), {"params": []})
+            group["params"].append(parameter)
+            if in_head:
+                group["lr"] = lr * self.options.head_lr_factor
+            if is_vector:
+                group["weight_decay"] = 0.0
+        return list(groups.values())
+
+    def refiner(self, batch: Batch) -> Refiner | None:
+        """GAP's hook for this batch. None without GAP."""
+        if self.gap is None:
+            return None
+        return Refiner(self.gap, self.backbone, batch.priors, self.options.gap.only_attention)
+
+    @torch.no_grad()
+    def infer(self, batch: Batch, refine: Refine | None) -> DptOutput:
+        """Every score for `batch`, in evaluation mode."""
+        was_training = self.dpt.training
+        if was_training:  # Setting the mode drops the encoder's fused layers.
+            self.eval()
+        try:
+            return self.dpt(batch.prompts, batch.images, refine=refine)
+        finally:
+            if was_training:
+                self.train()
+
+    def outputs(self, batch: Batch, draw: Tensor | None = None, prune: bool = False) -> dict[str, Tensor]:
+        """The tensors that losses and metrics read, by name. `draw` and `prune` are as for `Dpt`."""
+        only_attention = self.options.gap.only_attention
+        if only_attention and self.dpt.training:
+            return {"divergence": self.attention_loss(batch)}
+        refiner = self.refiner(batch)
+        output: DptOutput = self.dpt(batch.prompts, batch.images, draw, refiner, prune)
+        outputs = {
+            "answer": output.answers,
+            "scores": output.scores,
+            "mlm_logits": output.mlm_logits,
+            "mlm_answer": output.mlm_logits.argmax(1),
+        }
+        if self.backbone.sites:
+            outputs["focus"] = _most_attended_box(output, batch.prompts.image_index)
+        if output.candidates is not None and output.itm_logits is not None:
+            outputs |= {"candidates": output.candidates, "itm_logits": output.itm_logits}
+        if refiner and only_attention:
+            outputs["divergence"] = refiner.divergence
+        if self.rubi:
+            outputs["mlm_logits"], outputs["question_logits"] = self.rubi(output.mlm_logits, output.backbone.question)
+        return outputs
+
+
+def _most_attended_box(output: DptOutput, image_index: Tensor) -> Tensor:
+    """The box [B, 4] that the pooled vector and the blank attend to most, as shares of the image."""
+    images = output.images
+    if not images.mask.shape[1]:
+        return images.boxes.new_zeros(len(image_index), 4)
+    best = output.backbone.attention.sum(1).argmax(1)
+    return images.boxes[image_index, best] / images.sizes[image_index].repeat(1, 2)

@@ -1,0 +1,135 @@
+"""The model's options: the section `model_config.dpt`. configs/models/dpt.yaml describes them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from mmf_dpt.backbones.prompts import FORMS
+from mmf_dpt.backbones.registry import complete_backbone, parse_backbone
+from mmf_dpt.declarations.registry import DECLARERS, is_registered
+from mmf_dpt.dpt.heads import HEADS
+from mmf_dpt.errors import UserError, require_choice
+from mmf_dpt.gap import refinement
+from mmf_dpt.options import parse_options, require_range, require_section
+from mmf_dpt.registry import Registry, type_of
+from mmf_dpt.shipped import default_config_path
+
+TASKS = ("mlm_itm", "mlm", "baseline")
+SECTION = "model_config.dpt"
+
+
+@dataclass
+class GapOptions:
+    """The section `gap`."""
+
+    prior: str
+    grounder: str
+    form: str
+    gate: str
+    steps: int
+    attention_epochs: int
+    only_attention: bool
+
+    def __post_init__(self) -> None:
+        require_choice("prior", self.prior, ("none", "uniform", "grounder"))
+        require_choice("form", self.form, refinement.FORMS)
+        require_choice("gate", self.gate, ("auto", "single", "step"))
+        require_range("steps", self.steps, 1)
+        require_range("attention_epochs", self.attention_epochs, 0)
+        if self.only_attention:
+            require_choice("prior, with only_attention,", self.prior, ("uniform", "grounder"))
+
+
+@dataclass
+class ModelOptions:
+    """All options of a model. A head or a declarer is a name, or a section with a `type` and options of its own."""
+
+    task: str
+    prompt: str
+    declarer: str | dict[str, Any]
+    calibration: float
+    with_cls: bool
+    candidates: int
+    training_candidates: int | None
+    backbone: dict[str, Any]
+    gap: GapOptions
+    rubi: bool
+    mlm_head: str | dict[str, Any]
+    itm_head: str | dict[str, Any]
+    head_dropout: float
+    head_lr_factor: float
+    losses: list[Any]
+    model: str = "dpt"  # MMF's trainer adds this key.
+
+    def __post_init__(self) -> None:
+        require_choice("task", self.task, TASKS)
+        require_choice("prompt", self.prompt, FORMS)
+        require_range("candidates", self.candidates, 0)
+        require_range("training_candidates", self.training_candidates, 1)
+        require_range("calibration", self.calibration, 0)
+        require_range("head_dropout", self.head_dropout, 0, 1)
+        require_range("head_lr_factor", self.head_lr_factor, 0)
+
+    @property
+    def uses_mask(self) -> bool:
+        return self.task != "baseline"
+
+    @property
+    def reranks(self) -> bool:
+        return self.task == "mlm_itm" and self.candidates > 0
+
+    @property
+    def uses_grounder(self) -> bool:
+        return self.gap.prior == "grounder"
+
+    @property
+    def needs_photos(self) -> bool:
+        """Whether the backbone reads photos, and not regions."""
+        backbone_class, options = parse_backbone(self.backbone)
+        return backbone_class.needs_photos(options)
+
+    @property
+    def active_losses(self) -> list[Any]:
+        """The entries of `losses` that this task has outputs for, and RUBi's. GAP's first stage has only its own."""
+        if self.gap.only_attention:
+            return ["dpt_prior"]
+        losses = [loss for loss in self.losses if self.reranks or type_of(loss) != "dpt_itm"]
+        return [*losses, "dpt_rubi"] if self.rubi else losses
+
+
+def part_defaults(section: Mapping[str, Any], path: str = SECTION) -> dict[str, Any]:
+    """The section's backbone, and any head or declarer that has options, each with the defaults of its type."""
+    require_section(section, path)
+    completed = {"backbone": complete_backbone(section["backbone"], f"{path}.backbone")}
+    registries: dict[str, Registry] = {"mlm_head": HEADS, "itm_head": HEADS, "declarer": DECLARERS}
+    for key, registry in registries.items():
+        if key != "declarer" or is_registered(section[key]):
+            part = registry.with_defaults(section[key], f"{path}.{key}")
+            if len(part) > 1:
+                completed[key] = part
+    return completed
+
+
+def parse_model_options(section: Mapping[str, Any], path: str = SECTION) -> ModelOptions:
+    """The checked options in a whole config section."""
+    parse_options(GapOptions, section["gap"], f"{path}.gap")  # On its own first, so that an error names `gap`.
+    options = parse_options(ModelOptions, section, path)
+    backbone_class, _ = parse_backbone(options.backbone, f"{path}.backbone")
+    HEADS.parse(options.mlm_head, f"{path}.mlm_head")
+    HEADS.parse(options.itm_head, f"{path}.itm_head")
+    if is_registered(options.declarer):
+        DECLARERS.parse(options.declarer, f"{path}.declarer")
+    if options.gap.prior != "none" and not backbone_class.sites:
+        raise UserError(f"GAP refines attention, which the backbone type {options.backbone['type']} does not show.")
+    return options
+
+
+def options_over_defaults(changes: Mapping[str, Any]) -> ModelOptions:
+    """The options of configs/models/dpt.yaml, with `changes`."""
+    require_section(changes, "options")
+    defaults: Any = OmegaConf.load(default_config_path("models/dpt"))
+    section: Any = OmegaConf.merge(defaults.model_config.dpt, changes)
+    section.update(part_defaults(section, "options"))
+    return parse_model_options(section, "options")

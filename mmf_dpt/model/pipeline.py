@@ -1,0 +1,215 @@
+"""The one way from questions and images to a `Batch`.
+
+`Answerer` and a PyTorch loop call the pipeline whole. A dataset calls its steps, and caches what each gives.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from mmf_dpt import limits
+from mmf_dpt.backbones.processor import Processor
+from mmf_dpt.backbones.prompts import Prompt, batch_prompts
+from mmf_dpt.backbones.registry import parse_backbone
+from mmf_dpt.data.images.photos import read_photo, to_upright_rgb
+from mmf_dpt.data.images.regions import Regions, check_regions
+from mmf_dpt.data.questions.soft_scores import SoftTargets
+from mmf_dpt.declarations.interface import MASK, Declarer
+from mmf_dpt.declarations.registry import load_declarer
+from mmf_dpt.errors import UserError
+from mmf_dpt.gap.grounder import Grounder
+from mmf_dpt.gap.priors import PackedPrior, Priors, batch_priors, ground_questions, pack_prior
+from mmf_dpt.model.batch import AnyImage, Batch, Example, Label, distinct, image_key
+from mmf_dpt.model.dataset_info import DatasetInfo
+from mmf_dpt.model.options import ModelOptions
+
+# What a processor batches: an upright RGB photo, or regions.
+LoadedImage = Image.Image | Regions
+
+
+class PromptEncoder:
+    """The prompt that a `task` and a `prompt` option ask for, in the tokens of one `processor`."""
+
+    def __init__(self, processor: Processor, task: str, prompt: str) -> None:
+        self.processor = processor
+        self.form = None if task == "baseline" else prompt
+        self.has_declaration = self.form in ("declaration", "declaration_only")
+
+    def prompts(self, questions: Sequence[str], declarations: Sequence[str | None], answer_length: int) -> list[Prompt]:
+        """Each question's prompt, with room for `answer_length` tokens in its blank."""
+        if self.form is None:
+            return self.processor.encode_questions(questions)
+        blanks = [declaration if declaration and self.has_declaration else MASK for declaration in declarations]
+        return self.processor.encode_prompts(questions, blanks, self.form, answer_length)
+
+    def answer_length(self, answers: Sequence[str]) -> int:
+        """The number of tokens of the longest of `answers`."""
+        return max(len(ids) for ids in self.processor.encode_answers(answers))
+
+
+class InputPipeline:
+    """Turns examples into a model's batch. A T5, an image tower and a grounder load on first use, onto `device`."""
+
+    def __init__(self, options: ModelOptions, info: DatasetInfo, device: torch.device | str = "cpu") -> None:
+        backbone_class, backbone_options = parse_backbone(options.backbone)
+        self.options = options
+        self.info = info
+        self.device = torch.device(device)
+        self.processor = backbone_class.load_processor(backbone_options)
+        self.prompt_encoder = PromptEncoder(self.processor, options.task, options.prompt)
+        self.answer_length = self.prompt_encoder.answer_length(info.answers)
+
+    def __call__(self, examples: Sequence[Example]) -> Batch:
+        """All steps: the batch of `examples`, with targets if they have answers."""
+        if not examples:
+            raise UserError("A batch needs at least one example.")
+        questions = [_checked_question(example.question) for example in examples]
+        declarations = self.declare(questions)
+        mentioned, image_index = distinct((example.image for example in examples), image_key)
+        images = self.load_images(mentioned)
+        priors = None
+        if self.info.grounder:
+            regions = self._grounder_regions(examples, [images[index] for index in image_index])
+            priors = batch_priors(self.ground(questions, regions), regions)
+        prompts = self.encode_prompts(questions, declarations)
+        labels = _labels(examples)
+        targets = self.encode_targets(labels) if labels else None
+        batch = self.collate(prompts, images, image_index, priors)
+        return replace(batch, targets=targets, questions=questions, declarations=declarations)
+
+    @cached_property
+    def declarer(self) -> Declarer | None:
+        """None if the prompt has no declaration."""
+        return load_declarer(self.options.declarer, str(self.device)) if self.prompt_encoder.has_declaration else None
+
+    def declare(self, questions: Sequence[str]) -> Sequence[str | None]:
+        """Each question's declaration, or None if the prompt has none."""
+        return self.declarer(questions) if self.declarer else [None] * len(questions)
+
+    def encode_prompts(self, questions: Sequence[str], declarations: Sequence[str | None]) -> list[Prompt]:
+        """Each question's prompt, with room for any of the model's answers."""
+        return self.prompt_encoder.prompts(questions, declarations, self.answer_length)
+
+    def load_images(self, images: Sequence[AnyImage]) -> Sequence[LoadedImage]:
+        """The images as a dataset's store has them: regions in float16, photos, or an image tower's states."""
+        if not self.processor.reads_photos:
+            return [self._checked_regions(image) for image in images]
+        photos = [load_photo(image) for image in images]
+        return self.processor.tower.encode(photos, self.device) if self.processor.tower else photos
+
+    def _checked_regions(self, image: AnyImage) -> Regions:
+        if not isinstance(image, Regions):
+            raise UserError(f"The backbone {self.options.backbone['type']} reads Regions, and not photos.")
+        check_regions(image)
+        spec = self.info.regions
+        if not spec.feature_size:  # A BERT that has never seen an image reads the tags alone.
+            return replace(image, features=image.features[:, :0]).in_half_precision()
+        spec.require_features(image.features.shape[1], image.detector if spec.detector else None)
+        return image.in_half_precision()
+
+    @cached_property
+    def grounder(self) -> Grounder:
+        if self.info.grounder is None:
+            raise UserError("The model has no grounder.")
+        return self.info.grounder.load()
+
+    def _grounder_regions(self, examples: Sequence[Example], images: Sequence[LoadedImage]) -> list[Regions]:
+        """For each example, the regions that the grounder reads: those that it brings, or else the backbone's."""
+        regions = []
+        for example, image in zip(examples, images, strict=True):
+            chosen = example.grounder_regions or image
+            if not isinstance(chosen, Regions):
+                raise UserError("GAP's grounder reads regions. With a photo, give them as `grounder_regions`.")
+            if self.info.grounder:
+                detector = chosen.detector if self.info.grounder.detector else None
+                self.info.grounder.require_features(chosen.features.shape[1], detector)
+            regions.append(chosen)
+        return regions
+
+    def ground(self, questions: Sequence[str], regions: Sequence[Regions]) -> list[PackedPrior]:
+        """Each question's prior on its `regions`."""
+        images, image_index = distinct(regions, id)
+        images = [image.first(self.info.regions.max_regions).in_half_precision() for image in images]
+        priors = ground_questions(self.grounder.to(self.device), questions, images, image_index)
+        return [pack_prior(prior) for prior in priors]
+
+    def collate(
+        self,
+        prompts: Sequence[Prompt],
+        images: Sequence[LoadedImage],
+        image_index: Sequence[int],
+        priors: Priors | None = None,
+    ) -> Batch:
+        """The last step: pad and stack. Prompt b is about `images[image_index[b]]`."""
+        if not self.processor.reads_photos:
+            images = [self._select(image) for image in images if isinstance(image, Regions)]
+        return Batch(batch_prompts(prompts, image_index), self.processor.batch_images(images), priors)
+
+    def _select(self, image: Regions) -> Regions:
+        """The regions that the backbone reads, with the tags in the form that it was trained on."""
+        spec = self.info.regions
+        tags = list(image.tags)
+        if spec.tags is None:
+            tags = []
+        elif spec.tags == "distinct":  # A repeat is emptied, not dropped, so that tag r stays with region r.
+            tags = [tag if tags.index(tag) == place else "" for place, tag in enumerate(tags)]
+        elif image.attributes:
+            tags = [f"{attribute} {tag}" for attribute, tag in zip(image.attributes, tags, strict=True)]
+        return replace(image.first(spec.max_regions), tags=tags, attributes=())
+
+    def encode_targets(self, labels: Sequence[Label]) -> Tensor:
+        """Each answer's soft score [B, C]. An answer that is not listed counts for nothing."""
+        targets = torch.zeros(len(labels), len(self.info.answers))
+        for row, label in zip(targets.numpy(), labels, strict=True):
+            if label.votes:
+                scores = self._soft_targets(label.votes)
+                row[list(scores)] = list(scores.values())
+            else:
+                row[[self._answer_index[answer] for answer in label.accepted if answer in self._answer_index]] = 1
+        return targets
+
+    @cached_property
+    def _soft_targets(self) -> SoftTargets:
+        return SoftTargets(self.info.answers)
+
+    @cached_property
+    def _answer_index(self) -> dict[str, int]:
+        return {answer: index for index, answer in enumerate(self.info.answers)}
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy, such as a data worker's, gets no networks. It loads them again only if it needs them."""
+        return {name: value for name, value in vars(self).items() if name not in ("declarer", "grounder")}
+
+
+def _checked_question(question: object) -> str:
+    if not (isinstance(question, str) and question.strip()):
+        raise UserError(f"A question must be text, and not {question!r}.")
+    limits.require_question(question)
+    return question
+
+
+def load_photo(image: AnyImage) -> Image.Image:
+    """A path or a PIL image as an upright RGB photo."""
+    if isinstance(image, str | PathLike):
+        return read_photo(Path(image).expanduser())
+    if not isinstance(image, Image.Image):
+        raise UserError(f"The model reads photos, as paths or PIL images, and was given {type(image).__name__}.")
+    limits.require_within(limits.IMAGE_PIXELS, image.width * image.height, "pixels", "The image")
+    return to_upright_rgb(image)
+
+
+def _labels(examples: Sequence[Example]) -> list[Label] | None:
+    """None if no example has an answer."""
+    answers = [example.answer for example in examples if example.answer is not None]
+    if not answers:
+        return None
+    if len(answers) < len(examples):
+        raise UserError(f"Only {len(answers)} of {len(examples)} examples have an answer. Give all one, or none.")
+    votes = [[answer] if isinstance(answer, str) else list(answer) for answer in answers]
+    return [Label(votes=said) if len(said) > 1 else Label(accepted=said) for said in votes]

@@ -1,0 +1,181 @@
+"""The one saved format: a header and tensors. A checkpoint is both in a state dict, and an export is both in a folder.
+
+A checkpoint holds the tensors that train, and names the rest by hub revision, or by path and checksum.
+An export holds all of it:
+
+    config.json        the header
+    answers.json
+    model.safetensors
+    backbone/          what the backbone is built from: for ours, a tokenizer, a config and the weights' shapes
+    declarer/          a T5, if the model has one
+    grounder/          for GAP: the same of its BERT, and all its weights in grounder.safetensors
+    code/              a user's own backbone, head or declarer
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from mmf_dpt.errors import UserError
+from mmf_dpt.files.pins import Pin
+from mmf_dpt.files.runs import EXTRA_STATE, final_weights, read_state
+from mmf_dpt.model import format_1
+from mmf_dpt.model.dataset_info import DatasetInfo, RegionSpec
+from mmf_dpt.model.saved_grounder import SavedGrounder
+from mmf_dpt.model.user_code import UserCode
+
+FORMAT_VERSION = 2
+HEADER, ANSWERS, TENSORS = "config.json", "answers.json", "model.safetensors"
+GROUNDER_FOLDER = "grounder"
+GROUNDER_TENSORS = f"{GROUNDER_FOLDER}/grounder.safetensors"
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    """All that it takes to build a trained model again."""
+
+    options: Mapping[str, Any]  # The section `model_config.dpt`.
+    info: DatasetInfo
+    tensors: Mapping[str, Tensor]
+    precision: str
+    sources: Mapping[str, Pin] = field(default_factory=dict)  # By option, such as "backbone.weights".
+    pretrained_tensors: Sequence[str] = ()  # The keys that are left out, as the backbone's `weights` have them.
+    code: Sequence[UserCode] = ()
+    run_config: Mapping[str, Any] | None = None  # MMF's whole config. Only a checkpoint has it.
+    folder: Path = Path()  # What relative paths in `sources` and `code` start from.
+
+    @classmethod
+    def read(cls, path: Path) -> "SavedModel":
+        """From an export, a finished run's folder, or one of a run's checkpoints."""
+        if is_export(path):
+            return cls._read_export(path)
+        file = final_weights(path)
+        if not file.is_file():
+            raise UserError(f"{path} is neither a finished run of the dpt model, with a dpt_final.pth, nor an export.")
+        return cls.from_state(read_state(file))
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> "SavedModel":
+        """From a checkpoint's state dict."""
+        header = state.get(EXTRA_STATE)
+        if header is not None:
+            _require_readable(header, "The checkpoint")
+        if header is None or "answers" not in header:
+            raise UserError(
+                "This is not a checkpoint of mmf-dpt: it has no answer list. "
+                "Pretrained weights go in model_config.dpt.backbone.weights."
+            )
+        if header["format_version"] == 1:
+            header = format_1.checkpoint_header(header)
+        grounder = None
+        if header.get("grounder"):
+            grounder = SavedGrounder.from_state(header["grounder"], "The checkpoint's grounder")
+        tensors = {key: value for key, value in state.items() if key != EXTRA_STATE}
+        saved = cls._from_header(header, header["answers"], tensors, grounder)
+        return replace(saved, run_config=header["config"])
+
+    @classmethod
+    def _read_export(cls, folder: Path) -> "SavedModel":
+        try:
+            header = json.loads((folder / HEADER).read_bytes())
+            _require_readable(header, str(folder))
+            if header["format_version"] == 1:
+                header = format_1.export_header(header)
+            answers = json.loads((folder / ANSWERS).read_bytes())
+            grounder = _read_exported_grounder(header["grounder"], folder) if header.get("grounder") else None
+            saved = cls._from_header(header, answers, load_file(folder / TENSORS), grounder)
+        except (OSError, ValueError, KeyError, SafetensorError) as error:
+            raise UserError(f"The export in {folder} is not whole: {error}") from error
+        for pin in saved.sources.values():
+            if pin.path and not (folder / pin.path).exists():
+                raise UserError(f"The export in {folder} is not whole: it has no {pin.path}.")
+        return replace(saved, folder=folder)
+
+    @classmethod
+    def _from_header(
+        cls,
+        header: Mapping[str, Any],
+        answers: list[str],
+        tensors: Mapping[str, Tensor],
+        grounder: SavedGrounder | None,
+    ) -> "SavedModel":
+        return cls(
+            options=header["model"],
+            info=DatasetInfo(list(answers), RegionSpec(**header["images"]), grounder),
+            tensors=_upgraded(tensors),
+            precision=header["precision"],
+            sources={option: Pin(**pin) for option, pin in header.get("sources", {}).items()},
+            pretrained_tensors=header.get("pretrained_tensors", ()),
+            code=[UserCode(**entry) for entry in header.get("code", ())],
+        )
+
+    def _header(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "model": dict(self.options),
+            "images": asdict(self.info.regions),
+            "precision": self.precision,
+            "sources": {option: asdict(pin) for option, pin in self.sources.items()},
+            "pretrained_tensors": list(self.pretrained_tensors),
+            "code": [asdict(entry) for entry in self.code],
+        }
+
+    def to_state(self) -> dict[str, Any]:
+        """A checkpoint's state dict."""
+        regions = self.info.regions
+        header = self._header()
+        header["answers"] = list(self.info.answers)
+        header["config"] = self.run_config
+        header["features"] = {"feature_size": regions.feature_size, "detector": regions.detector}
+        if self.info.grounder:
+            header["grounder"] = self.info.grounder.to_state()
+        return {**self.tensors, EXTRA_STATE: header}
+
+    def write_export(self, folder: Path) -> None:
+        """Write the header, the answers and the tensors into `folder`, which has the files of the `sources`."""
+        header = self._header()
+        if self.info.grounder:
+            header["grounder"] = self.info.grounder.header()
+            _save_tensors(self.info.grounder.tensors, folder / GROUNDER_TENSORS)
+        _save_tensors(self.tensors, folder / TENSORS)
+        (folder / HEADER).write_text(json.dumps(header, indent=2))
+        (folder / ANSWERS).write_text(json.dumps(self.info.answers, indent=0))
+
+    def pinned_options(self) -> dict[str, Any]:
+        """The options, with each source as it was when the model was saved."""
+        options = deepcopy(dict(self.options))
+        for option, pin in self.sources.items():
+            section, _, key = option.rpartition(".")
+            owner = options[section] if section else options
+            owner[key] = pin.resolve(owner[key], self.folder)
+        return options
+
+
+def is_export(path: Path) -> bool:
+    return (path / ANSWERS).is_file() and (path / HEADER).is_file()
+
+
+def _require_readable(header: Mapping[str, Any], name: str) -> None:
+    if header["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{name} has format {header['format_version']}, which needs a newer mmf-dpt.")
+
+
+def _upgraded(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {format_1.upgrade_key(key): value for key, value in tensors.items()}
+
+
+def _read_exported_grounder(header: Mapping[str, Any], folder: Path) -> SavedGrounder:
+    grounder = SavedGrounder.from_header(header, _upgraded(load_file(folder / GROUNDER_TENSORS)), str(folder))
+    return replace(grounder, options=replace(grounder.options, weights=str(folder / GROUNDER_FOLDER)))
+
+
+def _save_tensors(tensors: Mapping[str, Tensor], path: Path) -> None:
+    """Copies are saved, as safetensors refuses tensors that share memory."""
+    save_file({key: value.cpu().contiguous().clone() for key, value in tensors.items()}, path)

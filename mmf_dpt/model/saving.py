@@ -1,0 +1,160 @@
+"""From a model to its saved form, and back."""
+
+import shutil
+from collections.abc import Collection
+from dataclasses import asdict, replace
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from torch import Tensor
+from transformers.utils import logging as transformers_logging
+
+from mmf_dpt import console
+from mmf_dpt.backbones.checkpoints.bert import export_shapes
+from mmf_dpt.backbones.checkpoints.pretrained import require_fit
+from mmf_dpt.declarations.registry import RULES, is_t5
+from mmf_dpt.errors import UserError, join_names, require_choice
+from mmf_dpt.files.pins import Pin
+from mmf_dpt.model.build import assemble
+from mmf_dpt.model.module import BACKBONE, VqaModel
+from mmf_dpt.model.options import parse_model_options
+from mmf_dpt.model.pipeline import InputPipeline
+from mmf_dpt.model.saved import GROUNDER_FOLDER, SavedModel
+from mmf_dpt.model.saved_grounder import SavedGrounder
+from mmf_dpt.model.user_code import find_user_code
+
+WEIGHTS = "backbone.weights"
+MMF_BACKBONE = "mmf"
+BUILT_IN_PROCESSORS = {"dpt_declarer", "dpt_prompt"}
+
+
+def load_model(path: str | PathLike[str], device: str | torch.device = "cpu") -> VqaModel:
+    """The model in an export, a finished run's folder or a checkpoint, in evaluation mode."""
+    return restore(SavedModel.read(Path(path).expanduser())).to(device)
+
+
+def restore(saved: SavedModel) -> VqaModel:
+    """The model that was `saved`, on the CPU and in evaluation mode."""
+    if part := part_that_needs_mmf(saved):
+        raise UserError(f"The model has {part} that only MMF builds. mmf_predict answers with it.")
+    for code in saved.code:
+        code.register(saved.folder)
+    transformers_logging.set_verbosity_error()
+    with console.silenced(), torch.random.fork_rng([]):  # Its notices are about starting to train.
+        model = assemble(InputPipeline(parse_model_options(saved.pinned_options()), saved.info))
+    model.load_state_dict(complete_tensors(saved, model))
+    return model.eval()
+
+
+def part_that_needs_mmf(saved: SavedModel) -> str | None:
+    """What keeps the model from being built without MMF, if anything does."""
+    if saved.options["backbone"]["type"] == MMF_BACKBONE:
+        return "a backbone"
+    if saved.run_config and saved.run_config["datasets"].startswith("dpt_"):
+        dataset = saved.run_config["dataset_config"][saved.run_config["datasets"]]
+        if {entry["type"] for entry in dataset["processors"].values()} - BUILT_IN_PROCESSORS:
+            return "processors"
+    return None
+
+
+def complete_tensors(saved: SavedModel, model: VqaModel) -> dict[str, Tensor]:
+    """The whole state dict for `model`: the saved tensors, and its own for those that were left out.
+
+    It is strict, as MMF loads checkpoints loosely, and a missing head would go unnoticed.
+    """
+    state = model.state_dict()
+    left_out = {key: state[key] for key in saved.pretrained_tensors if key in state}
+    tensors = {**left_out, **saved.tensors}
+    require_fit(state, tensors, "the checkpoint")
+    if unused := [key for key in tensors if key not in state]:
+        raise UserError(f"The checkpoint has weights that this config's model lacks: {join_names(unused)}.")
+    return tensors
+
+
+def frozen_pretrained_tensors(model: VqaModel) -> set[str]:
+    """The keys that a checkpoint of a newly built `model` need not hold."""
+    if not model.backbone.frozen_are_pretrained:
+        return set()
+    parameters = model.backbone.named_parameters(remove_duplicate=False)
+    return {BACKBONE + name for name, parameter in parameters if not parameter.requires_grad}
+
+
+def pin_sources(model: VqaModel, pretrained_tensors: Collection[str]) -> dict[str, Pin]:
+    """What the model's source options name right now. Weights that a checkpoint will not hold get a checksum."""
+    relies_on_weights = bool(pretrained_tensors or model.backbone.processor.tower)
+    sources = {f"backbone.{name}": source for name, source in model.backbone.sources().items()}
+    pins = {option: Pin.of(source, option == WEIGHTS and relies_on_weights) for option, source in sources.items()}
+    if model.pipeline.prompt_encoder.has_declaration and is_t5(model.options.declarer):
+        pins["declarer"] = Pin.of(str(model.options.declarer), with_checksum=True)
+    return pins
+
+
+def require_same_pretrained_weights(saved: SavedModel, model: VqaModel) -> None:
+    """Refuse a `model` that was built from other weights than those that the checkpoint relies on."""
+    pin = saved.sources.get(WEIGHTS)
+    if pin is None or not (saved.pretrained_tensors or model.backbone.processor.tower):
+        return
+    source = model.backbone.sources()["weights"]
+    if Pin.of(source, with_checksum=True).version != pin.version:
+        original = pin.path or pin.resolve(saved.options["backbone"]["weights"])
+        raise UserError(
+            f"The checkpoint takes its frozen weights from {original} as that was when it was trained, and "
+            f"{source} is not the same. Name those weights in model_config.dpt.backbone.weights."
+        )
+
+
+def save_model(model: VqaModel, folder: str | PathLike[str], precision: str = "fp32") -> None:
+    """Write `model` as an export: a folder that `Answerer` and `load_model` open with no other file.
+
+    It answers in `precision`: fp32, bf16, fp16 or auto. The folder appears whole, and replaces nothing.
+    """
+    require_choice("precision", precision, ("auto", "fp32", "bf16", "fp16"))
+    folder = Path(folder).expanduser()
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise UserError(f"{folder} exists already. Name a new folder.")
+    try:
+        folder.absolute().parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folder.absolute().parent, prefix=".export") as scratch:
+            partial = Path(scratch, "export")
+            partial.mkdir()
+            _gather(model, partial, precision).write_export(partial)
+            if folder.exists():  # It may be the working directory, or a mount point.
+                shutil.copytree(partial, folder, dirs_exist_ok=True)
+            else:
+                partial.rename(folder)
+    except OSError as error:
+        raise UserError(f"Cannot write {folder}: {error.strerror}.") from error
+
+
+def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
+    """Copy all that the model is built from into `folder`. Returns the model, with options that name the copies."""
+    options = asdict(model.options)
+    options["gap"]["grounder"] = GROUNDER_FOLDER
+    sources = {}
+    for name, path in model.backbone.export(folder / "backbone").items():
+        options["backbone"][name] = path.relative_to(folder).as_posix() if path else None
+        if path:
+            sources[f"backbone.{name}"] = Pin(path=options["backbone"][name])
+    if is_t5(model.options.declarer):
+        from mmf_dpt.declarations.t5 import T5Declarer
+
+        options["declarer"] = RULES
+        if isinstance(model.pipeline.declarer, T5Declarer):
+            model.pipeline.declarer.save(folder / "declarer")
+            options["declarer"] = "declarer"
+            sources["declarer"] = Pin(path="declarer")
+    info = model.pipeline.info
+    if info.grounder:
+        info = replace(info, grounder=_whole_grounder(model.pipeline, folder / GROUNDER_FOLDER))
+    code = [entry.export(folder, "code") for entry in find_user_code(model.options)]
+    return SavedModel(options, info, model.state_dict(), precision, sources, code=code)
+
+
+def _whole_grounder(pipeline: InputPipeline, folder: Path) -> SavedGrounder:
+    """The grounder with its BERT's tensors, whose tokenizer and config are written to `folder`."""
+    grounder = pipeline.grounder
+    export_shapes(grounder.options.weights, grounder.tokenizer, folder)
+    options = replace(grounder.options, weights=folder.name)
+    return replace(SavedGrounder.of(grounder), options=options, tensors=grounder.state_dict())

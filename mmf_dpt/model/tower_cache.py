@@ -1,0 +1,104 @@
+"""A frozen image tower's states, computed once for each photo and memory-mapped.
+
+A tower has a folder in the cache, named by its weights and its size. A photo has a file there, named by its content.
+So new photos cost only their own time, a moved one costs none, and a changed one is noticed.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from copy import copy
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import torch
+from filelock import FileLock, Timeout
+
+from mmf_dpt.backbones.tower import ImageTower
+from mmf_dpt.console import ProgressBar, track
+from mmf_dpt.data.images.photos import Photos, PhotoStore, read_photo
+from mmf_dpt.data.images.regions import Regions
+from mmf_dpt.files.cache import cached_folder, digest, file_stamps
+from mmf_dpt.files.tables import Row, cached_table
+
+FORMAT_VERSION = 1
+PHOTOS_IN_A_BATCH = 8
+CHECKSUM_SCHEMA = pa.schema({"checksum": pa.string()})
+
+
+class TowerCache:
+    """The `tower`'s states for `photos`, by image id. `require` computes those that are missing, on `device`."""
+
+    def __init__(self, tower: ImageTower, photos: Photos, device: torch.device) -> None:
+        self.tower = tower
+        self.photos = photos
+        self.device = device
+        self.folder = cached_folder("towers", [FORMAT_VERSION, tower.key], lambda _: None)
+        self.key = digest([self.folder.name, PhotoStore(photos).key])  # Changes when the tower or the photos do.
+        self._checksums: dict[str, str] = {}
+
+    def require(self, image_ids: Iterable[str], source: object) -> None:
+        """Make these images ready to be read, or name those that `source` lacks."""
+        image_ids = list(image_ids)
+        PhotoStore(self.photos).require(image_ids, source)
+        paths = [self.photos.paths[image] for image in image_ids]
+        self._checksums.update(zip(image_ids, _checksums(paths), strict=True))
+        batches = [image_ids[start : start + PHOTOS_IN_A_BATCH] for start in range(0, len(paths), PHOTOS_IN_A_BATCH)]
+        waiting = [batch for batch in batches if self._missing(batch)]
+        if not waiting:
+            return
+        tower = copy(self.tower)  # Its network is freed with it.
+        # The processes of a job share the work: each takes the batches that no other has, and then waits for the rest.
+        with ProgressBar("Encoding photos", sum(len(batch) for batch in waiting)) as bar:
+            for batch in waiting:
+                with suppress(Timeout):
+                    self._encode(tower, batch, timeout=0)
+                bar.advance(len(batch))
+        for batch in waiting:
+            self._encode(tower, batch, timeout=-1)
+
+    def read(self, image_ids: Sequence[str]) -> list[Regions]:
+        """The states of images that were required. Their arrays are views of the mapped files."""
+        images = []
+        for image in image_ids:
+            record = np.load(self._path(image), mmap_mode="r")
+            width, height = record["size"][0].tolist()
+            images.append(Regions(image, record["features"][0], record["boxes"][0], width, height))
+        return images
+
+    def _path(self, image: str) -> Path:
+        return self.folder / f"{self._checksums[image]}.npy"
+
+    def _missing(self, image_ids: Sequence[str]) -> list[str]:
+        return [image for image in image_ids if not self._path(image).is_file()]
+
+    def _encode(self, tower: ImageTower, image_ids: Sequence[str], timeout: float) -> None:
+        with FileLock(self._path(image_ids[0]).with_suffix(".lock"), timeout=timeout):
+            if missing := self._missing(image_ids):
+                photos = [read_photo(self.photos.paths[image]) for image in missing]
+                for image, states in zip(missing, tower.encode(photos, self.device), strict=True):
+                    _write(self._path(image), states)
+
+
+def _write(path: Path, states: Regions) -> None:
+    """One record of features, boxes and size. The file appears whole."""
+    fields = [("features", np.float16, states.features.shape), ("boxes", np.float32, states.boxes.shape)]
+    record = np.array(
+        [(states.features, states.boxes, (states.width, states.height))], [*fields, ("size", np.int64, 2)]
+    )
+    partial = path.with_suffix(f".{os.getpid()}.partial")
+    with partial.open("wb") as file:
+        np.save(file, record)
+    partial.replace(path)
+
+
+def _checksums(paths: Sequence[Path]) -> list[str]:
+    """The checksum of each file's content. The files are read again only when one has a new size or time."""
+
+    def rows() -> Iterator[Row]:
+        for path in track(paths, "Reading photos", len(paths)):
+            yield {"checksum": hashlib.sha256(path.read_bytes()).hexdigest()[:32]}
+
+    return cached_table("checksums", file_stamps(paths), CHECKSUM_SCHEMA, rows).arrow["checksum"].to_pylist()

@@ -1,0 +1,65 @@
+"""What the `dpt` trainer can use of a model or a dataset. MMF's own have none of it, and train all the same."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from mmf_dpt.scoring.scores import MetricValue, Scores
+
+
+@runtime_checkable
+class DescribedSplit(Protocol):
+    """A dataset that tells what it holds."""
+
+    split: str  # The name under which its results are filed.
+    is_labelled: bool
+    key: object  # Changes when its content does.
+    lengths: NDArray[np.integer] | None  # If set, a batch holds examples of like length.
+
+    def examples(self, predictions: Iterable[Mapping[str, Any]], count: int) -> list[dict[str, str]]:
+        """Up to `count` rows of a table that shows what the model answered."""
+
+
+@runtime_checkable
+class ScoredSplit(Protocol):
+    """A dataset with an official way to score answers."""
+
+    def score(self, rows: Tensor, answers: Tensor, /) -> Scores:
+        """The scores of a model's `answers` to the examples `rows`."""
+
+
+@runtime_checkable
+class ScoresAttention(Protocol):
+    """A dataset that knows where the objects are that its questions name."""
+
+    def score_attention(self, rows: Tensor, boxes: Tensor, /) -> MetricValue:
+        """How often the most attended `boxes` [N, 4] of the questions `rows` lie on such an object."""
+
+
+@runtime_checkable
+class PrunesCandidates(Protocol):
+    """A model that can skip work while only its answers are wanted."""
+
+    only_answers: bool
+    gpu_eval_batch_size: int  # The least that keeps a GPU busy when scoring.
+
+
+@runtime_checkable
+class MayBePretrained(Protocol):
+    """A model that knows whether it can answer without a checkpoint."""
+
+    @property
+    def needs_training(self) -> bool: ...
+
+
+@runtime_checkable
+class WritesHubFolder(Protocol):
+    """A model that leaves itself as a hub folder when training ends."""
+
+    export_folder: str  # Its name, in the run's folder.
+
+    def export(self, folder: Path) -> None: ...

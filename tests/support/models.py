@@ -1,0 +1,60 @@
+"""Tiny models on the tiny GQA, through the public API: no MMF and no launcher."""
+
+import torch
+
+from mmf_dpt import Example, build_grounder, build_model, grounder_batch
+from mmf_dpt.data.datasets.gqa import Gqa
+from tests.support import tiny
+
+ANSWERS = ["yes", "no", *tiny.COLOURS, *tiny.THINGS]
+METHODS = {"plain": (False, False), "dpt": (True, False), "gap": (False, True), "both": (True, True)}
+
+
+def gqa_examples(gqa, split, photos=False):
+    """With `photos`, the regions are only for the grounder."""
+    source = Gqa(gqa)
+    rows = source.questions([split]).arrow.to_pylist()
+    image_ids = list(dict.fromkeys(row["image_id"] for row in rows))
+    regions = dict(zip(image_ids, source.regions().read(image_ids), strict=True))
+    examples = []
+    for row in rows:
+        own = regions[row["image_id"]]
+        image = gqa / f"images/{row['image_id']}.jpg" if photos else own
+        examples.append(Example(image, row["question"], row["answer"], own if photos else None))
+    return examples
+
+
+def train_grounder(bert, examples):
+    torch.manual_seed(0)
+    grounder = build_grounder(examples, {"weights": str(bert), "layers": 1, "feature_dropout": 0.0})
+    optimizer = torch.optim.Adam(grounder.parameters(), lr=0.02)
+    batch = grounder_batch(grounder, examples)
+    for _ in range(10):
+        optimizer.zero_grad()
+        grounder(batch).backward()
+        optimizer.step()
+    return grounder
+
+
+def tiny_model(weights, kind="vinvl", grounder=None, backbone=None, **options):
+    section = {**tiny.backbone_section(weights, kind), **(backbone or {})}
+    options = {"candidates": 2, "head_dropout": 0.0, "backbone": section, **options}
+    torch.manual_seed(0)
+    return build_model(ANSWERS, options, feature_size=tiny.FEATURE_SIZE, grounder=grounder)
+
+
+def step(model, batch, optimizer):
+    optimizer.zero_grad()
+    sum(model(batch).values()).backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+
+
+def scores(model, batch):
+    """p1 + p2 of every answer."""
+    return model.infer(batch, model.refiner(batch)).scores
+
+
+def accuracy(model, batch):
+    """In percent."""
+    return 100 * batch.targets.gather(1, scores(model, batch).argmax(1, keepdim=True)).mean().item()
