@@ -7,50 +7,54 @@ model_config:
   dpt:
     # mlm_itm: the whole method. mlm: no reranking. baseline: no prompt, and a classifier on [CLS].
     task: mlm_itm
-    # What follows "question Answer:". declaration. mask: [MASK] alone. dynamic: 16 learned tokens and [MASK].
-    # declaration_only is the declaration with nothing before it.
+    # What follows "question Answer:". declaration: the declaration. mask: [MASK] alone. dynamic: 16 learned tokens
+    # and [MASK]. With declaration_only, the prompt is just the declaration, without the question.
     prompt: declaration
     # rules, or the folder or hub name of a T5 that projects/dpt/declarer.yaml trained.
+    # For your own declarer (docs/extending.md): its name, or a section {type: NAME, option: value}.
     declarer: ${oc.env:DECLARER_DIR,rules}
-    # Whether the MLM head reads [CLS] beside [MASK].
+    # Whether the MLM head reads [CLS] as well as [MASK].
     with_cls: true
-    # K, the number of answers that ITM reranks. 0 is no reranking.
+    # K, the number of answers that ITM reranks. 0 turns reranking off.
     candidates: 8
-    # How many of the K are sampled for each training question; null is all.
+    # How many of the K candidates are sampled for each training question. null: all.
     training_candidates: null
-    # dpt_mlm is equation 2. dpt_mlm_tags adds how near each answer is to the tags and the question.
-    # dpt_mlm_pretrained and dpt_itm_pretrained are equations 13 and 14, for few shots or none.
-    # dpt_classifier is that of UpDn and BAN.
+    # dpt_mlm is equation 2. dpt_mlm_tags adds each answer's similarity to the tags and the question.
+    # dpt_mlm_pretrained and dpt_itm_pretrained are equations 13 and 14, for few-shot and zero-shot use.
+    # dpt_classifier is the classifier of UpDn and BAN.
+    # For your own head (docs/extending.md), either option takes its name, or a section {type: NAME, option: value}.
     mlm_head: dpt_mlm
     itm_head: dpt_itm
-    # When answering, take this share of each answer's score for a blank image off its score. 0 is off.
+    # When answering, subtract this multiple of each answer's logit on a content-free image. 0 is off.
     calibration: 0.0
     head_dropout: 0.3
     # The heads' learning rate, as a multiple of the optimizer's.
     head_lr_factor: 1.0
-    # dpt_mlm is a softmax cross-entropy. dpt_bce in its place judges each answer on its own.
+    # dpt_mlm is a softmax cross-entropy. Replace it with dpt_bce for a binary cross-entropy on each answer.
     losses: [dpt_mlm, dpt_itm]
-    # In training, a branch that sees only the question takes up its biases.
+    # RUBi: in training, a question-only branch absorbs the biases of the questions.
     rubi: false
     gap:
-      # grounder: GAP. uniform: a control that has the gates, but no grounder and no first stage. none.
+      # none: GAP is off. grounder: GAP. uniform: a control with the gates, but no grounder and no attention stage.
       prior: none
-      # A trained grounder's run folder or weights file; or the config by which to train one on this run's questions.
+      # A trained grounder's run folder or weights file, or a config that trains one on this run's questions.
       grounder: ${oc.env:GROUNDER_DIR,projects/gap/gqa_grounder.yaml}
-      # additive or multiplicative.
+      # How the prior is combined with the attention: additive or multiplicative.
       form: additive
-      # single: on the question and the image. step: on the reasoning step too. auto: step, if the backbone has steps.
+      # What the gate reads. single: the question and the image. step: also the reasoning step.
+      # auto: step, if the backbone has steps.
       gate: auto
       # How many reasoning steps are refined, from the first.
       steps: 1
-      # The length of the first stage, in which the attention learns the prior. 0 leaves it out.
+      # The length of the attention stage, which trains the attention to match the prior. 0 skips it.
       attention_epochs: 1
-      # true makes this run that stage.
+      # true: this run is only the attention stage.
       only_attention: false
-    # vinvl, uniter, vilt, lxmert, updn, mac or ban. Each type's options are in configs/backbones/.
+    # vinvl, uniter, vilt, lxmert, updn, mac or ban; mmf for an MMF model; or your own (docs/extending.md).
+    # The built-in types' options are in configs/backbones/.
     backbone: {type: vinvl}
 
-# Any of torch's or MMF's optimizers. The dpt trainer asks for the fused kernel where there is one.
+# Any of torch's or MMF's optimizers. The dpt trainer uses the fused kernel if there is one.
 optimizer:
   type: AdamW
   params:
