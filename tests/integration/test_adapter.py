@@ -20,7 +20,7 @@ BERT = {**tiny.SIZES, **QUIET, "vocab_size": len(tiny.VOCABULARY), "max_position
 VILBERT = {"v_feature_size": 10, "v_hidden_size": 16, "v_num_hidden_layers": 1, "v_num_attention_heads": 2}
 VILBERT |= {"v_intermediate_size": 16, "bi_hidden_size": 24, "bi_num_attention_heads": 2, "bi_intermediate_size": 16}
 VILBERT |= {"v_biattention_id": [0], "t_biattention_id": [1]}
-TRAINING = {"batch_size": 16, "max_updates": 2, "num_workers": 0}
+TRAINING = {"batch_size": 16, "max_updates": 2, "num_workers": 0, "seed": 1}
 
 
 def write(path, config):
