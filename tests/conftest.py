@@ -24,6 +24,7 @@ for name in (
     "VINVL_DIR",
     "UNITER_WEIGHTS",
     "VILT_WEIGHTS",
+    "BLIP_WEIGHTS",
     "DECLARER_DIR",
     "GLOVE_FILE",
     "GROUNDER_DIR",
@@ -58,6 +59,7 @@ def weights(bert, tmp_path_factory):
         "uniter": uniter.Reference().save(folder / "uniter"),
         "vilt": published.write_vilt(folder / "vilt"),
         "lxmert": published.write_lxmert(folder / "lxmert"),
+        "blip": published.write_blip(folder / "blip"),
         **dict.fromkeys(tiny.RECURRENT, bert),
         "t5": published.write_t5(folder / "t5"),
     }

@@ -7,6 +7,10 @@ yes_no: true
 # A control: score each question on another image.
 shuffle_images: false
 
+# In training, up to so many questions on one image follow each other, and so share the work on it. Above 1, a split is
+# also scored image by image. Its results keep their order.
+questions_per_image: 1
+
 # A file of answers. null: those of the checkpoint being loaded, or else of the training split.
 answers: null
 # How often the training split must have an answer for it to be listed. null: 1 for GQA, and 9 for VQA.

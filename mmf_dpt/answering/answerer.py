@@ -8,12 +8,15 @@ from typing import TypeVar, cast, overload
 
 import torch
 
+from mmf_dpt.answering.choices import limit_to_choices
 from mmf_dpt.answering.images import ImageReader
 from mmf_dpt.errors import UserError
+from mmf_dpt.files.hub import local_path
+from mmf_dpt.files.runs import final_weights
 from mmf_dpt.model.answers import Answer
 from mmf_dpt.model.batch import AnyImage, Batch, Example, distinct, image_key
 from mmf_dpt.model.module import VqaModel
-from mmf_dpt.model.saved import SavedModel
+from mmf_dpt.model.saved import SavedModel, is_checkpoint, is_export
 from mmf_dpt.model.saving import restore
 from mmf_dpt.training.precision import Precision
 
@@ -28,6 +31,8 @@ class Answerer:
     Make one with `load` or `zero_shot`. It runs on a GPU if there is one, unless they are given a `device`.
     """
 
+    writes_freely = False  # Whether it answers in its decoder's own words, and not from a list.
+
     def __init__(self, model: VqaModel, images: ImageReader, precision: str, device: str | torch.device | None) -> None:
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.model = model.to(self.device)
@@ -35,17 +40,34 @@ class Answerer:
         self.precision = Precision(precision, self.device)
 
     @classmethod
-    def load(cls, path: str | PathLike[str], device: str | torch.device | None = None) -> "Answerer":
-        """The model in a run's folder, in one of its checkpoints, or in an export."""
+    def load(
+        cls, path: str | PathLike[str], device: str | torch.device | None = None, choices: Sequence[str] | None = None
+    ) -> "Answerer":
+        """The model in a run's folder, one of its checkpoints or an export; or a pretrained one, by name or folder.
+
+        With `choices` it picks one of those.
+        """
+        if _is_pretrained(str(path), choices):
+            return cls.zero_shot(str(path), choices, device)
         saved = SavedModel.read(Path(path).expanduser())
-        return cls(restore(saved), ImageReader(saved.run_config), saved.precision, device)
+        model = restore(saved)
+        if choices is not None:
+            limit_to_choices(model, choices)
+        return cls(model, ImageReader(saved.run_config), saved.precision, device)
 
     @classmethod
-    def zero_shot(cls, weights: str, choices: Sequence[str], device: str | torch.device | None = None) -> "Answerer":
-        """A model that picks one of `choices` with pretrained `weights`, from the hub or from disk."""
+    def zero_shot(
+        cls, weights: str, choices: Sequence[str] | None = None, device: str | torch.device | None = None
+    ) -> "Answerer":
+        """A model that picks one of `choices` with pretrained `weights`, from the hub or from disk.
+
+        One with a decoder, such as BLIP, needs no choices.
+        """
         from mmf_dpt.answering.zero_shot import build_zero_shot
 
-        return cls(build_zero_shot(str(weights), choices), ImageReader(), "auto", device)
+        answerer = cls(build_zero_shot(str(weights), choices), ImageReader(), "auto", device)
+        answerer.writes_freely = choices is None
+        return answerer
 
     @overload
     def __call__(self, image: AnyImage, question: str, top_k: int = 5) -> Answer: ...  # type: ignore[overload-overlap]
@@ -68,9 +90,13 @@ class Answerer:
         answers: list[Answer] = []
         for start in range(0, count, BATCH_SIZE):
             batch = self.batch(images[start : start + BATCH_SIZE], questions[start : start + BATCH_SIZE])
-            with self.precision.autocast():
-                answers += self.model.answer(batch, top_k)
+            answers += self.answer(batch, top_k)
         return answers if lengths else answers[0]
+
+    def answer(self, batch: Batch, top_k: int) -> list[Answer]:
+        """The answers to a `batch` of its own."""
+        with self.precision.autocast():
+            return self.model.write(batch, top_k) if self.writes_freely else self.model.answer(batch, top_k)
 
     def batch(self, images: Sequence[AnyImage], questions: Sequence[str]) -> Batch:
         """The model's batch. Each image is looked up once, however often it is named."""
@@ -89,6 +115,19 @@ class Answerer:
         if grounder is None:
             return Example(photo, "")
         return Example(photo, "", grounder_regions=self.images.regions(image, grounder.detector))
+
+
+def _is_pretrained(source: str, choices: Sequence[str] | None) -> bool:
+    """Whether `source` names pretrained weights, and not a model that this package saved."""
+    path = local_path(source)
+    if path is None:
+        # A mistyped run folder looks like a hub name. It is one only if the folder that would hold it is missing too.
+        owner, _, name = source.partition("/")
+        return choices is not None or (bool(owner and name) and "/" not in name and not local_path(owner))
+    if path.is_file():
+        return choices is not None and not is_checkpoint(path)
+    is_ours = is_export(path) or final_weights(path).is_file()
+    return not is_ours and (choices is not None or (path / "config.json").is_file())
 
 
 def _repeated(given: Item | Sequence[Item], count: int) -> list[Item]:

@@ -1,4 +1,4 @@
-"""A model that picks one of some choices with pretrained weights alone: equations 13 and 14."""
+"""Answering with pretrained weights alone: by their own decoder, or by equations 13 and 14."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,8 +7,10 @@ import torch
 from transformers.utils import logging as transformers_logging
 
 from mmf_dpt import console
+from mmf_dpt.answering.choices import clean_choices
 from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
 from mmf_dpt.backbones.registry import BACKBONES
+from mmf_dpt.data.questions.answers import YES_NO
 from mmf_dpt.errors import UserError
 from mmf_dpt.extraction.extractors import DETR, Extractor
 from mmf_dpt.model.build import assemble, load_pretrained_backbone
@@ -21,19 +23,25 @@ MAX_REGIONS = 100
 PRETRAINED_HEADS = {"mlm_head": "dpt_mlm_pretrained", "itm_head": "dpt_itm_pretrained"}
 
 
-def build_zero_shot(weights: str, choices: Sequence[str]) -> VqaModel:
-    """The model on `weights`, in evaluation mode. It reranks if they have an ITM head."""
-    answers = list(dict.fromkeys(choice.strip() for choice in choices if choice.strip()))
-    if isinstance(choices, str) or len(answers) < 2:
-        raise UserError("Zero-shot answering needs a list of two or more choices, such as --choices red,green,blue.")
+def build_zero_shot(weights: str, choices: Sequence[str] | None) -> VqaModel:
+    """The model on `weights`, in evaluation mode. It reranks if they have an ITM head.
+
+    Only one with a decoder can do without `choices`.
+    """
+    answers = list(YES_NO) if choices is None else clean_choices(choices)
     backbone_type, regions = _identify(PretrainedCheckpoint(weights))
+    has_decoder = BACKBONES[backbone_type].comes_with_decoder
+    if choices is None and not has_decoder:
+        raise UserError(f"'{weights}' cannot write an answer. Give it some to pick from, such as --choices red,green.")
+    # An untrained decoder has no use for a declaration. It reads all choices to their end.
+    method = {"task": "baseline", "candidates": len(answers)} if has_decoder else PRETRAINED_HEADS
     backbone_section = {"type": backbone_type, "weights": weights}
-    options = options_over_defaults({"backbone": backbone_section, "declarer": "rules", **PRETRAINED_HEADS})
+    options = options_over_defaults({"backbone": backbone_section, "declarer": "rules", **method})
     transformers_logging.set_verbosity_error()
     with console.silenced(), torch.random.fork_rng([]):  # Its notices are about starting to train.
         pipeline = InputPipeline(options, DatasetInfo(answers, regions))
         backbone = load_pretrained_backbone(pipeline)
-        if backbone.pretrained_heads().itm is None:
+        if options.reranks and backbone.pretrained_heads().itm is None:
             pipeline.options = replace(options, task="mlm")
         return assemble(pipeline, backbone).eval()
 

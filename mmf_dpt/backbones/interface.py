@@ -13,6 +13,7 @@ from mmf_dpt.backbones.attention import Refine, Site
 from mmf_dpt.backbones.batches import BackboneOutput, ImageBatch, ImageStates, TextBatch
 from mmf_dpt.backbones.checkpoints.heads import WordHead
 from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
+from mmf_dpt.backbones.decoder import AnswerDecoder
 from mmf_dpt.backbones.processor import Processor
 from mmf_dpt.files.pins import copy_source
 
@@ -37,6 +38,8 @@ class Backbone(nn.Module, ABC, Generic[Options, Images]):
     source_options: ClassVar[Sequence[str]] = ("weights", "tokenizer")
     # Whether `load` gives every frozen parameter its value from `weights`. A checkpoint then leaves those out.
     frozen_are_pretrained: ClassVar[bool] = False
+    # Whether its weights have an `answer_decoder`, and so can answer with no list.
+    comes_with_decoder: ClassVar[bool] = False
 
     sites: Sequence[Site] = (Site("regions"),)  # Where `forward` calls `refine`, in order.
     detector: str | None = None  # Whose features the weights were pretrained on.
@@ -47,6 +50,7 @@ class Backbone(nn.Module, ABC, Generic[Options, Images]):
         self.processor = processor
         self.hidden_size = hidden_size
         self.learned_tokens: nn.Embedding | None = None
+        self.answer_decoder: AnswerDecoder | None = None  # If set, it gives p1 in place of an MLM head.
 
     @classmethod
     @abstractmethod

@@ -25,12 +25,19 @@ class Prompt(TypedDict):
 
 
 class PromptBuilder:
-    """Builds prompts that still fit the backbone with `answer_length` tokens in place of the mask."""
+    """Builds prompts that still fit the backbone with `answer_length` tokens in place of the mask.
 
-    def __init__(self, tokenizer: Tokenizer, answer_length: int, form: str = "declaration") -> None:
+    With `ends_question`, a [SEP] stands between a question and what follows it.
+    """
+
+    def __init__(
+        self, tokenizer: Tokenizer, answer_length: int, form: str = "declaration", ends_question: bool = False
+    ) -> None:
         self.tokenizer = tokenizer
         self.form = form
         self._cue = [] if form == "declaration_only" else tokenizer.encode([" Answer:"])[0].ids
+        if ends_question and self._cue:
+            self._cue = [tokenizer.sep_id, *self._cue]
         if form == "dynamic":
             self._cue += range(tokenizer.size, tokenizer.size + DYNAMIC_TOKENS)
         self._room = tokenizer.max_length - 2 - len(self._cue) - answer_length

@@ -1,5 +1,6 @@
 """A backbone's tokenizer, reduced to what prompts need."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -64,6 +65,12 @@ class Tokenizer:
         words = [_spaced_words(text) for text in texts]
         encodings = self._backend.encode_batch(words, is_pretokenized=True, add_special_tokens=False)
         return [Encoding(encoding.ids, cast(list[int], encoding.word_ids)) for encoding in encodings]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        """The text of `ids`. WordPiece does not keep spaces, so "t - shirt" and "10 : 30" are joined up."""
+        text = self._backend.decode(list(ids)).strip()
+        text = re.sub(r"(?<=\w) ([-/']) (?=\w)", r"\1", text)
+        return re.sub(r"(?<=\d) ?([.,:]) (?=\d)", r"\1", text)
 
     def save(self, folder: Path) -> Path:
         """Write it into `folder`, which is returned."""

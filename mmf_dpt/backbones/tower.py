@@ -52,5 +52,10 @@ class ImageTower(ABC):
             encoded.append(Regions("", features, boxes[mask].float().cpu().numpy(), *photo.size))
         return encoded
 
+    def bytes_for_a_photo(self) -> int:
+        """What one photo's states take in the cache. Override it to tell that without loading the network."""
+        [states] = self.encode([Image.new("RGB", (self.size, self.size))], torch.device("cpu"))
+        return states.features.nbytes + states.boxes.nbytes
+
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_network"}

@@ -13,28 +13,31 @@ from mmf_dpt.errors import UserError
 if TYPE_CHECKING:
     from mmf_dpt.model.answers import Answer
 
+DEFAULT_MODEL = "Salesforce/blip-vqa-base"
+
 
 def ask(
-    model: Annotated[str, typer.Argument(metavar="RUN_DIR", help="A run or an export; with --choices, weights.")],
-    image: Annotated[str, typer.Argument(help="A photo, a file of features, or an id from the run's dataset.")],
-    question: str,
+    arguments: Annotated[list[str], typer.Argument(metavar="[MODEL] IMAGE QUESTION", show_default=False)],
     top_k: Annotated[int, typer.Option(min=1, help="How many answers to show.")] = 5,
-    choices: Annotated[str | None, typer.Option(metavar="A,B,C", help="Pick one of these, with no training.")] = None,
+    choices: Annotated[str | None, typer.Option(metavar="A,B,C", help="Pick one of these.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw where the model looked.")] = None,
     as_json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
-    """Answer one question on an image."""
+    """Answer one question on an image.
+
+    MODEL is a run, an export, or pretrained weights on the hub or in a folder. Without it, BLIP answers.
+    IMAGE is a photo, a file of features, or an id from the run's dataset.
+    """
+    if len(arguments) not in (2, 3):
+        raise UserError("ask takes [MODEL] IMAGE QUESTION. Put the question in quotes.")
+    *named, image, question = arguments
+    if not (named or Path(image).expanduser().is_file()):
+        raise UserError(f"'{image}' is not a photo. ask takes [MODEL] IMAGE QUESTION.")
     limits.require_question(question)
     from mmf_dpt.answering.answerer import Answerer
-    from mmf_dpt.files.runs import final_weights
-    from mmf_dpt.model.saved import is_export
 
-    if choices is None:
-        answerer = Answerer.load(model)
-    elif is_export(Path(model)) or (Path(model).is_dir() and final_weights(Path(model)).is_file()):
-        raise UserError(f"--choices is for pre-trained weights. The model in {model} has its own answers.")
-    else:
-        answerer = Answerer.zero_shot(model, choices.split(","))
+    model = named[0] if named else DEFAULT_MODEL
+    answerer = Answerer.load(model, choices=None if choices is None else choices.split(","))
 
     if plot:
         from mmf_dpt.report.charts import plot_explanation

@@ -1,7 +1,7 @@
 """DPT on any backbone: propose answers, then verify the best. Shape letters: B questions, C answers, K candidates."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -42,7 +42,7 @@ class Dpt(nn.Module):
 
     answer_ids: Tensor
     answer_lengths: Tensor
-    is_unknown: Tensor
+    is_excluded: Tensor
 
     def __init__(
         self,
@@ -59,12 +59,21 @@ class Dpt(nn.Module):
         self.scorer = scorer
         self.training_candidates = training_candidates
         self.calibration = calibration
-        self.has_unknown = UNKNOWN in answers
-        self.candidates = min(candidates, sum(answer != UNKNOWN for answer in answers))
-        tokens = AnswerTokens.of(backbone.processor, answers)
+        self.most_candidates = candidates
+        self.set_answers(answers)
+
+    def set_answers(self, answers: Sequence[str]) -> None:
+        """Take the list that the scorer's logits stand for. The model must be on the CPU."""
+        tokens = AnswerTokens.of(self.backbone.processor, answers)
         self.register_buffer("answer_ids", tokens.ids, persistent=False)
         self.register_buffer("answer_lengths", tokens.lengths, persistent=False)
-        self.register_buffer("is_unknown", torch.tensor([answer == UNKNOWN for answer in answers]), persistent=False)
+        self.exclude([answer == UNKNOWN for answer in answers])
+
+    def exclude(self, is_excluded: Sequence[bool]) -> None:
+        """Never give the answers that are marked."""
+        self.register_buffer("is_excluded", torch.tensor(is_excluded, device=self.answer_ids.device), persistent=False)
+        self.excludes_any = any(is_excluded)
+        self.candidates = min(self.most_candidates, len(is_excluded) - sum(is_excluded))
 
     def forward(
         self,
@@ -73,19 +82,21 @@ class Dpt(nn.Module):
         draw: Tensor | None = None,
         refine: Refine | None = None,
         prune: bool = False,
+        targets: Tensor | None = None,
     ) -> DptOutput:
         """`draw` [B], uniform in [0, 1), picks the training sample of candidates; by default it is drawn here.
 
         `prune` is for answers alone: the score of a candidate that cannot win lacks its p2.
+        `targets` [B, C] reach the scorer only in training, so that they can never help to answer.
         """
         questions = self.prepare(prompts, images, refine)
-        proposal = self.scorer.propose(questions)
+        proposal = self.scorer.propose(replace(questions, targets=targets) if self.training else questions)
         mlm_logits = proposal.logits
         if self.calibration and not self.training:
             without_image = self.scorer.propose(self.prepare(prompts, images.blank()))
             mlm_logits = mlm_logits - self.calibration * without_image.logits
-        if self.has_unknown:
-            mlm_logits = mlm_logits.masked_fill(self.is_unknown, NEVER)
+        if self.excludes_any:
+            mlm_logits = mlm_logits.masked_fill(self.is_excluded, NEVER)
         if not self.scorer.verifies:
             p1 = mlm_logits.detach().softmax(1)
             return DptOutput(mlm_logits.argmax(1), p1, mlm_logits, proposal.output, questions.images)

@@ -24,6 +24,7 @@ class Questions:
     prompts: TextBatch
     images: ImageStates
     refine: Refine | None = None
+    targets: Tensor | None = None  # [B, C], in training only: the answers whose scores the loss needs to be exact.
 
     def encode(self, texts: TextBatch) -> BackboneOutput:
         """The backbone's output for `texts`, which are the prompts or are made from them."""
@@ -39,48 +40,53 @@ class Proposal:
 
 
 class Scorer(nn.Module, ABC):
-    """The weights on top of a backbone that give p1 and p2. `Dpt` does the rest."""
+    """The weights on top of a backbone that give p1 and p2. `Dpt` does the rest.
 
-    verifies: bool  # Whether it has a p2.
+    Without `itm_head` it is DPT(MLM); without `uses_mask` as well, the plain baseline.
+    """
+
+    itm_head: nn.Module | None
+    uses_mask: bool
     needs_training: bool
+
+    @property
+    def verifies(self) -> bool:
+        """Whether it has a p2."""
+        return self.itm_head is not None
 
     @abstractmethod
     def propose(self, questions: Questions) -> Proposal:
         """Score every answer for each question."""
 
-    @abstractmethod
+    def read_prompts(self, questions: Questions) -> BackboneOutput:
+        """The backbone's output for the prompts, with the state of any blank."""
+        prompts = questions.prompts
+        if not self.uses_mask:
+            prompts = replace(prompts, output_positions=prompts.output_positions[:, :0])
+        return questions.encode(prompts)
+
     def verify(self, questions: Questions, rows: Tensor, answers: AnswerTokens) -> Tensor:
-        """The log-odds [N], whose sigmoid is p2, that answer n is right for question `rows[n]`."""
+        """Equations 5 to 7: the log-odds [N], whose sigmoid is p2, that answer n is right for question `rows[n]`."""
+        if self.itm_head is None:
+            raise TypeError("This scorer has no ITM head.")
+        texts = fill_blanks(questions.prompts, rows, answers)
+        return _in_fp32(self.itm_head, questions.encode(texts), texts, questions.images)
 
 
 class HeadScorer(Scorer):
-    """The paper's two heads: MLM on the prompt, and ITM on the prompt with an answer filled in.
-
-    Without `itm_head` it is DPT(MLM); without `uses_mask` as well, the plain [CLS] baseline.
-    """
+    """The paper's two heads: MLM on the prompt, and ITM on the prompt with an answer filled in."""
 
     def __init__(self, mlm_head: nn.Module, itm_head: nn.Module | None = None, uses_mask: bool = True) -> None:
         super().__init__()
         self.mlm_head = mlm_head
         self.itm_head = itm_head
         self.uses_mask = uses_mask
-        self.verifies = itm_head is not None
         self.needs_training = any(isinstance(head, Head) and head.needs_training for head in (mlm_head, itm_head))
 
     def propose(self, questions: Questions) -> Proposal:
         """Equations 1 to 3."""
-        prompts = questions.prompts
-        if not self.uses_mask:
-            prompts = replace(prompts, output_positions=prompts.output_positions[:, :0])
-        output = questions.encode(prompts)
-        return Proposal(_in_fp32(self.mlm_head, output, prompts, questions.images), output)
-
-    def verify(self, questions: Questions, rows: Tensor, answers: AnswerTokens) -> Tensor:
-        """Equations 5 to 7."""
-        if self.itm_head is None:
-            raise TypeError("This scorer has no ITM head.")
-        texts = fill_blanks(questions.prompts, rows, answers)
-        return _in_fp32(self.itm_head, questions.encode(texts), texts, questions.images)
+        output = self.read_prompts(questions)
+        return Proposal(_in_fp32(self.mlm_head, output, questions.prompts, questions.images), output)
 
 
 def _in_fp32(head: nn.Module, output: BackboneOutput, texts: TextBatch, images: ImageStates) -> Tensor:

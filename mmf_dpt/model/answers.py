@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import exp
 
-from mmf_dpt.data.questions.answers import UNKNOWN
+from mmf_dpt.backbones.tokenizer import Tokenizer
+from mmf_dpt.dpt.likelihood import WrittenAnswer
 from mmf_dpt.dpt.model import DptOutput
+from mmf_dpt.dpt.rerank import NEVER
 from mmf_dpt.errors import UserError
 from mmf_dpt.model.batch import Batch
 
@@ -31,8 +34,7 @@ class Answer:
 
 def decode_answers(batch: Batch, output: DptOutput, answers: Sequence[str], top_k: int) -> list[Answer]:
     """Each question's answer, with its `top_k` best candidates from the list `answers`."""
-    if top_k < 1:
-        raise UserError(f"top_k must be at least 1, not {top_k}.")
+    require_top_k(top_k)
     decoded = []
     for row, (question, declaration) in enumerate(zip(batch.questions, batch.declarations, strict=True)):
         candidates = _ranked_candidates(output, row, answers, top_k)
@@ -50,5 +52,22 @@ def _ranked_candidates(output: DptOutput, row: int, answers: Sequence[str], top_
     reranked = sorted(p2, key=lambda label: -scores[label])
     by_p1 = output.mlm_logits[row].sort(descending=True, stable=True).indices[: top_k + len(p2)].tolist()
     labels = reranked + [label for label in by_p1 if label not in p2]
-    candidates = [Candidate(answers[label], scores[label], p1[label], p2.get(label)) for label in labels]
-    return [candidate for candidate in candidates if candidate.answer != UNKNOWN]
+    possible = [label for label in labels if output.mlm_logits[row, label] > NEVER]
+    return [Candidate(answers[label], scores[label], p1[label], p2.get(label)) for label in possible]
+
+
+def decode_written(batch: Batch, written: Sequence[Sequence[WrittenAnswer]], tokenizer: Tokenizer) -> list[Answer]:
+    """Each question's answer, from those that a decoder wrote for it. Their p1 is a share of all possible texts."""
+    decoded = []
+    for question, declaration, answers in zip(batch.questions, batch.declarations, written, strict=True):
+        candidates = []
+        for answer in answers:
+            p1 = exp(answer.log_likelihood)
+            candidates.append(Candidate(tokenizer.decode(answer.tokens), p1, p1, None))
+        decoded.append(Answer(question, declaration, candidates[0].answer, candidates))
+    return decoded
+
+
+def require_top_k(top_k: int) -> None:
+    if top_k < 1:
+        raise UserError(f"top_k must be at least 1, not {top_k}.")

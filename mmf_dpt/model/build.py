@@ -9,7 +9,8 @@ from typing import Any
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.backbones.prompts import DYNAMIC_TOKENS
 from mmf_dpt.backbones.registry import parse_backbone
-from mmf_dpt.dpt.heads import HEADS, HeadInputs
+from mmf_dpt.dpt.decoder_scorer import DecoderScorer
+from mmf_dpt.dpt.heads import HEADS, Head, HeadInputs
 from mmf_dpt.dpt.model import Dpt
 from mmf_dpt.dpt.scorer import HeadScorer, Scorer
 from mmf_dpt.errors import UserError, join_names, require_choice
@@ -22,6 +23,7 @@ from mmf_dpt.model.options import ModelOptions, options_over_defaults
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.saved_grounder import SavedGrounder
 from mmf_dpt.options import require_range
+from mmf_dpt.registry import type_of
 
 
 def build_model(
@@ -98,13 +100,26 @@ def load_pretrained_backbone(pipeline: InputPipeline) -> Backbone:
 
 
 def _build_scorer(options: ModelOptions, backbone: Backbone, answers: Sequence[str]) -> Scorer:
+    if backbone.answer_decoder is None:
+        mlm_head = _build_mlm_head(options, backbone, answers)
+        return HeadScorer(mlm_head, _build_itm_head(options, backbone), options.uses_mask)
+    if type_of(options.mlm_head) != "dpt_mlm":
+        raise UserError(
+            "p1 comes from the backbone's own decoder, so mlm_head has no effect. Set backbone.decoder to false."
+        )
+    return DecoderScorer(backbone, answers, _build_itm_head(options, backbone), options.uses_mask, options.candidates)
+
+
+def _build_mlm_head(options: ModelOptions, backbone: Backbone, answers: Sequence[str]) -> Head:
     inputs: HeadInputs = ["pooled"]
     if options.uses_mask:
         inputs = ["pooled", "blank"] if options.with_cls else ["blank"]
     head_class, head_options = HEADS.parse(options.mlm_head, "mlm_head")
-    mlm_head = head_class(backbone, answers, inputs, options.head_dropout, **head_options)
-    itm_head = None
-    if options.reranks:
-        head_class, head_options = HEADS.parse(options.itm_head, "itm_head")
-        itm_head = head_class(backbone, options.head_dropout, **head_options)
-    return HeadScorer(mlm_head, itm_head, options.uses_mask)
+    return head_class(backbone, answers, inputs, options.head_dropout, **head_options)
+
+
+def _build_itm_head(options: ModelOptions, backbone: Backbone) -> Head | None:
+    if not options.reranks:
+        return None
+    head_class, head_options = HEADS.parse(options.itm_head, "itm_head")
+    return head_class(backbone, options.head_dropout, **head_options)

@@ -8,11 +8,12 @@ from torch import Tensor, nn
 
 from mmf_dpt.backbones.attention import Refine
 from mmf_dpt.backbones.interface import Backbone
+from mmf_dpt.dpt.decoder_scorer import DecoderScorer
 from mmf_dpt.dpt.model import Dpt, DptOutput
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.gap.model import Gap, Refiner
 from mmf_dpt.gap.rubi import Rubi
-from mmf_dpt.model.answers import Answer, decode_answers
+from mmf_dpt.model.answers import Answer, decode_answers, decode_written, require_top_k
 from mmf_dpt.model.batch import Batch, Example
 from mmf_dpt.model.losses import LOSSES
 from mmf_dpt.model.options import ModelOptions
@@ -79,6 +80,15 @@ class VqaModel(nn.Module):
         """Each question's answer, with its `top_k` best candidates. It is computed without dropout in any mode."""
         return decode_answers(batch, self.infer(batch, self.refiner(batch)), self.answers, top_k)
 
+    @torch.no_grad()
+    def write(self, batch: Batch, top_k: int = 5) -> list[Answer]:
+        """The same in the words of the backbone's decoder, listed or not, and by p1 alone."""
+        require_top_k(top_k)
+        if not isinstance(self.dpt.scorer, DecoderScorer):
+            raise UserError("Only a model with a decoder can answer without a list.")
+        written = self.dpt.scorer.write(self.dpt.prepare(batch.prompts, batch.images, self.refiner(batch)), top_k)
+        return decode_written(batch, written, self.backbone.processor.tokenizer)
+
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         """An optimizer's groups: no weight decay on biases and norms, and `head_lr_factor` x `lr` off the backbone."""
         groups: dict[tuple[bool, bool], dict[str, Any]] = {}
@@ -119,7 +129,7 @@ class VqaModel(nn.Module):
         if only_attention and self.dpt.training:
             return {"divergence": self.attention_loss(batch)}
         refiner = self.refiner(batch)
-        output: DptOutput = self.dpt(batch.prompts, batch.images, draw, refiner, prune)
+        output: DptOutput = self.dpt(batch.prompts, batch.images, draw, refiner, prune, batch.targets)
         outputs = {
             "answer": output.answers,
             "scores": output.scores,

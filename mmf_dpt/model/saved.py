@@ -158,6 +158,11 @@ class SavedModel:
         return options
 
 
+def is_checkpoint(path: Path) -> bool:
+    """Whether the file of tensors `path` is one that a run of this package wrote."""
+    return path.suffix != ".safetensors" and EXTRA_STATE in read_state(path)
+
+
 def is_export(path: Path) -> bool:
     return (path / ANSWERS).is_file() and (path / HEADER).is_file()
 

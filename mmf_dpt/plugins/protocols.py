@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mmf_dpt.scoring.scores import MetricValue, Scores
+from mmf_dpt.training.batches import ImageGroups
 
 
 @runtime_checkable
@@ -19,6 +20,7 @@ class DescribedSplit(Protocol):
     is_labelled: bool
     key: object  # Changes when its content does.
     lengths: NDArray[np.integer] | None  # If set, a batch holds examples of like length.
+    image_groups: ImageGroups | None  # If set, questions on one image are kept together.
 
     def examples(self, predictions: Iterable[Mapping[str, Any]], count: int) -> list[dict[str, str]]:
         """Up to `count` rows of a table that shows what the model answered."""

@@ -38,6 +38,23 @@ class MicroBatch:
 
 
 @dataclass(frozen=True, eq=False)
+class ImageGroups:
+    """Which questions share an image, for a model that spends much on each distinct image of a batch."""
+
+    images: NDArray[np.integer]  # For each question, a number for its image.
+    size: int  # So many questions on one image follow each other in training.
+
+    def gather(self, order: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.int64]:
+        """The questions of `order` in groups on one image each, with the groups shuffled."""
+        by_image = order[np.argsort(self.images[order], kind="stable")]
+        images = self.images[by_image]
+        place_in_image = np.arange(len(order)) - np.searchsorted(images, images)
+        groups = np.cumsum(place_in_image % self.size == 0) - 1
+        group_places = rng.permutation(groups[-1] + 1)
+        return by_image[np.argsort(group_places[groups], kind="stable")]
+
+
+@dataclass(frozen=True, eq=False)
 class BatchPlan:
     """The batches of a training run. An epoch sees each question once. Its last batch may be short.
 
@@ -51,6 +68,7 @@ class BatchPlan:
     rank: int = 0
     processes: int = 1
     lengths: NDArray[np.integer] | None = None
+    image_groups: ImageGroups | None = None
 
     @property
     def updates_per_epoch(self) -> int:
@@ -84,6 +102,8 @@ class BatchPlan:
 def _epoch_order(plan: BatchPlan, epoch: int) -> NDArray[np.int64]:
     rng = np.random.default_rng([plan.seed, _ORDER, epoch])
     order = rng.permutation(plan.questions)
+    if plan.image_groups is not None:
+        return plan.image_groups.gather(order, rng)
     if plan.lengths is not None:
         size = plan.batch_size * plan.accumulation
         count = len(order) // size * size  # The questions in full batches. A short last batch stays last.
@@ -100,6 +120,7 @@ class ScoringPlan:
     """A split from its question `first` on, in blocks, which bound what is held and what a kill loses.
 
     Each process takes one stretch of a block, so their results join in input order, with no repeats.
+    With `image_groups` it goes through its stretch image by image.
     """
 
     questions: int
@@ -107,19 +128,27 @@ class ScoringPlan:
     rank: int = 0
     processes: int = 1
     first: int = 0
+    image_groups: ImageGroups | None = None
 
     def blocks(self) -> Iterator[range]:
         """The question indices of each block, over all processes."""
         for start in range(self.first, self.questions, QUESTIONS_IN_A_BLOCK):
             yield range(start, min(start + QUESTIONS_IN_A_BLOCK, self.questions))
 
-    def batches(self, block: range) -> Iterator[list[int]]:
-        """This process's batches of a block."""
+    def stretch(self, block: range) -> NDArray[np.int64]:
+        """This process's questions of a block, in the order in which it answers them."""
         first = len(block) * self.rank // self.processes
         end = len(block) * (self.rank + 1) // self.processes
-        stretch = block[first:end]
+        questions = np.array(block[first:end], np.int64)
+        if self.image_groups is None:
+            return questions
+        return questions[np.argsort(self.image_groups.images[questions], kind="stable")]
+
+    def batches(self, block: range) -> Iterator[list[int]]:
+        """This process's batches of a block."""
+        stretch = self.stretch(block)
         for start in range(0, len(stretch), self.batch_size):
-            yield list(stretch[start : start + self.batch_size])
+            yield stretch[start : start + self.batch_size].tolist()
 
     def __iter__(self) -> Iterator[list[int]]:
         for block in self.blocks():

@@ -102,7 +102,7 @@ def test_a_run_that_is_killed_in_a_cache_build_and_in_a_save_ends_like_an_unbrok
 
 
 @pytest.mark.parametrize("method", ["dpt", "gap"])
-@pytest.mark.parametrize("kind", ["vinvl", "uniter", "vilt", "updn"])
+@pytest.mark.parametrize("kind", ["vinvl", "uniter", "vilt", "updn", "blip"])
 def test_each_backbone_trains_over_two_processes_as_over_one(
     run, config, weights, grounder_config, tmp_path, kind, method
 ):

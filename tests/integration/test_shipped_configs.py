@@ -46,9 +46,8 @@ def shrink(own_gqa, vqa, weights, bert, grounder_config, tmp_path, monkeypatch):
             return [*common, f"model_config.dpt_grounder.weights={bert}"]
         backbone = config.model_config.dpt.backbone
         tiny = {"weights": weights[backbone.type] if backbone.get("notice_if_text_only", True) else bert}
-        tiny |= {
-            key: value for key, value in {"layers": 2, "shorter_side": 16, "hidden_size": 8}.items() if key in backbone
-        }
+        sizes = {"layers": 2, "tuned_layers": 1, "shorter_side": 16, "hidden_size": 8}
+        tiny |= {key: value for key, value in sizes.items() if key in backbone}
         return [*common, *(f"model_config.dpt.backbone.{key}={value}" for key, value in tiny.items())]
 
     return arguments

@@ -2,6 +2,9 @@
 
 import torch
 from transformers import (
+    BertTokenizer,
+    BlipConfig,
+    BlipForQuestionAnswering,
     LxmertConfig,
     LxmertForPreTraining,
     T5Config,
@@ -70,4 +73,16 @@ def write_t5(folder):
     torch.manual_seed(0)
     T5ForConditionalGeneration(T5Config(vocab_size=len(pieces) + 2, **sizes)).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return folder
+
+
+def write_blip(folder):
+    """As in the real one, the model has two tokens more than the tokenizer, and the decoder starts with the first."""
+    size = len(VOCABULARY)
+    text = {**SIZES, "vocab_size": size + 2, "bos_token_id": size, "sep_token_id": VOCABULARY.index("[SEP]")}
+    vision = {**SIZES, "image_size": 32, "patch_size": 8}
+    torch.manual_seed(0)
+    shaken(BlipForQuestionAnswering(BlipConfig(text_config=text, vision_config=vision))).save_pretrained(folder)
+    write_vocabulary(folder)
+    BertTokenizer.from_pretrained(folder).save_pretrained(folder)
     return folder

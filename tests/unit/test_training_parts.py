@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmf_dpt import console
-from mmf_dpt.training.batches import BatchPlan, ScoringPlan
+from mmf_dpt.training.batches import BatchPlan, ImageGroups, ScoringPlan
 from mmf_dpt.training.precision import Precision
 from mmf_dpt.training.schedules import ScheduleOptions, build_schedule
 
@@ -80,3 +80,15 @@ def test_batches_of_like_lengths_still_see_each_question_once():
     batches = [plan.global_batch(update) for update in range(plan.updates_per_epoch)]
     assert sorted(np.concatenate(batches)) == list(range(50))
     assert sum(len(set(lengths[batch])) > 1 for batch in batches[:-1]) <= 1
+
+
+def test_image_groups_keep_each_question_once_and_change_with_the_epoch():
+    images = np.random.default_rng(0).permutation(np.repeat(np.arange(12), 8))
+    plan = BatchPlan(96, 8, 1, seed=1, image_groups=ImageGroups(images, 4))
+    epochs = [np.concatenate([plan.global_batch(12 * epoch + step) for step in range(12)]) for epoch in (0, 1)]
+    for order in epochs:
+        groups = images[order].reshape(-1, 4)
+        assert sorted(order) == list(range(96))
+        assert (groups == groups[:, :1]).all()
+        assert (groups[::2] != groups[1::2]).any()  # An image's groups go to different batches.
+    assert epochs[0].tolist() != epochs[1].tolist()

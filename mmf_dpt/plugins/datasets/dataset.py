@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import pyarrow.compute as pc
 import torch
 from mmf.common.sample import Sample
 from mmf.datasets.base_dataset import BaseDataset
@@ -29,6 +30,7 @@ from mmf_dpt.model.saving import BUILT_IN_PROCESSORS
 from mmf_dpt.model.tower_cache import TowerCache
 from mmf_dpt.scoring.grounding import attention_hit_rate
 from mmf_dpt.scoring.scores import Benchmark, MetricValue, Scores
+from mmf_dpt.training.batches import ImageGroups
 
 ImageStore = RegionStore | PhotoStore | TowerCache
 
@@ -43,6 +45,7 @@ class BatchedDataset(BaseDataset):
     is_labelled = True
     key: object = None
     lengths: NDArray[np.integer] | None = None
+    image_groups: ImageGroups | None = None
 
     def __getitem__(self, index: int) -> Sample:
         """A batch of one."""
@@ -88,6 +91,10 @@ class ImageQuestions(BatchedDataset):
         self._swapped = shuffle_image_ids(questions.column("image_id")) if shuffles else {}
         self._grounder_regions = shared.grounder_regions
         self._scene_graphs = scene_graphs
+        if config.questions_per_image > 1:
+            image_ids = questions.column("image_id")
+            image_numbers = pc.index_in(image_ids, pc.unique(image_ids)).to_numpy()
+            self.image_groups = ImageGroups(image_numbers, config.questions_per_image)
 
     def init_processors(self) -> None:
         """MMF calls this once. It does the pipeline's slow steps for the whole split, or finds them in the cache."""

@@ -4,6 +4,7 @@ import pyarrow.compute as pc
 from mmf.common.registry import registry
 from omegaconf import DictConfig
 
+from mmf_dpt.backbones.registry import parse_backbone
 from mmf_dpt.data.datasets.source import DatasetFolder
 from mmf_dpt.plugins.datasets.builder import ImageQuestionsBuilder
 from mmf_dpt.plugins.datasets.inputs import model_options
@@ -30,6 +31,11 @@ def cache_bytes(config: DictConfig) -> dict[str, int]:
         sizes["regions"] = source.region_bytes()
     if isinstance(options, DatasetOptions):
         sizes["declarations and prompts"] = round(BYTES_FOR_A_CHARACTER * characters)
-        if model_options(config).uses_grounder:
+        model = model_options(config)
+        backbone_class, backbone_options = parse_backbone(model.backbone)
+        if model.needs_photos and (tower := backbone_class.load_processor(backbone_options).tower):
+            image_ids = {image for table in tables for image in pc.unique(table["image_id"]).to_pylist()}
+            sizes["image tower's states"] = len(image_ids) * tower.bytes_for_a_photo()
+        if model.uses_grounder:
             sizes["priors, at most"] = 2 * characters // CHARACTERS_IN_A_WORD * (options.max_regions + 1)
     return sizes

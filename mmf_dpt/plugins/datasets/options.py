@@ -68,6 +68,7 @@ class DatasetOptions(ImageOptions):
     yes_no: bool
     shots: int | None
     shuffle_images: bool
+    questions_per_image: int
     backbone: dict[str, Any]
     gap: dict[str, Any]
     processors: dict[str, Any]
@@ -76,6 +77,7 @@ class DatasetOptions(ImageOptions):
         super().__post_init__()
         require_range("min_answer_count", self.min_answer_count, 1)
         require_range("shots", self.shots, 0)
+        require_range("questions_per_image", self.questions_per_image, 1)
         require_choice("tags", self.tags, TAG_FORMS)
 
     def check_processors(self, path: str) -> None:

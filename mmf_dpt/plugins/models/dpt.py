@@ -1,7 +1,7 @@
 """`VqaModel` as the MMF model `dpt`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from mmf.common.registry import registry
@@ -109,6 +109,7 @@ class DptModel(BaseModel):
 
     def forward(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
         inputs = model_inputs(batch, needs_regions=not isinstance(self.dpt.backbone, MmfBackbone))
+        inputs = replace(inputs, targets=batch.get("targets"))
         return self.vqa.outputs(inputs, batch.get("draw"), self.only_answers)
 
     def get_optimizer_parameters(self, config: DictConfig) -> list[dict[str, Any]]:

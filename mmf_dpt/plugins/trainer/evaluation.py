@@ -60,6 +60,12 @@ class Outputs:
         whole.columns = {name: [torch.cat(pieces)] for name, pieces in columns.items()}
         return whole
 
+    def reordered(self, order: list[int]) -> "Outputs":
+        """The same, with the question at `order[n]` in place n."""
+        predictions = [self.predictions[place] for place in order]
+        columns = {name: [torch.cat(pieces)[order]] for name, pieces in self.columns.items()}
+        return Outputs(predictions, columns, self.loss_sums, self.questions)
+
     def losses(self) -> dict[str, float]:
         """Each loss's mean."""
         return {name: total / self.questions for name, total in self.loss_sums.items()}
@@ -120,7 +126,10 @@ def answer_blocks(
             for _ in plan.batches(block):
                 parts.append(answer(next(batches)))
                 bar.advance(min(parts[-1].questions * plan.processes, block.stop - bar.done))
-            gathered = [Outputs.joined(parts)] * plan.processes
+            outputs = Outputs.joined(parts)
+            if plan.image_groups:
+                outputs = outputs.reordered(plan.stretch(block).argsort().tolist())
+            gathered = [outputs] * plan.processes
             if plan.processes > 1:
                 distributed.all_gather_object(gathered, gathered[0])
             yield Outputs.joined(gathered)

@@ -115,7 +115,8 @@ class Inference:
         def answer(batch: SampleList) -> Outputs:
             return Outputs.of(self.trainer.run(self.model, batch), dataset, self.metrics)
 
-        plan = ScoringPlan(len(dataset), self.batch_size(), get_rank(), get_world_size(), first)
+        image_groups = dataset.image_groups if isinstance(dataset, DescribedSplit) else None
+        plan = ScoringPlan(len(dataset), self.batch_size(), get_rank(), get_world_size(), first, image_groups)
         self.model.eval()
         with self.trainer.batches(dataset, plan) as batches:
             yield from answer_blocks(plan, batches, answer, split_name(dataset))

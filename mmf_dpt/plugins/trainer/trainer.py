@@ -104,6 +104,7 @@ class DptTrainer(HostTrainer):
             rank=get_rank(),
             processes=get_world_size(),
             lengths=dataset.lengths if isinstance(dataset, DescribedSplit) else None,
+            image_groups=dataset.image_groups if isinstance(dataset, DescribedSplit) else None,
         )
         if not len(dataset):
             if self.config.dataset_config.get(self.config.datasets, {}).get("shots") != 0:

@@ -1,0 +1,15 @@
+# DPT on BLIP, from questions and photos alone.
+model_config:
+  dpt:
+    candidates: 4
+    training_candidates: 1
+    head_dropout: 0.1
+    head_lr_factor: 3.0
+    backbone: {type: blip}
+
+optimizer:
+  params: {lr: 3.0e-5, weight_decay: 0.05}
+scheduler:
+  params: {warmup: 0.05}
+training:
+  batch_size: 32

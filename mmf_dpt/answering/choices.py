@@ -1,0 +1,36 @@
+"""Answering from a caller's choices, in place of a model's own answer list."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mmf_dpt.dpt.decoder_scorer import DecoderScorer
+from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.model.module import VqaModel
+
+
+def clean_choices(choices: Sequence[str]) -> list[str]:
+    """The distinct choices, without spaces around them."""
+    answers = list(dict.fromkeys(choice.strip() for choice in choices if choice.strip()))
+    if isinstance(choices, str) or len(answers) < 2:
+        raise UserError("The model needs a list of two or more choices, such as --choices red,green,blue.")
+    return answers
+
+
+def limit_to_choices(model: VqaModel, choices: Sequence[str]) -> None:
+    """Make a trained `model` pick one of `choices`. Without a decoder it knows only the answers that it lists."""
+    answers = clean_choices(choices)
+    scorer = model.dpt.scorer
+    if isinstance(scorer, DecoderScorer):
+        pipeline = model.pipeline
+        pipeline.info = replace(pipeline.info, answers=answers)
+        pipeline.answer_length = pipeline.prompt_encoder.answer_length(answers)
+        scorer.set_answers(model.backbone, answers)
+        model.dpt.set_answers(answers)
+        return
+    listed = {answer.casefold() for answer in model.answers}
+    if unknown := [answer for answer in answers if answer.casefold() not in listed]:
+        raise UserError(
+            f"The model knows only the {len(listed):,} answers that it lists, and not {join_names(unknown)}."
+        )
+    chosen = {answer.casefold() for answer in answers}
+    model.dpt.exclude([answer.casefold() not in chosen for answer in model.answers])

@@ -1,0 +1,325 @@
+"""BLIP: a ViT, a text encoder that attends to its states, and a decoder that attends to the encoder's.
+
+The modules are transformers'. The passes are written here, so that texts share an image's keys and values.
+Shape letters as in `batches`, with h heads, and M answers that are being written.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isqrt
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import BlipForQuestionAnswering, BlipVisionModel
+from transformers.models.blip.modeling_blip_text import (
+    BlipTextAttention,
+    BlipTextLayer,
+    BlipTextLMHeadModel,
+    BlipTextModel,
+)
+
+from mmf_dpt.backbones.attention import Refine, RefineContext, refined_softmax
+from mmf_dpt.backbones.batches import BackboneOutput, ImageStates, PhotoBatch, RegionBatch, TextBatch
+from mmf_dpt.backbones.checkpoints.blip import (
+    export_blip,
+    load_blip,
+    read_blip_config,
+    read_pixel_statistics,
+    read_vision_config,
+    text_config,
+)
+from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
+from mmf_dpt.backbones.decoder import AnswerDecoder, Hypotheses
+from mmf_dpt.backbones.interface import Backbone
+from mmf_dpt.backbones.processor import PhotoProcessor, Processor, TowerProcessor
+from mmf_dpt.backbones.prompts import Prompt, PromptBuilder
+from mmf_dpt.backbones.registry import register_backbone
+from mmf_dpt.backbones.tokenizer import Tokenizer
+from mmf_dpt.backbones.tower import ImageTower
+from mmf_dpt.errors import require_choice
+from mmf_dpt.modules.shared_attention import KeysValues, SharedSources, attend, split_heads
+from mmf_dpt.modules.tensors import grid_boxes, masked_mean
+from mmf_dpt.options import require_range
+from mmf_dpt.shipped import default_config_path
+
+
+@dataclass
+class BlipOptions:
+    """configs/backbones/blip.yaml describes them."""
+
+    weights: str
+    image_size: int | None
+    tower: str
+    tuned_layers: int | None
+    lora_rank: int
+    freeze_words: bool
+    decoder: bool
+    attention_layer: int | None
+    max_text_length: int
+    dropout: float
+
+    def __post_init__(self) -> None:
+        require_choice("tower", self.tower, ("cached", "frozen", "tuned"))
+        require_range("tuned_layers", self.tuned_layers, 0)
+        require_range("lora_rank", self.lora_rank, 0)
+        require_range("max_text_length", self.max_text_length, 8)
+        require_range("dropout", self.dropout, 0, 1)
+
+
+class BlipTower(ImageTower):
+    """The ViT. Its first state stands for the whole photo, and has an empty box."""
+
+    def __init__(self, source: str, size: int) -> None:
+        super().__init__(source, size)
+        self.mean, self.std = read_pixel_statistics(source)
+
+    def load(self) -> nn.Module:
+        return load_blip(self.source).vision_model
+
+    def bytes_for_a_photo(self) -> int:
+        vision = read_vision_config(self.source)
+        states = 1 + (self.size // cast(int, vision.patch_size)) ** 2
+        return states * (vision.hidden_size * torch.float16.itemsize + 4 * torch.float32.itemsize)
+
+    def forward(self, network: BlipVisionModel, photos: PhotoBatch) -> ImageStates:
+        pixels = photos.normalized(self.mean, self.std)
+        states = network(pixels, interpolate_pos_encoding=True).last_hidden_state
+        side = isqrt(states.shape[1] - 1)
+        boxes = F.pad(grid_boxes(side, side, photos.sizes), (0, 0, 1, 0))
+        return ImageStates(states, torch.ones_like(states[..., 0], dtype=torch.bool), boxes, photos.sizes)
+
+
+class _QuestionApart(Processor):
+    """Prompts `[CLS] question [SEP] Answer: declaration [SEP]`, which start as the text that BLIP was trained on."""
+
+    def encode_prompts(
+        self, questions: Sequence[str], declarations: Sequence[str], form: str, answer_length: int
+    ) -> list[Prompt]:
+        return PromptBuilder(self.tokenizer, answer_length, form, ends_question=True).declared(questions, declarations)
+
+
+class BlipTowerProcessor(_QuestionApart, TowerProcessor):
+    """For the cached tower's states."""
+
+
+class BlipPhotoProcessor(_QuestionApart, PhotoProcessor):
+    """For a tower that runs on every batch."""
+
+
+@dataclass(frozen=True)
+class BlipImages(ImageStates):
+    """Encoded images, with what each layer of the encoder reads of them."""
+
+    memory: Sequence[KeysValues] = ()
+
+
+@dataclass(frozen=True)
+class BlipOutput(BackboneOutput):
+    """The encoder's output, with what the decoder reads."""
+
+    question_states: Tensor  # [N, T, H]
+    question_mask: Tensor  # [N, T]
+
+
+@dataclass(frozen=True)
+class BlipHypotheses(Hypotheses):
+    """Unfinished answers, with each layer's keys and values."""
+
+    past: Sequence[KeysValues]  # Of the M answers' tokens so far.
+    questions: Sequence[KeysValues]  # Of the N questions.
+    question_mask: Tensor  # [N, T]
+
+
+class BlipDecoder(AnswerDecoder[BlipOutput, BlipHypotheses]):
+    """Reads a question's states, and none of its padding."""
+
+    def __init__(self, decoder: BlipTextLMHeadModel) -> None:
+        super().__init__()
+        self.bert = decoder.bert
+        self.head = decoder.cls.predictions
+        self.start_id = cast(int, decoder.config.bos_token_id)
+        self.end_id = cast(int, decoder.config.sep_token_id)
+
+    def start(self, output: BlipOutput) -> BlipHypotheses:
+        layers = _layers(self.bert)
+        questions = [_keys_values(layer.crossattention, output.question_states) for layer in layers]
+        no_tokens = [KeysValues(layer.keys[:, :, :0], layer.values[:, :, :0]) for layer in questions]
+        texts = torch.arange(len(output.pooled), device=output.pooled.device)
+        empty = BlipHypotheses(output.pooled, texts, no_tokens, questions, output.question_mask)
+        return self.extend(empty, texts, torch.full_like(texts, self.start_id))
+
+    def extend(self, hypotheses: BlipHypotheses, parents: Tensor, tokens: Tensor) -> BlipHypotheses:
+        texts = hypotheses.text_index[parents]
+        question_mask = hypotheses.question_mask[texts][:, None, None]
+        position = torch.full_like(tokens[:, None], hypotheses.past[0].keys.shape[2])
+        states = self.bert.embeddings(tokens[:, None], position)
+        past = []
+        for layer, earlier, questions in zip(_layers(self.bert), hypotheses.past, hypotheses.questions, strict=True):
+            past.append(earlier.select(parents).followed_by(_keys_values(layer.attention, states)))
+            states = layer.attention.output(attend(_queries(layer.attention, states), past[-1]), states)
+            context = attend(_queries(layer.crossattention, states), questions.select(texts), question_mask)
+            states = _feed_forward(layer, layer.crossattention.output(context, states))
+        return BlipHypotheses(states[:, 0], texts, past, hypotheses.questions, hypotheses.question_mask)
+
+    def token_logits(self, states: Tensor) -> Tensor:
+        return self.head(states)
+
+
+@register_backbone("blip", default_config_path("backbones/blip"))
+class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
+    """BLIP (Li et al., 2022), which reads photos and needs no detector.
+
+    A question's tokens do not attend to its declaration, and the decoder reads only them. So with any prompt, the
+    untrained model answers as it does to the question alone.
+    """
+
+    options_class = BlipOptions
+    source_options = ("weights",)
+    frozen_are_pretrained = True
+    comes_with_decoder = True
+
+    def __init__(self, options: BlipOptions, processor: Processor, blip: BlipForQuestionAnswering) -> None:
+        config = text_config(blip.config)
+        super().__init__(options, processor, config.hidden_size)
+        require_range("attention_layer", options.attention_layer, 1, config.num_hidden_layers + 1)
+        self.attention_layer = (options.attention_layer or round(config.num_hidden_layers * 2 / 3)) - 1
+        self.encoder = blip.text_encoder
+        self._choose_what_trains(blip.text_encoder)
+        if options.decoder:
+            self.answer_decoder = BlipDecoder(blip.text_decoder).requires_grad_(False)
+            self._choose_what_trains(blip.text_decoder.bert)
+        self.tower = _tower(options)
+        self.vit = None if options.tower == "cached" else blip.vision_model.requires_grad_(options.tower == "tuned")
+
+    @classmethod
+    def needs_photos(cls, options: BlipOptions) -> bool:
+        return True
+
+    @classmethod
+    def recognize(cls, checkpoint: PretrainedCheckpoint) -> int | None:
+        return 0 if checkpoint.config.get("model_type") == "blip" else None
+
+    @classmethod
+    def load_processor(cls, options: BlipOptions) -> Processor:
+        positions = text_config(read_blip_config(options.weights)).max_position_embeddings
+        tokenizer = Tokenizer.from_pretrained(options.weights, min(options.max_text_length, positions))
+        tower = _tower(options)
+        if options.tower == "cached":
+            return BlipTowerProcessor(tokenizer, tower)
+        return BlipPhotoProcessor(tokenizer, tower.size)
+
+    @classmethod
+    def load(cls, options: BlipOptions, processor: Processor, feature_size: int) -> "Blip":
+        return cls(options, processor, load_blip(options.weights, options.dropout))
+
+    def export(self, folder: Path) -> dict[str, Path | None]:
+        export_blip(self.options.weights, folder, with_tower=self.vit is None)
+        return {"weights": self.processor.tokenizer.save(folder)}
+
+    def _choose_what_trains(self, bert: BlipTextModel) -> None:
+        options = self.options
+        layers = _layers(bert)
+        tuned = layers[::-1][: options.tuned_layers]  # From the top.
+        bert.requires_grad_(options.tuned_layers is None and not options.lora_rank)
+        for layer in tuned:
+            if options.lora_rank:
+                _add_lora(layer, options.lora_rank)
+            else:
+                layer.requires_grad_(True)
+        bert.embeddings.word_embeddings.requires_grad_(not options.freeze_words)
+
+    @property
+    def word_embeddings(self) -> nn.Embedding:
+        return self.encoder.embeddings.word_embeddings
+
+    def encode_images(self, images: RegionBatch | PhotoBatch) -> BlipImages:
+        if isinstance(images, RegionBatch):
+            encoded = ImageStates.of_regions(images.features.float(), images)
+        else:
+            encoded = self.tower.forward(cast(BlipVisionModel, self.vit), images)
+        memory = [_keys_values(layer.crossattention, encoded.states) for layer in _layers(self.encoder)]
+        return BlipImages(encoded.states, encoded.mask, encoded.boxes, encoded.sizes, memory=memory)
+
+    def forward(self, texts: TextBatch, images: ImageStates, refine: Refine | None = None) -> BlipOutput:
+        if not isinstance(images, BlipImages):
+            raise TypeError("BLIP reads the images that its own encode_images gives.")
+        in_question = self._question_mask(texts)
+        visible = torch.where(in_question[..., None], in_question[:, None], texts.mask[:, None])[:, None]
+        states = self.encoder.embeddings(inputs_embeds=self.embed_tokens(texts.ids).clone())  # It adds in place.
+        question = masked_mean(states, in_question)
+        image = images.states.mean(1).index_select(0, texts.image_index)
+        sources = SharedSources(texts.image_index)
+
+        for number, (layer, memory) in enumerate(zip(_layers(self.encoder), images.memory, strict=True)):
+            context = attend(_queries(layer.attention, states), _keys_values(layer.attention, states), visible)
+            states = layer.attention.output(context, states)
+            queries = _queries(layer.crossattention, states)
+            if number == self.attention_layer:
+                logits = sources.logits(queries, memory)
+                refine_context = RefineContext(question, image, texts, images)
+                attention = refined_softmax(
+                    logits, images.mask[texts.image_index], self.sites[0], refine_context, refine
+                )
+                context = sources.context(attention, memory)
+            else:
+                context = sources.attend(queries, memory)
+            states = _feed_forward(layer, layer.crossattention.output(context, states))
+
+        longest_question = int(in_question.sum(1).max())
+        return BlipOutput(
+            pooled=states[:, 0],
+            states=states.take_along_dim(texts.output_positions[..., None], dim=1),
+            question=question,
+            image=image,
+            attention=_attention_to_patches(attention, in_question, texts.output_positions),
+            question_states=states[:, :longest_question],
+            question_mask=in_question[:, :longest_question],
+        )
+
+    def _question_mask(self, texts: TextBatch) -> Tensor:
+        """[N, T]: true up to the first [SEP], which is included."""
+        is_separator = (texts.ids == self.processor.tokenizer.sep_id).long()
+        return is_separator.cumsum(1) == is_separator
+
+
+def _tower(options: BlipOptions) -> BlipTower:
+    vision = read_vision_config(options.weights)
+    patch_size = cast(int, vision.patch_size)
+    require_range("image_size", options.image_size, patch_size)
+    size = options.image_size or cast(int, vision.image_size)
+    return BlipTower(options.weights, size - size % patch_size)
+
+
+def _add_lora(layer: BlipTextLayer, rank: int) -> None:
+    from peft import LoraConfig, inject_adapter_in_model
+
+    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=["query", "value"]), layer)
+
+
+def _layers(bert: BlipTextModel) -> list[BlipTextLayer]:
+    return list(bert.encoder.layer)
+
+
+def _queries(attention: BlipTextAttention, states: Tensor) -> Tensor:
+    return split_heads(attention.self.query(states), attention.self.num_attention_heads)
+
+
+def _keys_values(attention: BlipTextAttention, states: Tensor) -> KeysValues:
+    return KeysValues.of(attention.self.key, attention.self.value, states, attention.self.num_attention_heads)
+
+
+def _feed_forward(layer: BlipTextLayer, states: Tensor) -> Tensor:
+    return layer.output(layer.intermediate(states), states)
+
+
+def _attention_to_patches(attention: Tensor, in_question: Tensor, output_positions: Tensor) -> Tensor:
+    """From all heads' [N, h, T, R] to [N, 1 + A, R]: the mean over the question, and then each output position's.
+
+    State 0 is no place in the photo, so it gets none.
+    """
+    by_token = F.pad(attention.detach().mean(1)[..., 1:], (1, 0))
+    at_outputs = by_token.take_along_dim(output_positions[..., None], dim=1)
+    return torch.cat([masked_mean(by_token, in_question)[:, None], at_outputs], dim=1)

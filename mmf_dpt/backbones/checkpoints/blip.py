@@ -1,0 +1,68 @@
+"""BLIP's weights, through transformers."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from safetensors.torch import save_file
+from transformers import BlipConfig, BlipForQuestionAnswering, BlipTextConfig, BlipVisionConfig
+from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
+
+from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.files.hub import WEIGHT_FILES, find_file, read_config, require_file, split_revision
+
+PREPROCESSOR = "preprocessor_config.json"
+# In an export's config: the prefixes of the weights that the export's own tensors will replace.
+LEFT_OUT = "mmf_dpt_left_out"
+TEXT_PARTS = ["text_encoder.", "text_decoder."]
+
+
+def read_blip_config(source: str) -> BlipConfig:
+    config = read_config(source)
+    if config.get("model_type") != "blip":
+        raise UserError(f"'{source}' is a model of the type {config.get('model_type')}, and not a BLIP.")
+    return BlipConfig.from_dict(config)
+
+
+def text_config(config: BlipConfig) -> BlipTextConfig:
+    return cast(BlipTextConfig, config.text_config)
+
+
+def read_vision_config(source: str) -> BlipVisionConfig:
+    return cast(BlipVisionConfig, read_blip_config(source).vision_config)
+
+
+def read_pixel_statistics(source: str) -> tuple[Sequence[float], Sequence[float]]:
+    """The mean and the standard deviation of each channel."""
+    path = find_file(source, PREPROCESSOR)
+    settings = json.loads(path.read_bytes()) if path else {}
+    return settings.get("image_mean", OPENAI_CLIP_MEAN), settings.get("image_std", OPENAI_CLIP_STD)
+
+
+def load_blip(source: str, dropout: float = 0.0) -> BlipForQuestionAnswering:
+    """The whole model in fp32, or an error that names the weights that `source` lacks, as a captioning model does."""
+    config = read_blip_config(source)
+    text_config(config).hidden_dropout_prob = dropout
+    require_file(source, *WEIGHT_FILES)
+    name, revision = split_revision(source)
+    loaded: Any = BlipForQuestionAnswering.from_pretrained(
+        name, revision=revision or "main", config=config, dtype="float32", output_loading_info=True
+    )
+    model, loading = loaded
+    left_out = tuple(getattr(config, LEFT_OUT, ()))
+    if missing := sorted(key for key in loading["missing_keys"] if not key.startswith(left_out)):
+        raise UserError(f"'{source}' is not a BLIP for question answering. It lacks {join_names(missing)}.")
+    return model
+
+
+def export_blip(source: str, folder: Path, with_tower: bool) -> None:
+    """Write a folder for `load_blip` that holds no weights but, `with_tower`, the image tower's."""
+    config = read_blip_config(source)
+    setattr(config, LEFT_OUT, TEXT_PARTS if with_tower else [*TEXT_PARTS, "vision_model."])
+    config.save_pretrained(folder)
+    if preprocessor := find_file(source, PREPROCESSOR):
+        shutil.copyfile(preprocessor, folder / PREPROCESSOR)
+    tower = load_blip(source).vision_model.state_dict(prefix="vision_model.") if with_tower else {}
+    save_file(tower, folder / WEIGHT_FILES[0], metadata={"format": "pt"})

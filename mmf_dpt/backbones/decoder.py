@@ -1,0 +1,42 @@
+"""A backbone's own decoder, which writes an answer token by token.
+
+Shape letters: N texts, M answers that are being written, H hidden size, V vocabulary.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from torch import Tensor, nn
+
+from mmf_dpt.backbones.batches import BackboneOutput
+
+
+@dataclass(frozen=True)
+class Hypotheses:
+    """M unfinished answers of equal length. A decoder subclasses it to keep their keys and values."""
+
+    states: Tensor  # [M, H]: the decoder's last state, from which the next token is predicted
+    text_index: Tensor  # [M]: which of the N texts each answers
+
+
+Output = TypeVar("Output", bound=BackboneOutput)
+Written = TypeVar("Written", bound=Hypotheses)
+
+
+class AnswerDecoder(nn.Module, ABC, Generic[Output, Written]):
+    """An answer is the tokens that the processor's `encode_answers` gives, and then `end_id`."""
+
+    end_id: int
+
+    @abstractmethod
+    def start(self, output: Output) -> Written:
+        """An empty answer to each of the N texts for which the backbone gave `output`."""
+
+    @abstractmethod
+    def extend(self, hypotheses: Written, parents: Tensor, tokens: Tensor) -> Written:
+        """New hypotheses: number m is number `parents[m]` of `hypotheses`, followed by `tokens[m]`."""
+
+    @abstractmethod
+    def token_logits(self, states: Tensor) -> Tensor:
+        """The scores [M, V] of the token that follows each of `states` [M, H]."""

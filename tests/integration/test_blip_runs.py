@@ -1,0 +1,68 @@
+"""BLIP through the launcher: its cache, its batches that share images, and its checkpoints."""
+
+import json
+from dataclasses import asdict
+
+import pytest
+import yaml
+from torch.testing import assert_close
+
+from mmf_dpt import Answerer
+from mmf_dpt.backbones.blip import BlipTower
+from mmf_dpt.cli import ask
+from tests.support import tiny
+from tests.support.runs import mmf_dpt
+
+QUESTION = "What is on the table?"
+
+
+@pytest.fixture
+def blip_config(weights, gqa, tmp_path):
+    config = {"includes": ["projects/dpt/gqa_blip_cpu.yaml"], "optimizer": {"params": {"lr": 3e-3}}}
+    config["model_config"] = {"dpt": {"backbone": tiny.backbone_section(weights["blip"], "blip")}}
+    config["dataset_config"] = {"dpt_gqa": {"data_dir": str(gqa), "questions_per_image": 3}}
+    config["training"] = {"batch_size": 6, "max_updates": 4, "seed": 1, "precision": "fp32"}
+    (tmp_path / "blip.yaml").write_text(yaml.safe_dump(config))
+    return tmp_path / "blip.yaml"
+
+
+def test_batches_share_images_and_ask_gives_the_runs_answers(run, blip_config, gqa, outputs):
+    saved = run(config=blip_config)
+    assert [len(batch["inputs"].images.sizes) for batch, _ in outputs[:4]] == [2] * 4
+    assert not any("layer.0." in key or "vit" in key for key in saved.weights)
+
+    questions = json.loads((gqa / "questions/testdev_balanced_questions.json").read_text())
+    asked = [questions[entry["questionId"]] for entry in saved.predictions]
+    answers = Answerer.load(saved.folder)([row["imageId"] for row in asked], [row["question"] for row in asked])
+    assert [answer.answer for answer in answers] == [entry["prediction"] for entry in saved.predictions]
+
+
+def test_scoring_image_by_image_keeps_the_order_of_the_file(run, blip_config, own_gqa, outputs):
+    path = own_gqa / "questions/testdev_balanced_questions.json"
+    by_text = sorted(json.loads(path.read_text()).items(), key=lambda item: item[1]["question"])
+    path.write_text(json.dumps(dict(by_text)))
+    options = ["run_type=test", f"dataset_config.dpt_gqa.data_dir={own_gqa}"]
+    grouped = run(*options, config=blip_config)
+    assert len(outputs[0][0]["inputs"].images.sizes) == 2
+    plain = run(*options, "dataset_config.dpt_gqa.questions_per_image=1", config=blip_config)
+    assert [entry["questionId"] for entry in grouped.predictions] == [key for key, _ in by_text]
+    assert (grouped.predictions, grouped.metrics) == (plain.predictions, plain.metrics)
+
+
+def test_a_stopped_run_ends_like_an_unbroken_one(run, blip_config):
+    constant = ["training.lr_scheduler=false", "model_config.dpt.backbone.lora_rank=2"]
+    whole = run(*constant, config=blip_config)
+    half = run(*constant, "training.max_updates=2", "run_type=train", config=blip_config)
+    resumed = run(*constant, "checkpoint.resume=true", config=blip_config, save=half.folder)
+    assert_close(resumed.weights, whole.weights, atol=0, rtol=0)
+
+
+def test_prepare_counts_what_the_cache_takes(weights):
+    tower = BlipTower(str(weights["blip"]), 48)
+    assert tower.bytes_for_a_photo() == super(BlipTower, tower).bytes_for_a_photo() == 37 * (32 * 2 + 16)
+
+
+def test_ask_needs_no_model(weights, gqa, monkeypatch):
+    monkeypatch.setitem(ask.__globals__, "DEFAULT_MODEL", str(weights["blip"]))
+    answer = json.loads(mmf_dpt("ask", gqa / "images/n37.jpg", QUESTION, "--json"))
+    assert answer == asdict(Answerer.load(weights["blip"])(gqa / "images/n37.jpg", QUESTION))

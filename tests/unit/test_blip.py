@@ -1,0 +1,250 @@
+"""BLIP and the decoder's scorer, on random weights. tests/pretrained has the real ones."""
+
+import json
+import shutil
+from itertools import product
+from math import log
+
+import pytest
+import torch
+from PIL import Image
+from torch.testing import assert_close
+from transformers import BlipConfig, BlipForConditionalGeneration
+
+from mmf_dpt import Answerer, Example, UserError, build_model, load_model, save_model
+from mmf_dpt.backbones.tokenizer import Tokenizer
+from mmf_dpt.dpt import likelihood
+from mmf_dpt.report.explanations import explain
+from tests.support import tiny
+from tests.support.blip import Reference
+from tests.support.models import ANSWERS, accuracy, gqa_examples, scores, step, tiny_model
+from tests.support.runs import mmf_dpt
+
+# Some share a beginning, and one is the beginning of others.
+NESTED = ["red", "light", "light blue", "light green", "light blue ball", "fire truck", "fire", "yes", "no", "cubes"]
+QUESTION = "What color is the cube?"
+
+
+@pytest.fixture(scope="module")
+def blip(weights):
+    return weights["blip"]
+
+
+@pytest.fixture(scope="module")
+def examples(gqa):
+    """Six questions of unlike length on two photos, which take turns."""
+    found = gqa_examples(gqa, "testdev", photos=True)
+    return [found[index] for index in (3, 0, 4, 1, 2, 5)]
+
+
+def model_of(blip, answers=NESTED, backbone=None, **options):
+    torch.manual_seed(0)
+    section = {**tiny.backbone_section(blip, "blip"), **(backbone or {})}
+    return build_model(answers, {"backbone": section, "candidates": len(answers), **options})
+
+
+def logits(model, examples):
+    return model.infer(model.batch(examples), None).mlm_logits
+
+
+def train(model, examples, updates=2, lr=0.01):
+    batch = model.batch(examples)
+    optimizer = torch.optim.Adam(model.parameter_groups(lr), lr)
+    for _ in range(updates):
+        step(model, batch, optimizer)
+    return model.eval()
+
+
+@pytest.mark.parametrize("size", [None, 48])
+def test_each_answers_likelihood_is_transformers(blip, examples, size):
+    reference = Reference(blip, size)
+    model = model_of(blip, backbone={"tower": "frozen", "image_size": size}, task="baseline")
+    for example, ours in zip(examples[:3], logits(model, examples), strict=False):
+        states = reference.see(Image.open(example.image))
+        theirs = [reference.log_likelihood(states, example.question, answer) for answer in NESTED]
+        assert_close(ours, torch.stack(theirs), atol=1e-4, rtol=0)
+
+
+def test_the_cached_tower_differs_only_by_its_rounding(blip, examples):
+    uncached = logits(model_of(blip, backbone={"tower": "frozen"}), examples)
+    assert_close(logits(model_of(blip), examples), uncached, atol=5e-3, rtol=0)
+
+
+@pytest.mark.parametrize("prompt", ["declaration", "mask", "dynamic"])
+def test_untrained_the_prompt_and_the_verifier_change_nothing(blip, examples, prompt):
+    plain = logits(model_of(blip, task="baseline"), examples)
+    model = model_of(blip, prompt=prompt)
+    output = model.infer(model.batch(examples), None)
+    assert_close(output.mlm_logits, plain, atol=1e-5, rtol=0)
+    assert torch.equal(output.answers, plain.argmax(1))
+    assert not output.itm_logits.any()
+
+
+def test_once_trained_the_declaration_counts(blip, examples):
+    model = train(model_of(blip), examples)
+    batch = model.batch(examples[:1])
+    before = model.infer(batch, None)
+    batch.prompts.ids[0, batch.prompts.output_positions[0, 0] - 1] = tiny.VOCABULARY.index("big")
+    after = model.infer(batch, None)
+    assert not torch.allclose(after.mlm_logits, before.mlm_logits, atol=1e-5)
+    assert torch.equal(after.backbone.pooled, before.backbone.pooled)
+
+
+def test_it_ignores_padding_and_the_rest_of_its_batch(blip, examples):
+    model = train(model_of(blip, candidates=2), examples)
+    batch = model.batch(examples)
+    assert (len(batch.images.sizes), batch.prompts.mask.all()) == (2, False)
+    batch.prompts.ids[~batch.prompts.mask] = 7
+    alone = torch.cat([scores(model, model.batch([example])) for example in examples])
+    assert_close(scores(model, batch), alone, atol=1e-4, rtol=0)
+
+
+def test_an_images_keys_are_computed_once_for_all_questions_and_candidates(blip, examples):
+    model = model_of(blip)
+    shapes = []
+    key = model.backbone.encoder.encoder.layer[0].crossattention.self.key
+    key.register_forward_hook(lambda _, inputs, __: shapes.append(inputs[0].shape[:2]))
+    model.answer(model.batch(examples))
+    assert shapes == [(2, 17)]
+
+
+def test_a_narrow_beam_is_exact_for_the_best_and_the_true_answers(blip, examples):
+    exact = logits(model_of(blip), examples)
+    model = model_of(blip, candidates=1)
+    narrow = logits(model, examples)
+    is_exact = (narrow - exact).abs() < 1e-4
+    assert is_exact.gather(1, narrow.argmax(1, keepdim=True)).all()
+    assert not is_exact.all()
+
+    row, label = (~is_exact).nonzero()[0].tolist()
+    batch = model.batch([Example(examples[row].image, examples[row].question, NESTED[label])])
+    assert_close(model.train().outputs(batch)["mlm_logits"][0, label], exact[row, label], atol=1e-4, rtol=0)
+    assert_close(model.eval().outputs(batch)["mlm_logits"][0], narrow[row], atol=1e-4, rtol=0)  # No truth leaks.
+
+
+def test_a_token_that_was_not_read_counts_as_one_in_the_vocabulary(blip, examples):
+    words = ["red", "green", "blue", "cube", "ball", "cone"]
+    narrow = logits(model_of(blip, words, backbone={"tower": "frozen"}, candidates=1), examples[:1])[0]
+    reference = Reference(blip)
+    first, _ = reference.token_logits(reference.see(Image.open(examples[0].image)), examples[0].question, "red")
+    by_first_token = first[0].log_softmax(0)[[tiny.VOCABULARY.index(word) for word in words]]
+    dropped = by_first_token.argsort()[:2]
+    assert_close(narrow[dropped], by_first_token[dropped] - log(first.shape[1]), atol=1e-4, rtol=0)
+
+
+def test_free_answers_are_the_likeliest_of_all_texts(blip, examples, monkeypatch):
+    monkeypatch.setattr(likelihood, "LONGEST_WRITTEN_ANSWER", 2)
+    model = model_of(blip, task="baseline").eval()
+    decoder = model.backbone.answer_decoder
+    tokens = [token for token in range(len(tiny.VOCABULARY) + 2) if token != decoder.end_id]
+    texts = [*([token] for token in tokens), *(list(pair) for pair in product(tokens, repeat=2))]
+    batch = model.batch(examples[:2])
+    with torch.no_grad():
+        questions = model.dpt.prepare(batch.prompts, batch.images)
+        written = model.dpt.scorer.write(questions, len(tokens))
+        model.dpt.scorer.trie = likelihood.AnswerTrie.of(texts, decoder.end_id)
+        model.dpt.scorer.beam = len(texts)
+        best = model.dpt.scorer.propose(questions).logits.topk(3)
+    for answers, values, indices in zip(written, best.values, best.indices, strict=True):
+        assert [answer.tokens for answer in answers[:3]] == [texts[index] for index in indices]
+        assert_close(torch.tensor([answer.log_likelihood for answer in answers[:3]]), values, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("text", ["t-shirt", "10:30", "3.5", "don't walk", "red, white", "black and white", "1/2"])
+def test_a_written_answer_is_spelled_as_people_do(tmp_path, text):
+    words = "[PAD] [UNK] [CLS] [SEP] [MASK] t shirt 10 30 3 5 1 2 don walk red white black and - : . , ' /"
+    (tmp_path / "vocab.txt").write_text("\n".join(words.split()))
+    tokenizer = Tokenizer.from_pretrained(str(tmp_path), 16)
+    assert tokenizer.decode(tokenizer.encode([text])[0].ids) == text
+
+
+WAYS = {
+    "upper": ({}, ("encoder.encoder.layer.1.", "answer_decoder.bert.encoder.layer.1.")),
+    "whole": ({"tuned_layers": None, "freeze_words": False}, ("encoder.", "answer_decoder.")),
+    "lora": ({"lora_rank": 2}, ("encoder.encoder.layer.1.", "answer_decoder.bert.encoder.layer.1.")),
+    "tower": ({"tower": "tuned", "tuned_layers": 0}, ("vit.",)),
+    "heads": ({"decoder": False}, ("encoder.encoder.layer.1.",)),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_each_way_of_tuning_moves_its_weights_and_exports_whole(blip, examples, trained_grounder, tmp_path, way):
+    options, prefixes = WAYS[way]
+    source = shutil.copytree(blip, tmp_path / "blip")
+    model = tiny_model(source, "blip", trained_grounder, backbone=options)
+    tuned = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
+    in_backbone = [name.removeprefix("dpt.backbone.") for name in tuned if name.startswith("dpt.backbone.")]
+    assert all(name.startswith(prefixes) and ("lora" in name) == (way == "lora") for name in in_backbone)
+    assert all(any(name.startswith(prefix) for name in in_backbone) for prefix in prefixes)
+    with torch.autocast("cpu", torch.bfloat16):  # Distributed training stalls on a weight that gets no gradient.
+        loss = sum(model(model.batch(examples)).values())
+    assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(loss, list(tuned.values())))
+
+    expected = scores(train(model, examples), model.batch(examples))
+    save_model(model, tmp_path / "export")
+    shutil.rmtree(source)
+    save_model(load_model(tmp_path / "export"), tmp_path / "again")
+    shutil.rmtree(tmp_path / "export")
+    again = load_model(tmp_path / "again")
+    assert_close(scores(again, again.batch(examples)), expected, atol=1e-6, rtol=0)
+
+
+def test_it_learns_from_the_photos(blip, gqa):
+    model = tiny_model(blip, "blip", backbone={"tuned_layers": None}, training_candidates=1)
+    train(model, gqa_examples(gqa, "train", photos=True)[:27], updates=80, lr=3e-3)
+    assert accuracy(model, model.batch(gqa_examples(gqa, "testdev", photos=True))) > 85
+
+
+def test_the_prior_changes_the_answers_scores(blip, examples, trained_grounder):
+    model = tiny_model(blip, "blip", trained_grounder)
+    batch = model.batch(examples)
+    assert not torch.allclose(model.infer(batch, model.refiner(batch)).mlm_logits, model.infer(batch, None).mlm_logits)
+    assert model.attention_loss(batch) > 0
+
+
+def test_pretrained_weights_answer_freely_or_from_choices(blip, examples):
+    photo = examples[0].image
+    free = Answerer.load(blip)(photo, QUESTION, top_k=3)
+    p1 = [candidate.mlm for candidate in free.candidates]
+    assert (len(p1), p1, free.answer) == (3, sorted(p1, reverse=True), free.candidates[0].answer)
+    explanation = explain(Answerer.load(blip), photo, QUESTION, top_k=3)
+    assert (explanation.answer, list(explanation.pictures)) == (free, ["Image", "[CLS] attention"])
+
+    chosen = json.loads(mmf_dpt("ask", blip, photo, QUESTION, "--choices", ",".join(NESTED), "--json"))
+    assert chosen["answer"] == NESTED[logits(model_of(blip), [Example(photo, QUESTION)]).argmax()]
+
+
+def test_a_trained_decoder_takes_choices_that_it_never_listed(blip, examples, tmp_path):
+    model = train(model_of(blip, ANSWERS), examples)
+    save_model(model, tmp_path)
+    answer = Answerer.load(tmp_path, choices=["cone", "big light cone", "red"])(examples[0].image, QUESTION)
+    assert {candidate.answer for candidate in answer.candidates} == {"cone", "big light cone", "red"}
+    assert sum(candidate.mlm for candidate in answer.candidates) == pytest.approx(1)
+    assert None not in [candidate.itm for candidate in answer.candidates]
+
+
+def test_a_trained_head_takes_choices_from_its_list(bert, gqa, tmp_path):
+    save_model(tiny_model(bert, candidates=8), tmp_path)
+    image = gqa_examples(gqa, "val")[0].image
+    everything = {candidate.answer: candidate for candidate in Answerer.load(tmp_path)(image, QUESTION, 8).candidates}
+    chosen = Answerer.load(tmp_path, choices=["Red", " green"])(image, QUESTION, 8).candidates
+    total = everything["red"].mlm + everything["green"].mlm
+    expected = {answer: pytest.approx(everything[answer].mlm / total) for answer in ("red", "green")}
+    assert {candidate.answer: candidate.mlm for candidate in chosen} == expected
+    with pytest.raises(UserError, match=r"only the 8 answers that it lists, and not .?cone"):
+        Answerer.load(tmp_path, choices=["red", "cone"])
+
+
+def test_other_weights_and_options_without_effect_are_rejected(blip, bert, tmp_path):
+    with pytest.raises(UserError, match="type bert, and not a BLIP"):
+        model_of(bert)
+    with pytest.raises(UserError, match="cannot write an answer"):
+        Answerer.load(bert)
+    with pytest.raises(UserError, match="mlm_head has no effect"):
+        model_of(blip, mlm_head="dpt_classifier")
+    with pytest.raises(UserError, match="attention_layer"):
+        model_of(blip, backbone={"attention_layer": 3})
+    captioner = shutil.copytree(blip, tmp_path / "captioner")
+    BlipForConditionalGeneration(BlipConfig.from_pretrained(blip)).save_pretrained(captioner)
+    with pytest.raises(UserError, match=r"not a BLIP for question answering\. It lacks .?text_encoder"):
+        model_of(captioner)
