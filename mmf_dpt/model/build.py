@@ -103,10 +103,13 @@ def _build_scorer(options: ModelOptions, backbone: Backbone, answers: Sequence[s
     if backbone.answer_decoder is None:
         mlm_head = _build_mlm_head(options, backbone, answers)
         return HeadScorer(mlm_head, _build_itm_head(options, backbone), options.uses_mask)
-    if type_of(options.mlm_head) != "dpt_mlm":
-        raise UserError(
-            "p1 comes from the backbone's own decoder, so mlm_head has no effect. Set backbone.decoder to false."
-        )
+    needs_head = {
+        "mlm_head": type_of(options.mlm_head) != "dpt_mlm",
+        "calibration": options.calibration,
+        "rubi": options.rubi,
+    }
+    if names := [name for name, is_set in needs_head.items() if is_set]:
+        raise UserError(f"{names[0]} needs an MLM head, but p1 comes from a decoder. Set backbone.decoder to false.")
     return DecoderScorer(backbone, answers, _build_itm_head(options, backbone), options.uses_mask, options.candidates)
 
 

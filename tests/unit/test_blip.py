@@ -240,8 +240,9 @@ def test_other_weights_and_options_without_effect_are_rejected(blip, bert, tmp_p
         model_of(bert)
     with pytest.raises(UserError, match="cannot write an answer"):
         Answerer.load(bert)
-    with pytest.raises(UserError, match="mlm_head has no effect"):
-        model_of(blip, mlm_head="dpt_classifier")
+    for name, value in {"mlm_head": "dpt_classifier", "calibration": 0.5, "rubi": True}.items():
+        with pytest.raises(UserError, match=f"{name} needs an MLM head"):
+            model_of(blip, **{name: value})
     with pytest.raises(UserError, match="attention_layer"):
         model_of(blip, backbone={"attention_layer": 3})
     captioner = shutil.copytree(blip, tmp_path / "captioner")
