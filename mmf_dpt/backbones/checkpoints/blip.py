@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from safetensors.torch import save_file
 from transformers import BlipConfig, BlipForQuestionAnswering, BlipTextConfig, BlipVisionConfig
+from transformers.utils import logging as transformers_logging
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from mmf_dpt.errors import UserError, join_names
@@ -46,6 +47,7 @@ def load_blip(source: str, dropout: float = 0.0) -> BlipForQuestionAnswering:
     config = read_blip_config(source)
     text_config(config).hidden_dropout_prob = dropout
     require_file(source, *WEIGHT_FILES)
+    transformers_logging.disable_progress_bar()
     name, revision = split_revision(source)
     loaded: Any = BlipForQuestionAnswering.from_pretrained(
         name, revision=revision or "main", config=config, dtype="float32", output_loading_info=True
