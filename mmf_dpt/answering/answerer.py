@@ -53,7 +53,7 @@ class Answerer:
         model = restore(saved)
         if choices is not None:
             limit_to_choices(model, choices)
-        return cls(model, ImageReader(saved.run_config), saved.precision, device)
+        return cls(model, ImageReader(saved.run_config, saved.info.extractor_copy), saved.precision, device)
 
     @classmethod
     def zero_shot(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -23,14 +23,14 @@ from mmf_dpt.model.pipeline import load_photo
 class ImageReader:
     """Finds the photo or the regions that a caller means. Ids are those of the dataset in `run_config`."""
 
-    def __init__(self, run_config: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, run_config: Mapping[str, Any] | None = None, extractor_copy: Path | None = None) -> None:
         self._source = None
         self._renamed_detector = None
         if run_config and run_config["datasets"] in DATASETS:
             section = run_config["dataset_config"][run_config["datasets"]]
             self._source = open_source(run_config["datasets"], section)
             self._renamed_detector = section["detector"]
-        self._extractor = cache(Extractor.from_name)
+        self._extractor = cache(partial(Extractor.from_name, copy=extractor_copy))
 
     @cached_property
     def _photos(self) -> Photos:

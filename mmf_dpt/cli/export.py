@@ -9,7 +9,7 @@ import typer
 def export(
     run_dir: Path, export_dir: Annotated[Path | None, typer.Argument(help="By default, export/ in RUN_DIR.")] = None
 ) -> None:
-    """Write a trained model as a small folder that answers without MMF, the dataset or its first weights."""
+    """Write a trained model as a folder that answers without MMF, the dataset or its first weights."""
     from mmf_dpt.console import notice
     from mmf_dpt.model.saved import SavedModel
     from mmf_dpt.model.saving import restore, save_model

@@ -5,6 +5,7 @@ Shape letters: B photos, H height, W width, Q a detector's queries, R regions, D
 
 import json
 import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +23,7 @@ from mmf_dpt import limits
 from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.errors import UserError
 from mmf_dpt.extraction.models import DETECTORS, load_detector, load_image_model
-from mmf_dpt.files.hub import read_config, require_file
+from mmf_dpt.files.hub import PREPROCESSOR, WEIGHT_FILES, read_config, require_file
 
 DETR = "facebook/detr-resnet-50"
 
@@ -60,6 +61,7 @@ class Extractor:
     model: str
     size: int
     regions: int
+    copy: Path | None = None  # An export's copy of the model, which is read in its place.
 
     @classmethod
     def of(cls, model: str = DETR, size: int | None = None, regions: int = 36) -> "Extractor":
@@ -79,18 +81,29 @@ class Extractor:
         return f"{self.model} --size {self.size} --regions {self.regions}"
 
     @classmethod
-    def from_name(cls, detector: str | None) -> "Extractor | None":
+    def from_name(cls, detector: str | None, copy: Path | None = None) -> "Extractor | None":
         """The extractor whose `name` is `detector`, or None if that is not an extractor's name."""
         match = re.fullmatch(r"(.+) --size (\d+) --regions (\d+)", detector or "")
         if match is None:
             return None
         model, size, regions = match.groups()
-        return cls(model, int(size), int(regions))
+        return cls(model, int(size), int(regions), copy)
+
+    @property
+    def _source(self) -> str:
+        return str(self.copy or self.model)
+
+    def export(self, folder: Path) -> None:
+        """Copy the model's files into `folder`."""
+        files = [require_file(self._source, *names) for names in (["config.json"], [PREPROCESSOR], WEIGHT_FILES)]
+        folder.mkdir()
+        for file in files:
+            shutil.copyfile(file, folder / file.name)
 
     @cached_property
     def is_detector(self) -> bool:
         """Whether the model is a detector, and not an image model."""
-        return _is_detector(self.model)
+        return _is_detector(self._source)
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
         """The width and height that a photo is scaled to. It is scaled whole: no crop loses its edges."""
@@ -177,14 +190,14 @@ class Extractor:
 
     @cached_property
     def _network(self) -> PreTrainedModel:
-        network = load_detector(self.model) if self.is_detector else load_image_model(self.model)
+        network = load_detector(self._source) if self.is_detector else load_image_model(self._source)
         device = "cuda" if torch.cuda.is_available() else "cpu"
         return network.eval().to(device)
 
     @cached_property
     def _normalization(self) -> Tensor:
         """The mean and the standard deviation of each colour [2, 3, 1, 1] that the model was trained with."""
-        path = require_file(self.model, "preprocessor_config.json")
+        path = require_file(self._source, PREPROCESSOR)
         settings = json.loads(path.read_bytes())
         mean = settings.get("image_mean", [0.5, 0.5, 0.5])
         std = settings.get("image_std", [0.5, 0.5, 0.5])

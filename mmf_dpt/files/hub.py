@@ -11,6 +11,7 @@ from huggingface_hub.errors import EntryNotFoundError, HFValidationError, LocalE
 from mmf_dpt.errors import UserError
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+PREPROCESSOR = "preprocessor_config.json"
 
 
 def local_path(source: str) -> Path | None:

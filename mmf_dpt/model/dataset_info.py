@@ -1,6 +1,7 @@
 """What a model must know about its data before it is built."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from mmf_dpt.errors import UserError
 from mmf_dpt.model.saved_grounder import SavedGrounder
@@ -35,3 +36,9 @@ class DatasetInfo:
     answers: list[str]
     regions: RegionSpec
     grounder: SavedGrounder | None = None
+    extractor_copy: Path | None = None  # In an export: the model that makes the regions from a photo.
+
+    @property
+    def detector(self) -> str | None:
+        """What made the regions that the backbone or the grounder reads."""
+        return self.regions.detector or (self.grounder.detector if self.grounder else None)

@@ -33,6 +33,7 @@ from mmf_dpt.model.user_code import UserCode
 
 FORMAT_VERSION = 2
 HEADER, ANSWERS, TENSORS = "config.json", "answers.json", "model.safetensors"
+EXTRACTOR_FOLDER = "extractor"
 GROUNDER_FOLDER = "grounder"
 GROUNDER_TENSORS = f"{GROUNDER_FOLDER}/grounder.safetensors"
 
@@ -96,7 +97,8 @@ class SavedModel:
         for pin in saved.sources.values():
             if pin.path and not (folder / pin.path).exists():
                 raise UserError(f"The export in {folder} is not whole: it has no {pin.path}.")
-        return replace(saved, folder=folder)
+        extractor_copy = folder / EXTRACTOR_FOLDER if (folder / EXTRACTOR_FOLDER).is_dir() else None
+        return replace(saved, folder=folder, info=replace(saved.info, extractor_copy=extractor_copy))
 
     @classmethod
     def _from_header(

@@ -16,12 +16,13 @@ from mmf_dpt.backbones.checkpoints.bert import export_shapes
 from mmf_dpt.backbones.checkpoints.pretrained import require_fit
 from mmf_dpt.declarations.registry import RULES, is_t5
 from mmf_dpt.errors import UserError, join_names, require_choice
+from mmf_dpt.extraction.extractors import Extractor
 from mmf_dpt.files.pins import Pin
 from mmf_dpt.model.build import assemble
 from mmf_dpt.model.module import BACKBONE, VqaModel
 from mmf_dpt.model.options import parse_model_options
 from mmf_dpt.model.pipeline import InputPipeline
-from mmf_dpt.model.saved import GROUNDER_FOLDER, SavedModel
+from mmf_dpt.model.saved import EXTRACTOR_FOLDER, GROUNDER_FOLDER, SavedModel
 from mmf_dpt.model.saved_grounder import SavedGrounder
 from mmf_dpt.model.user_code import find_user_code
 
@@ -146,6 +147,11 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
             options["declarer"] = "declarer"
             sources["declarer"] = Pin(path="declarer")
     info = model.pipeline.info
+    if extractor := Extractor.from_name(info.detector, info.extractor_copy):
+        try:
+            extractor.export(folder / EXTRACTOR_FOLDER)
+        except UserError as error:
+            console.notice(f"The export lacks its extractor, and needs that to answer on photos. {error}")
     if info.grounder:
         info = replace(info, grounder=_whole_grounder(model.pipeline, folder / GROUNDER_FOLDER))
     code = [entry.export(folder, "code") for entry in find_user_code(model.options)]

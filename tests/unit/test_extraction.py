@@ -11,11 +11,13 @@ from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 from transformers import DetrForObjectDetection
 
+from mmf_dpt import Answerer, build_model, load_model, save_model
 from mmf_dpt.data.images.features import open_features
 from mmf_dpt.data.images.photos import Photos, open_photo, to_upright_rgb
 from mmf_dpt.errors import UserError
 from mmf_dpt.extraction.extractors import Extractor
 from mmf_dpt.extraction.folders import extract_folder
+from tests.support import tiny
 from tests.support.tiny import THINGS, random_photo
 
 
@@ -134,3 +136,22 @@ def test_the_published_detrs_resnet_keys_all_have_a_place():
         wanted = {key for key in ResNetModel(ResNetConfig()).state_dict() if key.endswith(".weight")}
     prefix = "model.backbone.conv_encoder.model."
     assert {resnet_key(f"{prefix}{name}.weight").removeprefix(prefix) for name in names} == wanted
+
+
+@pytest.mark.parametrize("kind", ["detr", "vit"])
+def test_an_export_holds_its_extractor(extractors, bert, tmp_path, capsys, kind):
+    source = shutil.copytree(extractors[kind], tmp_path / "extractor")
+    extractor = Extractor.of(str(source), 32, 4)
+    photo = random_photo(48, 32)
+    [regions] = extractor.extract([""], [photo.size], [extractor.preprocess(photo)])
+    options = {"backbone": tiny.backbone_section(bert, "vinvl")}
+    model = build_model(tiny.COLOURS, options, feature_size=regions.features.shape[1], detector=extractor.name)
+    save_model(model, tmp_path / "export")
+    shutil.rmtree(source)
+    save_model(load_model(tmp_path / "export"), tmp_path / "again")
+    shutil.rmtree(tmp_path / "export")
+    answerer = Answerer.load(tmp_path / "again")
+    assert answerer(photo, "What color is it?") == answerer(regions, "What color is it?")
+
+    save_model(model, tmp_path / "without")
+    assert "The export lacks its extractor" in capsys.readouterr().err

@@ -12,9 +12,8 @@ from transformers.utils import logging as transformers_logging
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from mmf_dpt.errors import UserError, join_names
-from mmf_dpt.files.hub import WEIGHT_FILES, find_file, read_config, require_file, split_revision
+from mmf_dpt.files.hub import PREPROCESSOR, WEIGHT_FILES, find_file, read_config, require_file, split_revision
 
-PREPROCESSOR = "preprocessor_config.json"
 # In an export's config: the prefixes of the weights that the export's own tensors will replace.
 LEFT_OUT = "mmf_dpt_left_out"
 TEXT_PARTS = ["text_encoder.", "text_decoder."]
