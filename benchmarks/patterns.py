@@ -54,9 +54,9 @@ def deciding_like(dpt: Any, small: Answered, rows: Sequence[int]) -> Iterator[No
     matches = torch.zeros_like(small.mlm_logits[rows]).scatter(1, small.candidates[rows], small.itm_logits[rows])
     matches = matches.to(device)
 
-    def matching(*arguments: Any) -> Tensor:
-        match(*arguments)
-        return matches[arguments[-2], arguments[-1]]
+    def matching(questions: Any, rows: Tensor, labels: Tensor, **options: Any) -> Tensor:
+        match(questions, rows, labels, **options)
+        return matches[rows, labels]
 
     with dpt.scorer.mlm_head.register_forward_hook(lambda *_: mlm_logits), patch.object(dpt, "match", matching):
         yield

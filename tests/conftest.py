@@ -1,5 +1,6 @@
 """What all tiers share: tiny models and datasets, and an environment of their own."""
 
+import gc
 import os
 import shutil
 import sys
@@ -12,6 +13,10 @@ from hypothesis import settings
 from mmf_dpt.dpt.model import TEXTS_IN_A_PASS
 from tests.support import models, oscar, published, tiny, uniter
 from tests.support.own_data import write_extractors
+from tests.support.speedups import speed_up_tiny_runs
+
+speed_up_tiny_runs()
+gc.freeze()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
 settings.load_profile("seeded")

@@ -13,7 +13,8 @@ lora_rank: 0
 freeze_words: true
 # true: p1 is the likelihood by BLIP's own decoder. false: p1 comes from `mlm_head`, which starts untrained.
 decoder: true
-# The layer, from 1, whose attention to the image GAP refines and pictures show. null: two thirds of the way up.
+# The layer, from 1, whose attention to the image GAP refines and pictures show.
+# null: two thirds of the way up, or the lowest that trains if that is higher.
 attention_layer: null
 max_text_length: 96
 dropout: 0.0

@@ -25,6 +25,10 @@ model_config:
     # For your own head (docs/extending.md), either option takes its name, or a section {type: NAME, option: value}.
     mlm_head: dpt_mlm
     itm_head: dpt_itm
+    # For a backbone with a decoder. list: the answer list. free: the decoder's own words. both: the likeliest of either.
+    answer_from: list
+    # For a backbone with a decoder: add a classifier over the list, which learns a new domain's answers faster.
+    classifier: false
     # When answering, subtract this multiple of each answer's logit on a content-free image. 0 is off.
     calibration: 0.0
     head_dropout: 0.3

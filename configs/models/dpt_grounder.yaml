@@ -12,6 +12,8 @@ model_config:
     # Divides the cosine of a word and a region. A lower one gives sharper priors.
     temperature: 0.1
     feature_dropout: 0.4
+    # null: it reads the dataset's regions. A backbone's section, such as {type: blip}: the patches of its image tower.
+    tower: null
 
 optimizer:
   type: Adam

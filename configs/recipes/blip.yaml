@@ -6,6 +6,9 @@ model_config:
     head_dropout: 0.1
     head_lr_factor: 3.0
     backbone: {type: blip}
+    # With gap.prior=grounder.
+    gap:
+      grounder: ${oc.env:GROUNDER_DIR,projects/gap/gqa_grounder_patches.yaml}
 
 optimizer:
   params: {lr: 3.0e-5, weight_decay: 0.05}

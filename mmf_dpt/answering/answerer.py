@@ -31,8 +31,6 @@ class Answerer:
     Make one with `load` or `zero_shot`. It runs on a GPU if there is one, unless they are given a `device`.
     """
 
-    writes_freely = False  # Whether it answers in its decoder's own words, and not from a list.
-
     def __init__(self, model: VqaModel, images: ImageReader, precision: str, device: str | torch.device | None) -> None:
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.model = model.to(self.device)
@@ -65,9 +63,7 @@ class Answerer:
         """
         from mmf_dpt.answering.zero_shot import build_zero_shot
 
-        answerer = cls(build_zero_shot(str(weights), choices), ImageReader(), "auto", device)
-        answerer.writes_freely = choices is None
-        return answerer
+        return cls(build_zero_shot(str(weights), choices), ImageReader(), "auto", device)
 
     @overload
     def __call__(self, image: AnyImage, question: str, top_k: int = 5) -> Answer: ...  # type: ignore[overload-overlap]
@@ -90,13 +86,9 @@ class Answerer:
         answers: list[Answer] = []
         for start in range(0, count, BATCH_SIZE):
             batch = self.batch(images[start : start + BATCH_SIZE], questions[start : start + BATCH_SIZE])
-            answers += self.answer(batch, top_k)
+            with self.precision.autocast():
+                answers += self.model.answer(batch, top_k)
         return answers if lengths else answers[0]
-
-    def answer(self, batch: Batch, top_k: int) -> list[Answer]:
-        """The answers to a `batch` of its own."""
-        with self.precision.autocast():
-            return self.model.write(batch, top_k) if self.writes_freely else self.model.answer(batch, top_k)
 
     def batch(self, images: Sequence[AnyImage], questions: Sequence[str]) -> Batch:
         """The model's batch. Each image is looked up once, however often it is named."""
@@ -112,7 +104,7 @@ class Answerer:
             return Example(self.images.regions(image, pipeline.info.regions.detector), "")
         photo = self.images.require_photo(image)
         grounder = pipeline.info.grounder
-        if grounder is None:
+        if grounder is None or pipeline.grounder_tower:
             return Example(photo, "")
         return Example(photo, "", grounder_regions=self.images.regions(image, grounder.detector))
 

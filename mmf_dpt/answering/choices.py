@@ -22,9 +22,10 @@ def limit_to_choices(model: VqaModel, choices: Sequence[str]) -> None:
     scorer = model.dpt.scorer
     if isinstance(scorer, DecoderScorer):
         pipeline = model.pipeline
+        pipeline.options = replace(pipeline.options, answer_from="list")
         pipeline.info = replace(pipeline.info, answers=answers)
         pipeline.answer_length = pipeline.prompt_encoder.answer_length(answers)
-        scorer.set_answers(model.backbone, answers)
+        scorer.limit_to(model.backbone, answers)
         model.dpt.set_answers(answers)
         return
     listed = {answer.casefold() for answer in model.answers}

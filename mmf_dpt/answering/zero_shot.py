@@ -34,7 +34,8 @@ def build_zero_shot(weights: str, choices: Sequence[str] | None) -> VqaModel:
     if choices is None and not has_decoder:
         raise UserError(f"'{weights}' cannot write an answer. Give it some to pick from, such as --choices red,green.")
     # An untrained decoder has no use for a declaration. It reads all choices to their end.
-    method = {"task": "baseline", "candidates": len(answers)} if has_decoder else PRETRAINED_HEADS
+    by_decoder = {"task": "baseline", "candidates": len(answers), "answer_from": "list" if choices else "free"}
+    method = by_decoder if has_decoder else PRETRAINED_HEADS
     backbone_section = {"type": backbone_type, "weights": weights}
     options = options_over_defaults({"backbone": backbone_section, "declarer": "rules", **method})
     transformers_logging.set_verbosity_error()

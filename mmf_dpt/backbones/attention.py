@@ -26,6 +26,7 @@ class RefineContext:
     texts: TextBatch
     images: ImageStates
     control: Tensor | None = None  # [N, H]: the step's state, in a model with several steps
+    query_mask: Tensor | None = None  # [N, T]: for an attention [N, T, ..., S], the queries that are not padding
 
 
 class Refine(Protocol):

@@ -1,7 +1,7 @@
 """BLIP: a ViT, a text encoder that attends to its states, and a decoder that attends to the encoder's.
 
 The modules are transformers'. The passes are written here, so that texts share an image's keys and values.
-Shape letters as in `batches`, with h heads, and M answers that are being written.
+Shape letters as in `batches`, with h heads, K tokens without padding, and M answers that are being written.
 """
 
 from collections.abc import Sequence
@@ -40,6 +40,7 @@ from mmf_dpt.backbones.registry import register_backbone
 from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.errors import require_choice
+from mmf_dpt.modules.packing import Packing
 from mmf_dpt.modules.shared_attention import KeysValues, SharedSources, attend, split_heads
 from mmf_dpt.modules.tensors import grid_boxes, masked_mean
 from mmf_dpt.options import require_range
@@ -79,10 +80,13 @@ class BlipTower(ImageTower):
     def load(self) -> nn.Module:
         return load_blip(self.source).vision_model
 
-    def bytes_for_a_photo(self) -> int:
+    def shape(self) -> tuple[int, int]:
         vision = read_vision_config(self.source)
-        states = 1 + (self.size // cast(int, vision.patch_size)) ** 2
-        return states * (vision.hidden_size * torch.float16.itemsize + 4 * torch.float32.itemsize)
+        return 1 + (self.size // cast(int, vision.patch_size)) ** 2, vision.hidden_size
+
+    def export(self, folder: Path) -> Path:
+        export_blip(self.source, folder, with_tower=True)
+        return folder
 
     def forward(self, network: BlipVisionModel, photos: PhotoBatch) -> ImageStates:
         pixels = photos.normalized(self.mean, self.std)
@@ -118,10 +122,11 @@ class BlipImages(ImageStates):
 
 @dataclass(frozen=True)
 class BlipOutput(BackboneOutput):
-    """The encoder's output, with what the decoder reads."""
+    """The encoder's output, with what the decoder and a filled-in declaration read of the question."""
 
     question_states: Tensor  # [N, T, H]
     question_mask: Tensor  # [N, T]
+    memory: Sequence[KeysValues]  # Of each layer's self-attention.
 
 
 @dataclass(frozen=True)
@@ -164,6 +169,20 @@ class BlipDecoder(AnswerDecoder[BlipOutput, BlipHypotheses]):
             states = _feed_forward(layer, layer.crossattention.output(context, states))
         return BlipHypotheses(states[:, 0], texts, past, hypotheses.questions, hypotheses.question_mask)
 
+    def teacher_forced(self, output: BlipOutput, text_index: Tensor, tokens: Tensor, packing: Packing) -> Tensor:
+        states = packing.pack(self.bert.embeddings(F.pad(tokens, (1, -1), value=self.start_id)))
+        length = tokens.shape[1]
+        is_earlier = torch.ones(length, length, dtype=torch.bool, device=tokens.device).tril()
+        question_mask = output.question_mask[text_index][:, None, None]
+        for layer in _layers(self.bert):
+            queries, memory = _unpacked_projections(layer.attention, states, packing)
+            states = layer.attention.output(packing.pack(attend(queries, memory, is_earlier)), states)
+            cross = layer.crossattention
+            queries = split_heads(packing.unpack(cross.self.query(states)), cross.self.num_attention_heads)
+            context = attend(queries, _keys_values(cross, output.question_states).select(text_index), question_mask)
+            states = _feed_forward(layer, cross.output(packing.pack(context), states))
+        return states
+
     def token_logits(self, states: Tensor) -> Tensor:
         return self.head(states)
 
@@ -185,7 +204,9 @@ class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
         config = text_config(blip.config)
         super().__init__(options, processor, config.hidden_size)
         require_range("attention_layer", options.attention_layer, 1, config.num_hidden_layers + 1)
-        self.attention_layer = (options.attention_layer or round(config.num_hidden_layers * 2 / 3)) - 1
+        lowest_tuned = config.num_hidden_layers - options.tuned_layers + 1 if options.tuned_layers else 1
+        default_layer = max(round(config.num_hidden_layers * 2 / 3), lowest_tuned)
+        self.attention_layer = (options.attention_layer or default_layer) - 1
         self.encoder = blip.text_encoder
         self._choose_what_trains(blip.text_encoder)
         if options.decoder:
@@ -201,6 +222,10 @@ class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
     @classmethod
     def recognize(cls, checkpoint: PretrainedCheckpoint) -> int | None:
         return 0 if checkpoint.config.get("model_type") == "blip" else None
+
+    @classmethod
+    def load_tower(cls, options: BlipOptions) -> BlipTower:
+        return _tower(options)
 
     @classmethod
     def load_processor(cls, options: BlipOptions) -> Processor:
@@ -244,40 +269,81 @@ class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
         return BlipImages(encoded.states, encoded.mask, encoded.boxes, encoded.sizes, memory=memory)
 
     def forward(self, texts: TextBatch, images: ImageStates, refine: Refine | None = None) -> BlipOutput:
+        return self._encode(texts, images, refine, None)
+
+    def forward_filled(
+        self, texts: TextBatch, images: ImageStates, prompts: BackboneOutput, refine: Refine | None = None
+    ) -> BlipOutput:
+        """Only the declarations are computed, as no answer changes a question's states."""
+        has_no_question = self._question_mask(texts).gather(1, texts.output_positions).any()
+        if has_no_question or not isinstance(prompts, BlipOutput):
+            return self(texts, images, refine)
+        return self._encode(texts, images, refine, prompts)
+
+    def _encode(
+        self, texts: TextBatch, images: ImageStates, refine: Refine | None, known: BlipOutput | None
+    ) -> BlipOutput:
+        """The encoder's pass over the K tokens that are neither padding nor in a question that is `known`."""
         if not isinstance(images, BlipImages):
             raise TypeError("BLIP reads the images that its own encode_images gives.")
         in_question = self._question_mask(texts)
         visible = torch.where(in_question[..., None], in_question[:, None], texts.mask[:, None])[:, None]
-        states = self.encoder.embeddings(inputs_embeds=self.embed_tokens(texts.ids).clone())  # It adds in place.
-        question = masked_mean(states, in_question)
+        embedded = self.encoder.embeddings(inputs_embeds=self.embed_tokens(texts.ids).clone())  # It adds in place.
+        question = masked_mean(embedded, in_question)
         image = images.states.mean(1).index_select(0, texts.image_index)
-        sources = SharedSources(texts.image_index)
+        packing = Packing(texts.mask & ~in_question if known else texts.mask)
+        sources = SharedSources(packing.pack(texts.image_index[:, None].expand_as(texts.ids)))
+        states = packing.pack(embedded)  # [K, H]
+        text_memory = []
 
-        for number, (layer, memory) in enumerate(zip(_layers(self.encoder), images.memory, strict=True)):
-            context = attend(_queries(layer.attention, states), _keys_values(layer.attention, states), visible)
-            states = layer.attention.output(context, states)
-            queries = _queries(layer.crossattention, states)
+        for number, (layer, image_memory) in enumerate(zip(_layers(self.encoder), images.memory, strict=True)):
+            queries, memory = _unpacked_projections(layer.attention, states, packing)
+            if known:
+                memory = memory.starting_with(known.memory[number].select(texts.question_index), in_question)
+            text_memory.append(memory)
+            states = layer.attention.output(packing.pack(attend(queries, memory, visible)), states)
+
+            queries = _queries(layer.crossattention, states[:, None])  # Each token attends to its image on its own.
             if number == self.attention_layer:
-                logits = sources.logits(queries, memory)
-                refine_context = RefineContext(question, image, texts, images)
-                attention = refined_softmax(
-                    logits, images.mask[texts.image_index], self.sites[0], refine_context, refine
-                )
-                context = sources.context(attention, memory)
+                refine_context = RefineContext(question, image, texts, images, query_mask=packing.mask)
+                attention = self._softmax(sources.logits(queries, image_memory), packing, refine_context, refine)
+                context = sources.context(attention, image_memory)
             else:
-                context = sources.attend(queries, memory)
-            states = _feed_forward(layer, layer.crossattention.output(context, states))
+                context = sources.attend(queries, image_memory)
+            states = _feed_forward(layer, layer.crossattention.output(context[:, 0], states))
 
+        states = packing.unpack(states)
         longest_question = int(in_question.sum(1).max())
+        question_states = states[:, :longest_question]
+        to_patches = _attention_to_patches(
+            packing.unpack(attention.detach().mean((1, 2))), in_question, texts.output_positions
+        )
+        if known:
+            question_states = known.question_states[:, :longest_question].index_select(0, texts.question_index)
+            to_patches[:, 0] = known.attention[texts.question_index, 0]
         return BlipOutput(
-            pooled=states[:, 0],
+            pooled=question_states[:, 0],
             states=states.take_along_dim(texts.output_positions[..., None], dim=1),
             question=question,
             image=image,
-            attention=_attention_to_patches(attention, in_question, texts.output_positions),
-            question_states=states[:, :longest_question],
+            attention=to_patches,
+            question_states=question_states,
             question_mask=in_question[:, :longest_question],
+            memory=text_memory,
         )
+
+    def _softmax(self, logits: Tensor, packing: Packing, context: RefineContext, refine: Refine | None) -> Tensor:
+        """The attention [K, h, 1, R] of packed tokens. Only a refinement needs them text by text."""
+        if refine is None:
+            return logits.softmax(-1, torch.float32)
+        mask = context.images.mask[context.texts.image_index]
+        return packing.pack(refined_softmax(packing.unpack(logits), mask, self.sites[0], context, refine))
+
+    def map_box_prior(self, prior: Tensor, boxes: Tensor, texts: TextBatch, images: ImageStates) -> Tensor:
+        """A prior on its own patches needs no overlaps, which would cost more than the layer."""
+        if torch.equal(boxes, images.boxes[texts.image_index, 1:]):
+            return F.pad(prior, (1, 0))
+        return super().map_box_prior(prior, boxes, texts, images)
 
     def _question_mask(self, texts: TextBatch) -> Tensor:
         """[N, T]: true up to the first [SEP], which is included."""
@@ -311,15 +377,23 @@ def _keys_values(attention: BlipTextAttention, states: Tensor) -> KeysValues:
     return KeysValues.of(attention.self.key, attention.self.value, states, attention.self.num_attention_heads)
 
 
+def _unpacked_projections(attention: BlipTextAttention, states: Tensor, packing: Packing) -> tuple[Tensor, KeysValues]:
+    """The queries [N, h, T, d], keys and values of packed `states` [K, H]."""
+    projections = (attention.self.query, attention.self.key, attention.self.value)
+    heads = attention.self.num_attention_heads
+    queries, keys, values = (split_heads(packing.unpack(project(states)), heads) for project in projections)
+    return queries, KeysValues(keys, values)
+
+
 def _feed_forward(layer: BlipTextLayer, states: Tensor) -> Tensor:
     return layer.output(layer.intermediate(states), states)
 
 
 def _attention_to_patches(attention: Tensor, in_question: Tensor, output_positions: Tensor) -> Tensor:
-    """From all heads' [N, h, T, R] to [N, 1 + A, R]: the mean over the question, and then each output position's.
+    """From each token's [N, T, R] to [N, 1 + A, R]: the mean over the question, then each output position's.
 
     State 0 is no place in the photo, so it gets none.
     """
-    by_token = F.pad(attention.detach().mean(1)[..., 1:], (1, 0))
+    by_token = F.pad(attention[..., 1:], (1, 0))
     at_outputs = by_token.take_along_dim(output_positions[..., None], dim=1)
     return torch.cat([masked_mean(by_token, in_question)[:, None], at_outputs], dim=1)

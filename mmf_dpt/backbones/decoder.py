@@ -1,6 +1,6 @@
 """A backbone's own decoder, which writes an answer token by token.
 
-Shape letters: N texts, M answers that are being written, H hidden size, V vocabulary.
+Shape letters: N texts, M answers that are being written, P tokens, H hidden size, V vocabulary.
 """
 
 from abc import ABC, abstractmethod
@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 from torch import Tensor, nn
 
 from mmf_dpt.backbones.batches import BackboneOutput
+from mmf_dpt.modules.packing import Packing
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,13 @@ class AnswerDecoder(nn.Module, ABC, Generic[Output, Written]):
     @abstractmethod
     def extend(self, hypotheses: Written, parents: Tensor, tokens: Tensor) -> Written:
         """New hypotheses: number m is number `parents[m]` of `hypotheses`, followed by `tokens[m]`."""
+
+    @abstractmethod
+    def teacher_forced(self, output: Output, text_index: Tensor, tokens: Tensor, packing: Packing) -> Tensor:
+        """In one pass, the state before each of the `tokens` [M, P] of whole answers to the texts `text_index` [M].
+
+        The states are packed by `packing`, which leaves out the padding.
+        """
 
     @abstractmethod
     def token_logits(self, states: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from mmf_dpt.backbones.checkpoints.heads import WordHead
 from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
 from mmf_dpt.backbones.decoder import AnswerDecoder
 from mmf_dpt.backbones.processor import Processor
+from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.files.pins import copy_source
 
 Options = TypeVar("Options")
@@ -74,6 +75,17 @@ class Backbone(nn.Module, ABC, Generic[Options, Images]):
     @abstractmethod
     def forward(self, texts: TextBatch, images: ImageStates, refine: Refine | None = None) -> BackboneOutput:
         """Encode each text against its image."""
+
+    def forward_filled(
+        self, texts: TextBatch, images: ImageStates, prompts: BackboneOutput, refine: Refine | None = None
+    ) -> BackboneOutput:
+        """The same for prompts with an answer filled in. Override it to reuse some of `prompts`, their own output."""
+        return self(texts, images, refine)
+
+    @classmethod
+    def load_tower(cls, options: Options) -> ImageTower | None:
+        """The frozen image tower that its weights have, if any. GAP's grounder can read its states."""
+        return cls.load_processor(options).tower
 
     @classmethod
     def needs_photos(cls, options: Options) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mmf_dpt.backbones.interface import Backbone
+from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.options import parse_options, require_section
 from mmf_dpt.registry import Registry
 from mmf_dpt.shipped import SHIPPED_ROOT
@@ -39,6 +40,12 @@ def parse_backbone(section: Mapping[str, Any], path: str = "backbone") -> tuple[
     values = complete_backbone(section, path)
     backbone_class = BACKBONES[values.pop("type")]
     return backbone_class, parse_options(backbone_class.options_class, values, path)
+
+
+def load_tower(section: Mapping[str, Any], path: str = "backbone") -> ImageTower | None:
+    """The image tower of the backbone that a config section describes, if it has one."""
+    backbone_class, options = parse_backbone(section, path)
+    return backbone_class.load_tower(options)
 
 
 def load_backbone(section: Mapping[str, Any], feature_size: int) -> Backbone:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import nn
 
 from mmf_dpt.backbones.batches import ImageStates, PhotoBatch
 from mmf_dpt.data.images.regions import Regions
-from mmf_dpt.files.pins import Pin
+from mmf_dpt.files.pins import Pin, copy_source
 
 
 class ImageTower(ABC):
@@ -52,10 +53,20 @@ class ImageTower(ABC):
             encoded.append(Regions("", features, boxes[mask].float().cpu().numpy(), *photo.size))
         return encoded
 
-    def bytes_for_a_photo(self) -> int:
-        """What one photo's states take in the cache. Override it to tell that without loading the network."""
+    def shape(self) -> tuple[int, int]:
+        """How many states a photo has, and their size. Override it to tell that without loading the network."""
         [states] = self.encode([Image.new("RGB", (self.size, self.size))], torch.device("cpu"))
-        return states.features.nbytes + states.boxes.nbytes
+        count, size = states.features.shape
+        return count, size
+
+    def bytes_for_a_photo(self) -> int:
+        """What one photo's states and their boxes take in the cache."""
+        count, size = self.shape()
+        return count * (size * torch.float16.itemsize + 4 * torch.float32.itemsize)
+
+    def export(self, folder: Path) -> Path:
+        """Write what `load` reads into `folder`. Returns the new `source`."""
+        return copy_source(self.source, folder)
 
     def __getstate__(self) -> dict[str, object]:
         return {name: value for name, value in vars(self).items() if name != "_network"}

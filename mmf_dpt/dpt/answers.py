@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from mmf_dpt.backbones.batches import TextBatch
 from mmf_dpt.backbones.processor import Processor
@@ -23,8 +24,16 @@ class AnswerTokens(TensorGroup):
 
     @classmethod
     def of(cls, processor: Processor, answers: Sequence[str]) -> "AnswerTokens":
-        tokens = processor.encode_answers(answers)
-        return cls(pad_rows(tokens), torch.tensor([len(row) for row in tokens]))
+        return cls.of_ids(processor.encode_answers(answers))
+
+    @classmethod
+    def of_ids(cls, answers: Sequence[Sequence[int]]) -> "AnswerTokens":
+        return cls(pad_rows(answers), torch.tensor([len(ids) for ids in answers]))
+
+    def followed_by(self, others: "AnswerTokens") -> "AnswerTokens":
+        longest = max(self.ids.shape[1], others.ids.shape[1])
+        ids = [F.pad(part.ids, (0, longest - part.ids.shape[1])) for part in (self, others)]
+        return AnswerTokens(torch.cat(ids), torch.cat([self.lengths, others.lengths]))
 
 
 def answer_means(table: Tensor, processor: Processor, answers: Sequence[str]) -> Tensor:

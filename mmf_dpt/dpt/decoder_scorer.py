@@ -1,7 +1,11 @@
-"""DPT on a backbone that has a decoder. Shape letters: B questions, M hypotheses, H hidden size, V vocabulary."""
+"""DPT on a backbone that has a decoder.
+
+Shape letters: B questions, C listed answers, W written ones, M hypotheses, H hidden size, V vocabulary.
+"""
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import cycle, islice
 
 import torch
 from torch import Tensor, nn
@@ -9,29 +13,46 @@ from torch import Tensor, nn
 from mmf_dpt.backbones.batches import BackboneOutput
 from mmf_dpt.backbones.decoder import AnswerDecoder, Hypotheses
 from mmf_dpt.backbones.interface import Backbone
+from mmf_dpt.dpt.answers import AnswerTokens
+from mmf_dpt.dpt.classifier import ListClassifier
 from mmf_dpt.dpt.heads import ItmHead
-from mmf_dpt.dpt.likelihood import AnswerTrie, WrittenAnswer, log_likelihoods, write_answers
+from mmf_dpt.dpt.likelihood import AnswerTrie, WrittenAnswer, log_likelihoods, taught_log_likelihoods, write_answers
+from mmf_dpt.dpt.rerank import NEVER
 from mmf_dpt.dpt.scorer import Proposal, Questions, Scorer
 
+ANSWER_SOURCES = ("list", "free", "both")
 SMALLEST_BEAM = 4
+FEWEST_WRITTEN_ANSWERS = 5
+SMALLEST_UNLISTED_SHARE = 1e-6
 
 
 class DecoderScorer(Scorer):
     """p1 is an answer's likelihood by the backbone's own decoder: the idea of equation 13.
 
-    With `uses_mask`, a projection of the blank's state is added to the decoder's, before its head. That projection and
-    the paper's ITM head start at zero, so training starts from the backbone's own answers. No weight belongs to
-    one answer.
+    `answer_from` is "list", "free" for the decoder's own words, or "both". With `uses_mask`, a projection of the
+    blank's state is added to the decoder's, before its head. A `classifier` adds to a listed answer's log-likelihood.
+    These two and the paper's ITM head start at zero, so training starts from the backbone's own answers.
     """
 
     def __init__(
-        self, backbone: Backbone, answers: Sequence[str], itm_head: nn.Module | None, uses_mask: bool, candidates: int
+        self,
+        backbone: Backbone,
+        answers: Sequence[str],
+        itm_head: nn.Module | None,
+        classifier: ListClassifier | None,
+        *,
+        uses_mask: bool,
+        candidates: int,
+        answer_from: str,
     ) -> None:
         super().__init__()
         self.itm_head = itm_head
+        self.classifier = classifier
         self.uses_mask = uses_mask
+        self.answer_from = answer_from
+        self.spell = backbone.processor.tokenizer.decode
         self.beam = max(candidates, SMALLEST_BEAM)
-        self.set_answers(backbone, answers)
+        self._list(backbone, answers)
         self.blank = nn.Linear(backbone.hidden_size, backbone.hidden_size, bias=False) if uses_mask else None
         self.needs_training = not (itm_head is None or isinstance(itm_head, ItmHead))
         if self.blank is not None:
@@ -40,25 +61,63 @@ class DecoderScorer(Scorer):
             nn.init.zeros_(itm_head.output.weight)
             nn.init.zeros_(itm_head.output.bias)
 
-    def set_answers(self, backbone: Backbone, answers: Sequence[str]) -> None:
-        """Take the list that `propose` scores."""
-        self.trie = AnswerTrie.of(backbone.processor.encode_answers(answers), _decoder(backbone).end_id)
+    def _list(self, backbone: Backbone, answers: Sequence[str]) -> None:
+        tokens = backbone.processor.encode_answers(answers)
+        self.trie = AnswerTrie.of(tokens, _decoder(backbone).end_id)
+        self.label_of = {answer.casefold(): label for label, answer in enumerate(answers)}
+        self.listed_texts = {self.spell(ids) for ids in tokens} if self.answer_from == "both" else set()
+
+    def limit_to(self, backbone: Backbone, answers: Sequence[str]) -> None:
+        """Score only `answers` from now on. One that was listed before keeps what the classifier learned of it."""
+        if self.classifier is not None:
+            self.classifier.keep([self.label_of.get(answer.casefold()) for answer in answers])
+        self.answer_from = "list"
+        self._list(backbone, answers)
 
     def propose(self, questions: Questions) -> Proposal:
         decoder = _decoder(questions.backbone)
         output = self.read_prompts(questions)
         next_token = partial(self._next_token, decoder, output)
         trie = self.trie.to(output.pooled.device)
-        required = None if questions.targets is None else questions.targets > 0
-        return Proposal(log_likelihoods(decoder, decoder.start(output), next_token, trie, self.beam, required), output)
+        bias = trie.lengths.new_zeros((), dtype=torch.float32) if self.classifier is None else self.classifier(output)
+        if questions.targets is not None:
+            listed = bias + taught_log_likelihoods(decoder, output, next_token, trie, questions.targets > 0)
+            return Proposal(listed, output, loss_logits=self._loss_logits(listed, bias))
 
-    def write(self, questions: Questions, count: int) -> list[list[WrittenAnswer]]:
-        """Each question's `count` likeliest answers, listed or not, best first."""
-        decoder = _decoder(questions.backbone)
-        output = self.read_prompts(questions)
-        next_token = partial(self._next_token, decoder, output)
-        written = write_answers(decoder, decoder.start(output), next_token, max(count, self.beam))
-        return [answers[:count] for answers in written]
+        start = decoder.start(output)
+        listed = log_likelihoods(decoder, start, next_token, trie, self.beam, bias)
+        loss_logits = self._loss_logits(listed, bias)
+        if self.answer_from == "list" or self.training:
+            return Proposal(listed, output, loss_logits=loss_logits)
+        count = max(self.beam, FEWEST_WRITTEN_ANSWERS)
+        written, written_logits = self._as_columns(write_answers(decoder, start, next_token, count), count)
+        if self.answer_from == "free":
+            listed = torch.full_like(listed, NEVER)
+        logits = torch.cat([listed, written_logits.to(listed.device)], dim=1)
+        return Proposal(logits, output, written.to(listed.device), loss_logits)
+
+    def _loss_logits(self, listed: Tensor, bias: Tensor) -> Tensor | None:
+        """Where it may write: the `listed` answers' logits, and as one more class, that of all other texts together.
+
+        This makes the cross-entropy the decoder's own loss, so that written answers stay comparable with listed ones.
+        """
+        if self.answer_from == "list":
+            return None
+        listed_share = (listed - bias).logsumexp(1, keepdim=True).exp()
+        return torch.cat([listed, (1 - listed_share).clamp(min=SMALLEST_UNLISTED_SHARE).log()], dim=1)
+
+    def _as_columns(self, written: Sequence[Sequence[WrittenAnswer]], count: int) -> tuple[AnswerTokens, Tensor]:
+        """The B x W answers, and their log-likelihoods [B, W]. A text that competes already gets NEVER."""
+        tokens = []
+        logits = []
+        for answers in written:
+            earlier: set[str] = set()
+            for answer in islice(cycle(answers), count):
+                text = self.spell(answer.tokens)
+                tokens.append(answer.tokens)
+                logits.append(NEVER if text in earlier or text in self.listed_texts else answer.log_likelihood)
+                earlier.add(text)
+        return AnswerTokens.of_ids(tokens), torch.tensor(logits).view(-1, count)
 
     def _next_token(self, decoder: AnswerDecoder, output: BackboneOutput, hypotheses: Hypotheses) -> Tensor:
         """The log-probabilities [M, V], in fp32 as a head's scores are."""

@@ -1,8 +1,9 @@
-"""Beam searches over a decoder: one that keeps to a list of answers, and one that is free.
+"""Answers' likelihoods by a decoder: taught in training, and else by a beam search that keeps to a list or is free.
 
 Shape letters: B questions, C answers, P tokens of the longest answer with its end token, M hypotheses, V vocabulary.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from heapq import nlargest
@@ -10,9 +11,12 @@ from math import inf, log
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from mmf_dpt.backbones.batches import BackboneOutput
 from mmf_dpt.backbones.decoder import AnswerDecoder, Hypotheses
-from mmf_dpt.modules.tensors import NO_INDEX, TensorGroup, pad_rows
+from mmf_dpt.modules.packing import Packing
+from mmf_dpt.modules.tensors import NO_INDEX, TensorGroup, length_mask, pad_rows
 
 # The log-probabilities [M, V] of each hypothesis's next token.
 NextToken = Callable[[Hypotheses], Tensor]
@@ -35,16 +39,18 @@ class AnswerTrie(TensorGroup):
     tokens: Tensor  # [C, P]
     lengths: Tensor  # [C]
     leaders: Tensor  # [C, P]: the first answer that has the same tokens, up to and with this one
+    sharers: Tensor  # [C, P]: how many answers have those tokens
 
     @classmethod
     def of(cls, answers: Sequence[Sequence[int]], end_id: int) -> "AnswerTrie":
         ended = [[*tokens, end_id] for tokens in answers]
         first_with: dict[tuple[int, ...], int] = {}
-        leaders = []
-        for index, tokens in enumerate(ended):
-            prefixes = [tuple(tokens[:length]) for length in range(1, len(tokens) + 1)]
-            leaders.append([first_with.setdefault(prefix, index) for prefix in prefixes])
-        return cls(pad_rows(ended), torch.tensor([len(tokens) for tokens in ended]), pad_rows(leaders))
+        prefixes = [[tuple(tokens[:length]) for length in range(1, len(tokens) + 1)] for tokens in ended]
+        counts = Counter(prefix for own in prefixes for prefix in own)
+        leaders = [[first_with.setdefault(prefix, index) for prefix in own] for index, own in enumerate(prefixes)]
+        sharers = [[counts[prefix] for prefix in own] for own in prefixes]
+        lengths = torch.tensor([len(tokens) for tokens in ended])
+        return cls(pad_rows(ended), lengths, pad_rows(leaders), pad_rows(sharers, 1))
 
 
 def log_likelihoods(
@@ -53,17 +59,17 @@ def log_likelihoods(
     next_token: NextToken,
     answers: AnswerTrie,
     beam: int,
-    required: Tensor | None = None,
+    bias: Tensor,
 ) -> Tensor:
-    """Each answer's log-likelihood [B, C], given each question's empty hypothesis in `start`.
+    """Each answer's log-likelihood [B, C] plus its `bias` [B, C], given each question's empty hypothesis in `start`.
 
-    It is exact for the answers that stay among the `beam` best as they grow, and for those that `required` [B, C]
-    marks. Any other is exact as far as it was read, and each token after that counts as one in V.
+    It is exact for the answers that stay among the `beam` best as they grow. Any other is exact as far as it was read,
+    and each token after that counts as one in V, so that it does not win.
     """
     hypotheses = start
     indices = torch.arange(len(answers.lengths), device=start.states.device)
     reader = start.text_index[:, None].expand(-1, len(indices))  # The hypothesis that has an answer's tokens so far.
-    scores = torch.zeros_like(reader, dtype=torch.float32)
+    scores = torch.zeros_like(reader, dtype=torch.float32) + bias
     is_finished = torch.zeros_like(reader, dtype=torch.bool)
 
     for position, (tokens, leaders) in enumerate(zip(answers.tokens.T, answers.leaders.T, strict=True)):
@@ -79,10 +85,8 @@ def log_likelihoods(
         # A beginning is extended once, by its leader, for all the answers that share it.
         is_open = is_read & (tokens_left > 0)
         leads = is_open & (leaders == indices)
-        is_extended = leads & _among_best(scores.detach(), leads | is_finished, beam)
-        if required is not None:
-            questions, labels = (required & is_open).nonzero(as_tuple=True)
-            is_extended[questions, leaders[labels]] = True
+        best_of_each = _best_by_leader(scores.detach(), is_open, leaders)
+        is_extended = leads & _among_best(best_of_each, leads | is_finished, beam)
         goes_on = is_open & is_extended[:, leaders]
         scores = scores - (is_open & ~goes_on) * tokens_left * log(vocabulary)
         if not is_extended.any():
@@ -93,6 +97,44 @@ def log_likelihoods(
         numbers = is_extended.flatten().cumsum(0).view_as(reader) - 1
         reader = numbers[:, leaders].masked_fill(~goes_on, NO_INDEX)
     return scores
+
+
+def taught_log_likelihoods(
+    decoder: AnswerDecoder, output: BackboneOutput, next_token: NextToken, answers: AnswerTrie, truths: Tensor
+) -> Tensor:
+    """Each answer's log-likelihood [B, C] in training, from one teacher-forced pass over the M `truths` [B, C].
+
+    Any other answer is exact up to its first token that differs from theirs. It then shares the probability of that
+    beginning with all that have it, so that they keep their weight in a softmax.
+    """
+    shortest = F.one_hot(answers.lengths.argmin(), len(answers.lengths)).bool()
+    questions, labels = torch.where(truths.any(1, keepdim=True), truths, shortest).nonzero(as_tuple=True)
+    longest = int(answers.lengths[labels].max())
+    tokens, leaders = answers.tokens[:, :longest], answers.leaders[:, :longest]
+    is_token = length_mask(answers.lengths, longest)  # [C, P]
+    packing = Packing(is_token[labels])
+    states = decoder.teacher_forced(output, questions, tokens[labels], packing)
+    log_probabilities = next_token(Hypotheses(states, packing.pack(questions[:, None].expand(-1, longest))))
+
+    # [M, C, P]: a truth's pass scores an answer's token if the two agree before it.
+    agrees_before = F.pad(leaders[labels, None] == leaders, (1, -1), value=True)
+    is_read = agrees_before & is_token & packing.mask[:, None]
+    packed_row = packing.mask.flatten().cumsum(0).view_as(packing.mask) - 1
+    places = packed_row[:, None] * log_probabilities.shape[1] + tokens
+    token_scores = log_probabilities.flatten().index_select(0, places.flatten()).view_as(places)
+    depth = is_read.sum(2)
+    scores = (token_scores * is_read).sum(2) - answers.sharers.gather(1, depth.T - 1).T.log()
+
+    # Of a question's truths, the one that reads most of an answer scores it.
+    count = len(labels)
+    ranks = depth * count + torch.arange(count, device=depth.device)[:, None]
+    best = ranks.new_zeros(truths.shape).scatter_reduce(0, questions[:, None].expand_as(ranks), ranks, "amax")
+    return scores.gather(0, best % count)
+
+
+def _best_by_leader(values: Tensor, is_open: Tensor, leaders: Tensor) -> Tensor:
+    """The `values` [B, C], with each leader's raised to the best of the open answers that it leads."""
+    return values.scatter_reduce(1, leaders.expand_as(values), values.masked_fill(~is_open, -inf), "amax")
 
 
 def _among_best(scores: Tensor, competes: Tensor, count: int) -> Tensor:

@@ -1,4 +1,8 @@
-"""DPT on any backbone: propose answers, then verify the best. Shape letters: B questions, C answers, K candidates."""
+"""DPT on any backbone: propose answers, then verify the best.
+
+Shape letters: B questions, C answers, K candidates. Any W answers that a decoder wrote for a question count as the
+last of its C.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +10,7 @@ from functools import partial
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from mmf_dpt.backbones.attention import Refine
@@ -31,6 +36,8 @@ class DptOutput:
     images: ImageStates
     candidates: Tensor | None = None  # [B, K]
     itm_logits: Tensor | None = None  # [B, K]
+    written: AnswerTokens | None = None  # These two are as in `Proposal`.
+    loss_logits: Tensor | None = None
 
 
 class Dpt(nn.Module):
@@ -96,33 +103,41 @@ class Dpt(nn.Module):
             without_image = self.scorer.propose(self.prepare(prompts, images.blank()))
             mlm_logits = mlm_logits - self.calibration * without_image.logits
         if self.excludes_any:
-            mlm_logits = mlm_logits.masked_fill(self.is_excluded, NEVER)
+            is_excluded = F.pad(self.is_excluded, (0, mlm_logits.shape[1] - len(self.is_excluded)))
+            mlm_logits = mlm_logits.masked_fill(is_excluded, NEVER)
+        p1 = mlm_logits.detach().softmax(1)
+        written = proposal.written
+        output = DptOutput(mlm_logits.argmax(1), p1, mlm_logits, proposal.output, questions.images)
+        output = replace(output, written=written, loss_logits=proposal.loss_logits)
         if not self.scorer.verifies:
-            p1 = mlm_logits.detach().softmax(1)
-            return DptOutput(mlm_logits.argmax(1), p1, mlm_logits, proposal.output, questions.images)
+            return output
 
-        candidates = top_candidates(mlm_logits.detach(), self.candidates)
+        candidates = top_candidates(mlm_logits.detach(), self.most_candidates if written else self.candidates)
         if self.training and self.training_candidates:
             if draw is None:
                 draw = torch.rand(len(candidates), device=candidates.device)
             candidates = sample_candidates(candidates, self.training_candidates, draw)
-        match = partial(self.match, questions)
+        match = partial(self.match, replace(questions, prompt_output=proposal.output), written=written)
         itm_logits = match_contenders(mlm_logits, candidates, match) if prune else match_all(candidates, match)
         scores, answers = rerank(mlm_logits.detach(), candidates, itm_logits.detach())
-        return DptOutput(answers, scores, mlm_logits, proposal.output, questions.images, candidates, itm_logits)
+        return replace(output, answers=answers, scores=scores, candidates=candidates, itm_logits=itm_logits)
 
     def prepare(self, prompts: TextBatch, images: ImageBatch, refine: Refine | None = None) -> Questions:
         """Encode the images, once for all passes."""
         return Questions(self.backbone, prompts, self.backbone.encode_images(images), refine)
 
-    def match(self, questions: Questions, rows: Tensor, labels: Tensor) -> Tensor:
+    def match(self, questions: Questions, rows: Tensor, labels: Tensor, written: AnswerTokens | None = None) -> Tensor:
         """The log-odds [N] that answer `labels[n]` is right for question `rows[n]`, in passes of bounded size."""
         size = TEXTS_IN_A_PASS.get(labels.device.type, len(labels))
+        tokens = AnswerTokens(self.answer_ids, self.answer_lengths)
+        if written:
+            written_for_each = len(written.lengths) // len(questions.prompts.ids)
+            labels = torch.where(labels < len(tokens.lengths), labels, labels + rows * written_for_each)
+            tokens = tokens.followed_by(written)
         passes = list(zip(rows.split(size), labels.split(size), strict=True))
 
         def verify(rows: Tensor, labels: Tensor) -> Tensor:
-            answers = AnswerTokens(self.answer_ids[labels], self.answer_lengths[labels])
-            return self.scorer.verify(questions, rows, answers)
+            return self.scorer.verify(questions, rows, AnswerTokens(tokens.ids[labels], tokens.lengths[labels]))
 
         if len(passes) == 1 or not torch.is_grad_enabled():
             return torch.cat([verify(*arguments) for arguments in passes])

@@ -1,6 +1,6 @@
 """Scorers: how a backbone proposes answers (p1), and verifies one in its declaration (p2).
 
-Shape letters: B questions, C answers, N pairs of a question and a candidate.
+Shape letters: B questions, C listed answers, W written ones for each question, N pairs of a question and a candidate.
 """
 
 from abc import ABC, abstractmethod
@@ -25,18 +25,23 @@ class Questions:
     images: ImageStates
     refine: Refine | None = None
     targets: Tensor | None = None  # [B, C], in training only: the answers whose scores the loss needs to be exact.
+    prompt_output: BackboneOutput | None = None  # Once the prompts have been read.
 
     def encode(self, texts: TextBatch) -> BackboneOutput:
-        """The backbone's output for `texts`, which are the prompts or are made from them."""
-        return self.backbone(texts, self.images, self.refine)
+        """The backbone's output for `texts`: first the prompts, and then those with answers filled in."""
+        if self.prompt_output is None:
+            return self.backbone(texts, self.images, self.refine)
+        return self.backbone.forward_filled(texts, self.images, self.prompt_output, self.refine)
 
 
 @dataclass(frozen=True)
 class Proposal:
     """The first step's result."""
 
-    logits: Tensor  # [B, C]: their softmax is p1
+    logits: Tensor  # [B, C + W]: their softmax is p1
     output: BackboneOutput  # For the prompts.
+    written: AnswerTokens | None = None  # B x W answers that a decoder wrote, question by question. Without, W is 0.
+    loss_logits: Tensor | None = None  # [B, C + 1], in place of `logits` for the loss: last come all unlisted answers
 
 
 class Scorer(nn.Module, ABC):

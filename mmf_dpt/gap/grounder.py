@@ -6,6 +6,8 @@ H BERT's hidden size, V words of the vocabulary.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +23,11 @@ from mmf_dpt.backbones.checkpoints.bert import (
 )
 from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
 from mmf_dpt.backbones.processor import batch_regions
+from mmf_dpt.backbones.registry import load_tower
 from mmf_dpt.backbones.tokenizer import Tokenizer
+from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.data.images.regions import Regions
+from mmf_dpt.errors import UserError
 from mmf_dpt.gap.batching import PhraseBatch, batch_phrases
 from mmf_dpt.gap.refinement import NEVER
 from mmf_dpt.modules.bert import Bert, BertSettings
@@ -43,6 +48,7 @@ class GrounderOptions:
     vocabulary_size: int
     temperature: float
     feature_dropout: float
+    tower: dict[str, Any] | None = None  # What release 1 saved lacks it.
     model: str = "dpt_grounder"  # MMF's trainer adds this key.
 
     def __post_init__(self) -> None:
@@ -50,6 +56,15 @@ class GrounderOptions:
         require_range("vocabulary_size", self.vocabulary_size, 2)
         require_range("temperature", self.temperature, 0.01)
         require_range("feature_dropout", self.feature_dropout, 0, 1)
+
+    def load_tower(self) -> ImageTower | None:
+        """The tower whose patches the grounder reads. None if it reads a detector's regions."""
+        if self.tower is None:
+            return None
+        tower = load_tower(self.tower, f"model_config.{self.model}.tower")
+        if tower is None:
+            raise UserError(f"The grounder's tower names the backbone type {self.tower['type']}, which has no tower.")
+        return tower
 
     def load_tokenizer(self) -> Tokenizer:
         checkpoint = PretrainedCheckpoint(self.weights)
@@ -120,6 +135,10 @@ class Grounder(nn.Module):
         grounder = cls(options, options.load_tokenizer(), bert, feature_size, detector)
         grounder.set_vocabulary(vocabulary)
         return grounder
+
+    @cached_property
+    def tower(self) -> ImageTower | None:
+        return self.options.load_tower()
 
     def set_vocabulary(self, words: Sequence[str]) -> None:
         """Set the words that questions commonly name. Their mean, which says nothing about an image, is the origin."""

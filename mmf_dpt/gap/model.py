@@ -51,7 +51,7 @@ class Refiner:
             weights = torch.zeros_like(mask) if self.priors is None else self._weights(self.priors, site, context)
             prior = broadcast_over_middle(log_prior(weights, mask), dimensions)
         if self.only_measures:
-            self.divergences.append(divergence(log_attention, prior))
+            self.divergences.append(divergence(log_attention, prior, context.query_mask))
             return log_attention
         gate = self.gap.gates[site.over](context.image, context.question, context.control)
         refined = self.gap.combine(log_attention, prior, broadcast_over_middle(gate, dimensions))

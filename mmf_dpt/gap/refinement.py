@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mmf_dpt.modules.tensors import masked_mean
+
 # The log of no weight. It is finite, so that no product with a gate of 0 is NaN.
 NEVER = -1e9
 # The share of a prior that is spread evenly. In the multiplicative form, a key with none could never be attended to.
@@ -35,9 +37,15 @@ def multiplicative(attention: Tensor, prior: Tensor, gate: Tensor) -> Tensor:
 FORMS = {"additive": additive, "multiplicative": multiplicative}
 
 
-def divergence(attention: Tensor, prior: Tensor) -> Tensor:
-    """KL(prior || attention), which the first stage minimizes: the mean over texts and over any heads or glimpses."""
-    return (prior.exp() * (prior - attention.clamp(min=NEVER))).sum(-1).mean()
+def divergence(attention: Tensor, prior: Tensor, query_mask: Tensor | None = None) -> Tensor:
+    """KL(prior || attention), which the first stage minimizes: the mean over texts and over any heads or glimpses.
+
+    With a `query_mask` [N, T], each text counts as the mean over its real queries.
+    """
+    divergences = (prior.exp() * (prior - attention.clamp(min=NEVER))).sum(-1)
+    if query_mask is not None:
+        divergences = masked_mean(divergences.flatten(2), query_mask)
+    return divergences.mean()
 
 
 class Gate(nn.Module):

@@ -2,14 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import exp
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
 
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.dpt.likelihood import WrittenAnswer
+from mmf_dpt.dpt.likelihood import LONGEST_WRITTEN_ANSWER
 from mmf_dpt.dpt.model import DptOutput
 from mmf_dpt.dpt.rerank import NEVER
 from mmf_dpt.errors import UserError
 from mmf_dpt.model.batch import Batch
+from mmf_dpt.modules.tensors import NO_INDEX, length_mask
 
 
 @dataclass(frozen=True)
@@ -32,42 +36,69 @@ class Answer:
     candidates: list[Candidate]  # The best first.
 
 
-def decode_answers(batch: Batch, output: DptOutput, answers: Sequence[str], top_k: int) -> list[Answer]:
-    """Each question's answer, with its `top_k` best candidates from the list `answers`."""
-    require_top_k(top_k)
+@dataclass(frozen=True)
+class AnswerNames:
+    """Turns a model's choices into text: an answer of the list `listed`, or one that its decoder wrote."""
+
+    listed: Sequence[str]
+    tokenizer: Tokenizer
+
+    def encode(self, output: DptOutput, labels: Tensor) -> Tensor:
+        """One answer [B] of each question's, in a form that can be gathered over batches.
+
+        That is its label, unless the model writes answers. Then it is a row: the label, and a written answer's tokens.
+        """
+        if output.written is None:
+            return labels
+        questions = torch.arange(len(labels), device=labels.device)
+        written_for_each = len(output.written.lengths) // len(labels)
+        rows = questions * written_for_each + (labels - len(self.listed)).clamp(min=0)
+        ids = output.written.ids[rows]
+        ids = ids.masked_fill(~length_mask(output.written.lengths[rows], ids.shape[1]), NO_INDEX)
+        ids = F.pad(ids, (0, LONGEST_WRITTEN_ANSWER - ids.shape[1]), value=NO_INDEX)
+        return torch.cat([labels[:, None], ids], dim=1)
+
+    def decode(self, encoded: Tensor) -> list[str]:
+        """The texts of what `encode` gave."""
+        texts = []
+        for label, *ids in encoded.reshape(len(encoded), -1).tolist():
+            is_listed = label < len(self.listed)
+            texts.append(self.listed[label] if is_listed else self.tokenizer.decode([i for i in ids if i != NO_INDEX]))
+        return texts
+
+
+def decode_answers(batch: Batch, output: DptOutput, names: AnswerNames, top_k: int) -> list[Answer]:
+    """Each question's answer, with its `top_k` best candidates."""
+    if top_k < 1:
+        raise UserError(f"top_k must be at least 1, not {top_k}.")
+    rankings = torch.stack([_ranking(output, row, top_k) for row in range(len(batch.questions))])
+    texts = zip(*(names.decode(names.encode(output, labels)) for labels in rankings.T), strict=True)
     decoded = []
-    for row, (question, declaration) in enumerate(zip(batch.questions, batch.declarations, strict=True)):
-        candidates = _ranked_candidates(output, row, answers, top_k)
-        decoded.append(Answer(question, declaration, candidates[0].answer, candidates[:top_k]))
+    for row, answers in enumerate(texts):
+        candidates = _candidates(output, row, rankings[row].tolist(), answers)
+        decoded.append(Answer(batch.questions[row], batch.declarations[row], candidates[0].answer, candidates))
     return decoded
 
 
-def _ranked_candidates(output: DptOutput, row: int, answers: Sequence[str], top_k: int) -> list[Candidate]:
-    """The reranked answers by their score, and then at least `top_k` others by p1."""
-    p1 = output.mlm_logits[row].float().softmax(0).tolist()
-    scores = output.scores[row].tolist()
+def _ranking(output: DptOutput, row: int, top_k: int) -> Tensor:
+    """The labels of one question's `top_k` best answers: the reranked by their score, and then the others by p1."""
+    by_p1 = output.mlm_logits[row].sort(descending=True, stable=True).indices
+    if output.candidates is None:
+        return by_p1[:top_k]
+    candidates = output.candidates[row]
+    reranked = candidates[output.scores[row, candidates].sort(descending=True, stable=True).indices]
+    return torch.cat([reranked, by_p1[~torch.isin(by_p1, candidates)]])[:top_k]
+
+
+def _candidates(output: DptOutput, row: int, labels: Sequence[int], answers: Sequence[str]) -> list[Candidate]:
+    """One question's `answers` with their scores, less those that the model may not give."""
+    logits = output.mlm_logits[row].float()
+    p1 = logits.softmax(0)
     p2: dict[int, float] = {}
     if output.candidates is not None and output.itm_logits is not None:
         p2 = dict(zip(output.candidates[row].tolist(), output.itm_logits[row].sigmoid().tolist(), strict=True))
-    reranked = sorted(p2, key=lambda label: -scores[label])
-    by_p1 = output.mlm_logits[row].sort(descending=True, stable=True).indices[: top_k + len(p2)].tolist()
-    labels = reranked + [label for label in by_p1 if label not in p2]
-    possible = [label for label in labels if output.mlm_logits[row, label] > NEVER]
-    return [Candidate(answers[label], scores[label], p1[label], p2.get(label)) for label in possible]
-
-
-def decode_written(batch: Batch, written: Sequence[Sequence[WrittenAnswer]], tokenizer: Tokenizer) -> list[Answer]:
-    """Each question's answer, from those that a decoder wrote for it. Their p1 is a share of all possible texts."""
-    decoded = []
-    for question, declaration, answers in zip(batch.questions, batch.declarations, written, strict=True):
-        candidates = []
-        for answer in answers:
-            p1 = exp(answer.log_likelihood)
-            candidates.append(Candidate(tokenizer.decode(answer.tokens), p1, p1, None))
-        decoded.append(Answer(question, declaration, candidates[0].answer, candidates))
-    return decoded
-
-
-def require_top_k(top_k: int) -> None:
-    if top_k < 1:
-        raise UserError(f"top_k must be at least 1, not {top_k}.")
+    return [
+        Candidate(answer, output.scores[row, label].item(), p1[label].item(), p2.get(label))
+        for label, answer in zip(labels, answers, strict=True)
+        if logits[label] > NEVER
+    ]

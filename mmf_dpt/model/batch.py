@@ -24,7 +24,7 @@ class Example:
     """A question on an image: a photo or its path, or `Regions` for a backbone that reads those.
 
     `answer` is the true one, or what each of several people said, as in VQA.
-    `grounder_regions` are for GAP on a backbone that reads photos.
+    `grounder_regions` are for GAP on a backbone that reads photos, if its grounder reads a detector's regions.
     """
 
     image: AnyImage

@@ -9,6 +9,7 @@ from typing import Any
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.backbones.prompts import DYNAMIC_TOKENS
 from mmf_dpt.backbones.registry import parse_backbone
+from mmf_dpt.dpt.classifier import ListClassifier
 from mmf_dpt.dpt.decoder_scorer import DecoderScorer
 from mmf_dpt.dpt.heads import HEADS, Head, HeadInputs
 from mmf_dpt.dpt.model import Dpt
@@ -101,6 +102,9 @@ def load_pretrained_backbone(pipeline: InputPipeline) -> Backbone:
 
 def _build_scorer(options: ModelOptions, backbone: Backbone, answers: Sequence[str]) -> Scorer:
     if backbone.answer_decoder is None:
+        if options.writes or options.classifier:
+            name = f"answer_from: {options.answer_from}" if options.writes else "classifier: true"
+            raise UserError(f"{name} needs a backbone with a decoder. Set answer_from to list and classifier to false.")
         mlm_head = _build_mlm_head(options, backbone, answers)
         return HeadScorer(mlm_head, _build_itm_head(options, backbone), options.uses_mask)
     needs_head = {
@@ -110,7 +114,15 @@ def _build_scorer(options: ModelOptions, backbone: Backbone, answers: Sequence[s
     }
     if names := [name for name, is_set in needs_head.items() if is_set]:
         raise UserError(f"{names[0]} needs an MLM head, but p1 comes from a decoder. Set backbone.decoder to false.")
-    return DecoderScorer(backbone, answers, _build_itm_head(options, backbone), options.uses_mask, options.candidates)
+    return DecoderScorer(
+        backbone,
+        answers,
+        _build_itm_head(options, backbone),
+        ListClassifier(backbone.hidden_size, len(answers), options.head_dropout) if options.classifier else None,
+        uses_mask=options.uses_mask,
+        candidates=options.candidates,
+        answer_from=options.answer_from,
+    )
 
 
 def _build_mlm_head(options: ModelOptions, backbone: Backbone, answers: Sequence[str]) -> Head:

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 import pyarrow as pa
 
 from mmf_dpt.console import track
-from mmf_dpt.data.images.regions import Regions, RegionStore
+from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.declarations.column import declaration_table
 from mmf_dpt.files.tables import ROWS_IN_A_CHUNK, MappedTable, Row, cached_table
 from mmf_dpt.gap import priors
 from mmf_dpt.model.batch import distinct
 from mmf_dpt.model.pipeline import InputPipeline
+from mmf_dpt.model.tower_cache import GrounderStore
 
 # Raise these when the same inputs come to give other prompts, or other priors.
 PROMPT_FORMAT = 2
@@ -45,7 +46,7 @@ class PriorCache:
     """The priors of `questions`, each on its own image in `store` or on the one that `swapped` gives for that."""
 
     def __init__(
-        self, pipeline: InputPipeline, store: RegionStore, questions: Selection, swapped: Mapping[str, str]
+        self, pipeline: InputPipeline, store: GrounderStore, questions: Selection, swapped: Mapping[str, str]
     ) -> None:
         self.store = store
         count = len(questions.rows)

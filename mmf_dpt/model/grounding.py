@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from omegaconf import OmegaConf
 
+from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.data.images.regions import Regions, check_regions
 from mmf_dpt.errors import UserError
 from mmf_dpt.gap.grounder import Grounder, GrounderBatch, GrounderOptions, vocabulary_sample
 from mmf_dpt.gap.phrases import commonest_words
-from mmf_dpt.model.batch import Example, distinct
+from mmf_dpt.model.batch import Example, distinct, image_key
+from mmf_dpt.model.pipeline import load_photo
 from mmf_dpt.model.saved_grounder import GROUNDER
 from mmf_dpt.options import parse_options
 from mmf_dpt.shipped import default_config_path
@@ -27,24 +30,31 @@ def build_grounder(examples: Sequence[Example], options: Mapping[str, Any] | Non
     parsed = parse_options(GrounderOptions, section, "options")
     sample = [examples[index].question for index in vocabulary_sample(len(examples))]
     vocabulary = commonest_words(sample, parsed.vocabulary_size)
-    regions = _regions(examples[0])
+    [regions], _ = _regions(examples[:1], parsed.load_tower(), torch.device("cpu"))
     return Grounder.load(parsed, regions.features.shape[1], vocabulary, regions.detector)
 
 
 def grounder_batch(grounder: Grounder, examples: Sequence[Example]) -> GrounderBatch:
     """The examples as the grounder's input, on its device. Each question's negatives are the other images."""
-    images, image_index = distinct((_regions(example) for example in examples), id)
-    for image in images:
-        check_regions(image)
+    device = grounder.regions.weight.device
+    images, image_index = _regions(examples, grounder.tower, device)
     questions = [example.question for example in examples]
-    batch = GrounderBatch.of(
-        grounder.tokenizer, questions, [image.in_half_precision() for image in images], image_index
-    )
-    return batch.to(grounder.regions.weight.device)
+    return GrounderBatch.of(grounder.tokenizer, questions, images, image_index).to(device)
 
 
-def _regions(example: Example) -> Regions:
-    regions = example.grounder_regions or example.image
-    if not isinstance(regions, Regions):
-        raise UserError("GAP's grounder reads regions. With a photo, give them as `grounder_regions`.")
-    return regions
+def _regions(
+    examples: Sequence[Example], tower: ImageTower | None, device: torch.device
+) -> tuple[list[Regions], list[int]]:
+    """The regions of each distinct image, or its patches by `tower`; and which image each example is on."""
+    if tower:
+        photos, image_index = distinct((example.image for example in examples), image_key)
+        encoded = tower.encode([load_photo(photo) for photo in photos], device)
+        return [states.patches() for states in encoded], image_index
+    images, image_index = distinct((example.grounder_regions or example.image for example in examples), id)
+    regions = []
+    for image in images:
+        if not isinstance(image, Regions):
+            raise UserError("With a photo, GAP's grounder needs `grounder_regions`, or a `tower` in its options.")
+        check_regions(image)
+        regions.append(image.in_half_precision())
+    return regions, image_index

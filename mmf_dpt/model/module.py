@@ -8,12 +8,11 @@ from torch import Tensor, nn
 
 from mmf_dpt.backbones.attention import Refine
 from mmf_dpt.backbones.interface import Backbone
-from mmf_dpt.dpt.decoder_scorer import DecoderScorer
 from mmf_dpt.dpt.model import Dpt, DptOutput
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.gap.model import Gap, Refiner
 from mmf_dpt.gap.rubi import Rubi
-from mmf_dpt.model.answers import Answer, decode_answers, decode_written, require_top_k
+from mmf_dpt.model.answers import Answer, decode_answers
 from mmf_dpt.model.batch import Batch, Example
 from mmf_dpt.model.losses import LOSSES
 from mmf_dpt.model.options import ModelOptions
@@ -73,21 +72,15 @@ class VqaModel(nn.Module):
         if self.gap is None:
             raise UserError("The attention loss needs GAP, but gap.prior is none.")
         refiner = Refiner(self.gap, self.backbone, batch.priors, only_measures=True)
-        self.dpt.scorer.propose(self.dpt.prepare(batch.prompts, batch.images, refiner))
-        return refiner.divergence
+        self.dpt.scorer.read_prompts(self.dpt.prepare(batch.prompts, batch.images, refiner))
+        divergence = refiner.divergence
+        if torch.is_grad_enabled() and not divergence.requires_grad:
+            raise UserError("No weight that trains moves the attention that GAP refines. Set gap.attention_epochs=0.")
+        return divergence
 
     def answer(self, batch: Batch, top_k: int = 5) -> list[Answer]:
         """Each question's answer, with its `top_k` best candidates. It is computed without dropout in any mode."""
-        return decode_answers(batch, self.infer(batch, self.refiner(batch)), self.answers, top_k)
-
-    @torch.no_grad()
-    def write(self, batch: Batch, top_k: int = 5) -> list[Answer]:
-        """The same in the words of the backbone's decoder, listed or not, and by p1 alone."""
-        require_top_k(top_k)
-        if not isinstance(self.dpt.scorer, DecoderScorer):
-            raise UserError("Only a model with a decoder can answer without a list.")
-        written = self.dpt.scorer.write(self.dpt.prepare(batch.prompts, batch.images, self.refiner(batch)), top_k)
-        return decode_written(batch, written, self.backbone.processor.tokenizer)
+        return decode_answers(batch, self.infer(batch, self.refiner(batch)), self.pipeline.names, top_k)
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         """An optimizer's groups: no weight decay on biases and norms, and `head_lr_factor` x `lr` off the backbone."""
@@ -130,11 +123,12 @@ class VqaModel(nn.Module):
             return {"divergence": self.attention_loss(batch)}
         refiner = self.refiner(batch)
         output: DptOutput = self.dpt(batch.prompts, batch.images, draw, refiner, prune, batch.targets)
+        names = self.pipeline.names
         outputs = {
-            "answer": output.answers,
-            "scores": output.scores,
-            "mlm_logits": output.mlm_logits,
-            "mlm_answer": output.mlm_logits.argmax(1),
+            "answer": names.encode(output, output.answers),
+            "scores": output.scores[:, : len(self.answers)],
+            "mlm_logits": output.mlm_logits if output.loss_logits is None else output.loss_logits,
+            "mlm_answer": names.encode(output, output.mlm_logits.argmax(1)),
         }
         if self.backbone.sites:
             outputs["focus"] = _most_attended_box(output, batch.prompts.image_index)

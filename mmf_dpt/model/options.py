@@ -9,6 +9,7 @@ from omegaconf import OmegaConf
 from mmf_dpt.backbones.prompts import FORMS
 from mmf_dpt.backbones.registry import complete_backbone, parse_backbone
 from mmf_dpt.declarations.registry import DECLARERS, is_registered
+from mmf_dpt.dpt.decoder_scorer import ANSWER_SOURCES
 from mmf_dpt.dpt.heads import HEADS
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.gap import refinement
@@ -61,11 +62,16 @@ class ModelOptions:
     head_dropout: float
     head_lr_factor: float
     losses: list[Any]
+    answer_from: str = "list"  # What release 1 saved lacks these two.
+    classifier: bool = False
     model: str = "dpt"  # MMF's trainer adds this key.
 
     def __post_init__(self) -> None:
         require_choice("task", self.task, TASKS)
         require_choice("prompt", self.prompt, FORMS)
+        require_choice("answer_from", self.answer_from, ANSWER_SOURCES)
+        if self.classifier and self.answer_from == "free":
+            raise UserError("classifier must be false with answer_from: free, as it scores only the list.")
         require_range("candidates", self.candidates, 0)
         require_range("training_candidates", self.training_candidates, 1)
         require_range("calibration", self.calibration, 0)
@@ -79,6 +85,11 @@ class ModelOptions:
     @property
     def reranks(self) -> bool:
         return self.task == "mlm_itm" and self.candidates > 0
+
+    @property
+    def writes(self) -> bool:
+        """Whether an answer may be in a decoder's own words."""
+        return self.answer_from != "list"
 
     @property
     def uses_grounder(self) -> bool:

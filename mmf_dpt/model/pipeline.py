@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import cast
 
 import torch
 from PIL import Image
@@ -17,14 +18,17 @@ from mmf_dpt import limits
 from mmf_dpt.backbones.processor import Processor
 from mmf_dpt.backbones.prompts import Prompt, batch_prompts
 from mmf_dpt.backbones.registry import parse_backbone
+from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.data.images.photos import read_photo, to_upright_rgb
 from mmf_dpt.data.images.regions import Regions, check_regions
 from mmf_dpt.data.questions.soft_scores import SoftTargets
 from mmf_dpt.declarations.interface import MASK, Declarer
 from mmf_dpt.declarations.registry import load_declarer
+from mmf_dpt.dpt.likelihood import LONGEST_WRITTEN_ANSWER
 from mmf_dpt.errors import UserError
 from mmf_dpt.gap.grounder import Grounder
 from mmf_dpt.gap.priors import PackedPrior, Priors, batch_priors, ground_questions, pack_prior
+from mmf_dpt.model.answers import AnswerNames
 from mmf_dpt.model.batch import AnyImage, Batch, Example, Label, distinct, image_key
 from mmf_dpt.model.dataset_info import DatasetInfo
 from mmf_dpt.model.options import ModelOptions
@@ -64,6 +68,12 @@ class InputPipeline:
         self.processor = backbone_class.load_processor(backbone_options)
         self.prompt_encoder = PromptEncoder(self.processor, options.task, options.prompt)
         self.answer_length = self.prompt_encoder.answer_length(info.answers)
+        if options.writes and options.reranks:
+            self.answer_length = max(self.answer_length, LONGEST_WRITTEN_ANSWER)
+
+    @property
+    def names(self) -> AnswerNames:
+        return AnswerNames(self.info.answers, self.processor.tokenizer)
 
     def __call__(self, examples: Sequence[Example]) -> Batch:
         """All steps: the batch of `examples`, with targets if they have answers."""
@@ -75,7 +85,11 @@ class InputPipeline:
         images = self.load_images(mentioned)
         priors = None
         if self.info.grounder:
-            regions = self._grounder_regions(examples, [images[index] for index in image_index])
+            if self.grounder_tower:
+                patches = self._patches(self.grounder_tower, mentioned, images)
+                regions = [patches[index] for index in image_index]
+            else:
+                regions = self._detected_regions(examples, [images[index] for index in image_index])
             priors = batch_priors(self.ground(questions, regions), regions)
         prompts = self.encode_prompts(questions, declarations)
         labels = _labels(examples)
@@ -119,7 +133,22 @@ class InputPipeline:
             raise UserError("The model has no grounder.")
         return self.info.grounder.load()
 
-    def _grounder_regions(self, examples: Sequence[Example], images: Sequence[LoadedImage]) -> list[Regions]:
+    @cached_property
+    def grounder_tower(self) -> ImageTower | None:
+        """The tower whose patches the grounder reads, if any. It is the processor's own where the two are alike."""
+        tower = self.info.grounder.load_tower() if self.info.grounder else None
+        if tower and not self.processor.reads_photos:
+            raise UserError(f"The grounder reads photos, but the backbone {self.options.backbone['type']} does not.")
+        own = self.processor.tower
+        return own if tower and own and tower.key == own.key else tower
+
+    def _patches(self, tower: ImageTower, photos: Sequence[AnyImage], loaded: Sequence[LoadedImage]) -> list[Regions]:
+        """The `tower`'s patches of `photos`, which the backbone's processor has `loaded`."""
+        if tower is self.processor.tower:
+            return [states.patches() for states in cast(Sequence[Regions], loaded)]
+        return [states.patches() for states in tower.encode([load_photo(photo) for photo in photos], self.device)]
+
+    def _detected_regions(self, examples: Sequence[Example], images: Sequence[LoadedImage]) -> list[Regions]:
         """For each example, the regions that the grounder reads: those that it brings, or else the backbone's."""
         regions = []
         for example, image in zip(examples, images, strict=True):

@@ -9,6 +9,8 @@ An export holds all of it:
     backbone/          what the backbone is built from: for ours, a tokenizer, a config and the weights' shapes
     declarer/          a T5, if the model has one
     grounder/          for GAP: the same of its BERT, and all its weights in grounder.safetensors
+    grounder/tower/    the image tower whose patches it reads, unless that is the backbone's
+    extractor/         the model that makes regions from a photo, if `extract` made them
     code/              a user's own backbone, head or declarer
 """
 
@@ -180,6 +182,8 @@ def _upgraded(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def _read_exported_grounder(header: Mapping[str, Any], folder: Path) -> SavedGrounder:
     grounder = SavedGrounder.from_header(header, _upgraded(load_file(folder / GROUNDER_TENSORS)), str(folder))
+    if grounder.options.tower:
+        grounder = grounder.with_tower_weights(str(folder / grounder.options.tower["weights"]))
     return replace(grounder, options=replace(grounder.options, weights=str(folder / GROUNDER_FOLDER)))
 
 

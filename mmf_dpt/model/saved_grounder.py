@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from mmf_dpt.backbones.checkpoints.pretrained import require_fit
+from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.pins import Pin
 from mmf_dpt.files.runs import EXTRA_STATE, final_weights, read_state
 from mmf_dpt.gap.grounder import Grounder, GrounderOptions
 
 GROUNDER = "dpt_grounder"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 TRAINED = "regions."  # The prefix of the tensors that train. A state dict has them without it.
 
 
@@ -29,11 +30,12 @@ class SavedGrounder:
     vocabulary: list[str]
     tensors: Mapping[str, Tensor]  # By the grounder's own keys.
     bert: Pin | None = None
+    tower: Pin | None = None  # The weights of the tower that its options name.
 
     @classmethod
-    def of(cls, grounder: Grounder, bert: Pin | None = None) -> "SavedGrounder":
+    def of(cls, grounder: Grounder, bert: Pin | None = None, tower: Pin | None = None) -> "SavedGrounder":
         tensors = grounder.regions.state_dict(prefix=TRAINED)
-        return cls(grounder.options, grounder.detector, grounder.vocabulary, tensors, bert)
+        return cls(grounder.options, grounder.detector, grounder.vocabulary, tensors, bert, tower)
 
     @classmethod
     def read(cls, source: str | Path) -> "SavedGrounder":
@@ -57,8 +59,8 @@ class SavedGrounder:
     def from_header(cls, header: Mapping[str, Any], tensors: Mapping[str, Tensor], name: str) -> "SavedGrounder":
         if header["format_version"] > FORMAT_VERSION:
             raise UserError(f"{name} has format {header['format_version']}, which needs a newer mmf-dpt.")
-        bert = Pin(**header["bert"]) if header.get("bert") else None
-        return cls(GrounderOptions(**header["options"]), header["detector"], header["vocabulary"], tensors, bert)
+        bert, tower = (Pin(**header[part]) if header.get(part) else None for part in ("bert", "tower"))
+        return cls(GrounderOptions(**header["options"]), header["detector"], header["vocabulary"], tensors, bert, tower)
 
     def header(self) -> dict[str, Any]:
         """All but the tensors, as plain values."""
@@ -68,6 +70,7 @@ class SavedGrounder:
             "detector": self.detector,
             "vocabulary": self.vocabulary,
             "bert": asdict(self.bert) if self.bert else None,
+            "tower": asdict(self.tower) if self.tower else None,
         }
 
     def to_state(self) -> dict[str, Any]:
@@ -94,6 +97,18 @@ class SavedGrounder:
                 f"The grounder was trained on features of size {self.feature_size} from the detector "
                 f"'{self.detector}', but the dataset's are of size {feature_size} from '{detector}'."
             )
+
+    def with_tower_weights(self, weights: str) -> "SavedGrounder":
+        """The same grounder, whose tower is read from `weights`."""
+        section = {**(self.options.tower or {}), "weights": weights}
+        return replace(self, options=replace(self.options, tower=section), tower=None)
+
+    def load_tower(self) -> ImageTower | None:
+        """The tower that it was trained on, if it reads patches."""
+        tower = self.options.load_tower()
+        if tower and self.tower:
+            return self.with_tower_weights(self.tower.resolve(tower.source)).load_tower()
+        return tower
 
     def load(self) -> Grounder:
         """The grounder, ready to ground."""

@@ -153,14 +153,21 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
         except UserError as error:
             console.notice(f"The export lacks its extractor, and needs that to answer on photos. {error}")
     if info.grounder:
-        info = replace(info, grounder=_whole_grounder(model.pipeline, folder / GROUNDER_FOLDER))
+        info = replace(info, grounder=_whole_grounder(model.pipeline, folder, options["backbone"].get("weights")))
     code = [entry.export(folder, "code") for entry in find_user_code(model.options)]
     return SavedModel(options, info, model.state_dict(), precision, sources, code=code)
 
 
-def _whole_grounder(pipeline: InputPipeline, folder: Path) -> SavedGrounder:
-    """The grounder with its BERT's tensors, whose tokenizer and config are written to `folder`."""
+def _whole_grounder(pipeline: InputPipeline, export: Path, backbone_weights: str) -> SavedGrounder:
+    """The grounder with its BERT's tensors. Their tokenizer and config, and any tower of its own, go into `export`."""
+    folder = export / GROUNDER_FOLDER
     grounder = pipeline.grounder
     export_shapes(grounder.options.weights, grounder.tokenizer, folder)
     options = replace(grounder.options, weights=folder.name)
-    return replace(SavedGrounder.of(grounder), options=options, tensors=grounder.state_dict())
+    whole = replace(SavedGrounder.of(grounder), options=options, tensors=grounder.state_dict())
+    tower = pipeline.grounder_tower
+    if tower is None:
+        return whole
+    if tower is pipeline.processor.tower:
+        return whole.with_tower_weights(backbone_weights)
+    return whole.with_tower_weights(tower.export(folder / "tower").relative_to(export).as_posix())

@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.console import ProgressBar, track
 from mmf_dpt.data.images.photos import Photos, PhotoStore, read_photo
-from mmf_dpt.data.images.regions import Regions
+from mmf_dpt.data.images.regions import PATCHES, Regions, RegionStore
 from mmf_dpt.files.cache import cached_folder, digest, file_stamps
 from mmf_dpt.files.tables import Row, cached_table
 
@@ -80,6 +80,29 @@ class TowerCache:
                 photos = [read_photo(self.photos.paths[image]) for image in missing]
                 for image, states in zip(missing, tower.encode(photos, self.device), strict=True):
                     _write(self._path(image), states)
+
+
+class PatchStore:
+    """The patches in a tower's `cache`, read as GAP's grounder reads a `RegionStore`."""
+
+    detector = PATCHES
+
+    def __init__(self, cache: TowerCache) -> None:
+        self.cache = cache
+        self.key = cache.key
+
+    @property
+    def feature_size(self) -> int:
+        return self.cache.tower.shape()[1]
+
+    def require(self, image_ids: Iterable[str], source: object) -> None:
+        self.cache.require(image_ids, source)
+
+    def read(self, image_ids: Sequence[str]) -> list[Regions]:
+        return [states.patches() for states in self.cache.read(image_ids)]
+
+
+GrounderStore = RegionStore | PatchStore
 
 
 def _write(path: Path, states: Regions) -> None:

@@ -26,6 +26,14 @@ class KeysValues:
         """A copy for each of `sources` [N]."""
         return KeysValues(self.keys.index_select(0, sources), self.values.index_select(0, sources))
 
+    def starting_with(self, earlier: "KeysValues", is_earlier: Tensor) -> "KeysValues":
+        """With the keys and values of `earlier`, which may have another length, where `is_earlier` [B, S] is true."""
+        to_same_length = (0, 0, 0, self.keys.shape[2] - earlier.keys.shape[2])
+        is_earlier = is_earlier[:, None, :, None]
+        keys = torch.where(is_earlier, F.pad(earlier.keys, to_same_length), self.keys)
+        values = torch.where(is_earlier, F.pad(earlier.values, to_same_length), self.values)
+        return KeysValues(keys, values)
+
     def followed_by(self, later: "KeysValues") -> "KeysValues":
         return KeysValues(torch.cat([self.keys, later.keys], dim=2), torch.cat([self.values, later.values], dim=2))
 
@@ -42,7 +50,17 @@ def join_heads(states: Tensor) -> Tensor:
 
 def attend(queries: Tensor, memory: KeysValues, mask: Tensor | None = None) -> Tensor:
     """The context [N, T, H] of `queries` [N, h, T, d], each text on a source of its own."""
-    return join_heads(F.scaled_dot_product_attention(queries, memory.keys, memory.values, mask))
+    return join_heads(_attention(queries, memory.keys, memory.values, mask))
+
+
+def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Scaled dot-product attention. On a CPU in bf16, torch's fused kernel is several times slower than its steps."""
+    if queries.device.type != "cpu" or queries.dtype != torch.bfloat16:
+        return F.scaled_dot_product_attention(queries, keys, values, mask)
+    logits = (queries * queries.shape[-1] ** -0.5) @ keys.mT
+    if mask is not None:
+        logits = logits.masked_fill(~mask, torch.finfo(logits.dtype).min)
+    return logits.softmax(-1) @ values
 
 
 class SharedSources:
@@ -61,7 +79,7 @@ class SharedSources:
     def attend(self, queries: Tensor, memory: KeysValues) -> Tensor:
         """The context [N, T, H] of `queries` [N, h, T, d]."""
         groups = zip(self._group(queries), self._each(memory.keys), self._each(memory.values), strict=True)
-        contexts = [F.scaled_dot_product_attention(group, keys, values) for group, keys, values in groups]
+        contexts = [_attention(group, keys, values) for group, keys, values in groups]
         return join_heads(self._ungroup(contexts))
 
     def logits(self, queries: Tensor, memory: KeysValues) -> Tensor:

@@ -79,10 +79,7 @@ def explain(answerer: Answerer, image: AnyImage, question: str, top_k: int = 5) 
     if recorder and recorder.before is not None and recorder.after is not None:
         pictures["Before GAP"] = draw(recorder.before, boxes)
         pictures["After GAP"] = draw(recorder.after, boxes)
-    if answerer.writes_freely:
-        [answer] = answerer.answer(batch, top_k)
-    else:
-        [answer] = decode_answers(batch, output, model.answers, top_k)
+    [answer] = decode_answers(batch, output, model.pipeline.names, top_k)
     return Explanation(answer, pictures, phrases)
 
 

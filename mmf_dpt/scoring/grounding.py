@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmf_dpt.data.datasets.scene_graphs import Objects
-from mmf_dpt.data.images.regions import Regions
+from mmf_dpt.data.images.regions import PATCHES, Regions
 from mmf_dpt.declarations.words import singular, split_words
 from mmf_dpt.scoring.scores import MetricValue, Scores, percent
 
@@ -36,6 +36,13 @@ def _intersections(first: Boxes, second: Boxes) -> NDArray[np.floating]:
     return _areas(np.concatenate([top_left, bottom_right], axis=-1))
 
 
+def _matches(boxes: Boxes, object_boxes: Boxes) -> NDArray[np.bool_]:
+    """Whether each of `boxes` [M, 4] matches one of the `object_boxes` [N, 4]."""
+    intersections = _intersections(boxes, object_boxes)
+    unions = _areas(boxes)[:, None] + _areas(object_boxes) - intersections
+    return ((intersections > 0) & (intersections >= MIN_IOU * unions)).any(1)
+
+
 @dataclass(frozen=True)
 class Query:
     """An object's name, to be found among the regions of an image."""
@@ -46,13 +53,14 @@ class Query:
 
 
 def queries(image: Regions, objects: Objects, max_regions: int) -> Iterator[Query]:
-    """A query for each distinct object name that one of the image's first `max_regions` regions matches."""
-    region_boxes = image.boxes[:max_regions] / [image.width, image.height, image.width, image.height]
+    """A query for each distinct object name that one of the image's first `max_regions` regions matches.
+
+    A patch is too small to match an object's box. It counts if it lies on the object.
+    """
+    region_boxes = image.first(max_regions).boxes / [image.width, image.height, image.width, image.height]
+    is_hit = lies_on if image.detector == PATCHES else _matches
     for name, object_boxes in objects.items():
-        intersections = _intersections(region_boxes, object_boxes)
-        unions = _areas(region_boxes)[:, None] + _areas(object_boxes) - intersections
-        matches = (intersections > 0) & (intersections >= MIN_IOU * unions)  # [regions, objects]
-        if hits := np.flatnonzero(matches.any(1)).tolist():
+        if hits := np.flatnonzero(is_hit(region_boxes, object_boxes)).tolist():
             yield Query(image.image_id, name, frozenset(hits))
 
 
@@ -74,18 +82,26 @@ def _singular_words(text: str) -> str:
     return f" {' '.join(words)} "
 
 
+def named_boxes(question: str, objects: Objects) -> Boxes:
+    """The boxes [N, 4] of the `objects` that `question` names."""
+    words = _singular_words(question)
+    named = [boxes for name, boxes in objects.items() if _singular_words(name) in words]
+    return np.concatenate(named) if named else np.zeros((0, 4))
+
+
+def lies_on(boxes: Boxes, object_boxes: Boxes) -> NDArray[np.bool_]:
+    """Whether each of `boxes` [M, 4] lies on one of the `object_boxes` [N, 4]."""
+    area_inside = _intersections(boxes, object_boxes).max(1)
+    return (area_inside > 0) & (area_inside >= MIN_SHARE_INSIDE * _areas(boxes))
+
+
 def attention_hit_rate(
     questions: Sequence[Mapping[str, str]], foci: Boxes, graphs: Mapping[str, Objects]
 ) -> MetricValue:
     """How often a question's most attended box, of `foci` [N, 4], lies on an object that the question names."""
     scores = []
     for question, attended_box in zip(questions, foci, strict=True):
-        words = _singular_words(question["question"])
-        objects = graphs.get(question["image_id"], {})
-        named_boxes = [boxes for name, boxes in objects.items() if _singular_words(name) in words]
-        if not named_boxes:
-            continue
-        area_inside = _intersections(attended_box[None], np.concatenate(named_boxes)).max()
-        is_hit = area_inside > 0 and area_inside >= MIN_SHARE_INSIDE * _areas(attended_box)
-        scores.append(float(is_hit))
+        named = named_boxes(question["question"], graphs.get(question["image_id"], {}))
+        if len(named):
+            scores.append(float(lies_on(attended_box[None], named).item()))
     return percent(scores, "questions that name an object of a scene graph")

@@ -10,14 +10,17 @@ MOST_UPDATES = 200
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("kind", BACKBONES)
+@pytest.mark.parametrize("kind", [*BACKBONES, "blip"])
 def test_it_learns_from_the_image(kind, method, weights, gqa, trained_grounder):
     """A model that ignores the image gets under half."""
     dpt, gap = METHODS[method]
-    model = tiny_model(weights[kind], kind, trained_grounder if gap else None, task="mlm_itm" if dpt else "baseline")
-    training = gqa_examples(gqa, "train", photos=kind == "vilt")
+    backbone = {"tuned_layers": None} if kind == "blip" else None
+    grounder = trained_grounder if gap else None
+    model = tiny_model(weights[kind], kind, grounder, backbone, task="mlm_itm" if dpt else "baseline")
+    photos = model.backbone.processor.reads_photos
+    training = gqa_examples(gqa, "train", photos)
     batches = [model.batch(training[start : start + 27]) for start in (0, 27, 54)]  # Each has all nine pictures.
-    test = model.batch(gqa_examples(gqa, "testdev", photos=kind == "vilt"))
+    test = model.batch(gqa_examples(gqa, "testdev", photos))
     optimizer = torch.optim.AdamW(model.parameter_groups(0.004), lr=0.004, fused=True)
     for update in range(1, MOST_UPDATES + 1):
         step(model, batches[update % len(batches)], optimizer)

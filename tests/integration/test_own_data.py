@@ -1,4 +1,4 @@
-"""From photos and a table to a model and its report, by the README's commands."""
+"""From photos and a table to a model and its report, by the documented commands."""
 
 import json
 import os
@@ -20,12 +20,27 @@ from tests.support.own_data import write_own_data
 from tests.support.runs import Saved, mmf_dpt, run_here
 
 MARKUP = """<script>document.title='run'</script> & $x^{$ "so"?"""
+ROOT = Path(__file__).parents[2]
 BROWSER = shutil.which("chromium") or shutil.which("google-chrome")
+
+
+def follow(page, heading, folder, small):
+    """Run the commands under a heading of the manual in `folder`, each with the arguments that `small` adds."""
+    lines = re.search(rf"## {heading}.*?```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1].splitlines()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        for words in (shlex.split(line, comments=True) for line in lines):
+            if "=" in words[0]:
+                patch.setenv(*words.pop(0).split("="))
+            if words[0] == "mmf_run":
+                run_here(words[1:] + small["mmf_run"])
+            else:
+                mmf_dpt(*words[1:], *small.get(words[1], ()))
 
 
 @pytest.fixture(scope="module")
 def place(gqa, bert, extractors, tmp_path_factory):
-    """Where the README's commands have run, with tiny models in place of the hub's."""
+    """Where the manual's commands have run, with tiny models in place of the hub's."""
     folder = tmp_path_factory.mktemp("own")
     with (write_own_data(folder / "data", gqa) / "questions.csv").open("a") as file:
         file.write('n45.jpg,"{}",<b>red</b>,test\n'.format(MARKUP.replace('"', '""')))
@@ -34,19 +49,21 @@ def place(gqa, bert, extractors, tmp_path_factory):
     small["mmf_run"] += ["training.max_epochs=40", "optimizer.params.lr=3e-3", "training.evaluation_interval=40"]
     small["mmf_run"] += ["training.precision=fp32", "model_config.dpt.backbone.feature_scale=1"]
     small["extract"] = ["--model", extractors["vit"], "--size", "32"]
-    readme = (Path(__file__).parents[2] / "README.md").read_text()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        lines = re.search(r"## Your own photos.*?```sh\n(.*?)```", readme, re.DOTALL)[1].splitlines()
-        for words in (shlex.split(line, comments=True) for line in lines):
-            if "=" in words[0]:
-                patch.setenv(*words.pop(0).split("="))
-            run_here(words[1:] + small["mmf_run"]) if words[0] == "mmf_run" else mmf_dpt(
-                *words[1:], *small.get(words[1], ())
-            )
-        exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1])
-    assert len(lines) <= 5
+    follow("docs/own_data.md", "A small model on features", folder, small)
     return folder
+
+
+def test_the_readmes_commands_tune_blip_and_answer(gqa, weights, tmp_path, monkeypatch):
+    shutil.copy(write_own_data(tmp_path / "data", gqa) / "images/n37.jpg", tmp_path / "photo.jpg")
+    small = [f"model_config.dpt.backbone.{option}" for option in (f"weights={weights['blip']}", "image_size=32")]
+    follow("README.md", "Your own photos", tmp_path, {"mmf_run": [*small, "training.max_updates=2"]})
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1])
+    answers = [Answerer.load(model)("photo.jpg", "Is it red?") for model in ("save/export", "save")]
+    of_export, of_run = ({each.answer: each.score for each in answer.candidates} for answer in answers)
+    assert of_export == pytest.approx(of_run, abs=1e-6)
+    assert Image.open("why.png").width > 1000
+    assert "data:image" in Path("report.html").read_text()
 
 
 def test_it_learns_from_the_photos_and_a_photo_gets_the_answer_of_its_features(place):

@@ -90,7 +90,8 @@ def test_every_stable_key_is_still_an_option(dataset):
 def test_the_config_that_sets_every_key_passes_its_checks():
     data = f"dataset_config.dpt_gqa.data_dir={FOLDER / 'inputs/gqa'}"
     config = configure(["config=every_key.yaml", data, "training.max_epochs=1"]).get_config()
-    assert OmegaConf.to_container(config.model_config.dpt) == EVERY_KEY["model_config"]["dpt"]
+    stable = EVERY_KEY["model_config"]["dpt"]
+    assert {key: OmegaConf.to_container(config.model_config.dpt)[key] for key in stable} == stable
     adapter_keys = set(yaml.safe_load((FOLDER / "adapter_keys.yaml").read_text())) - {"type"}
     assert adapter_keys <= set(MmfBackboneOptions.__dataclass_fields__)
 

@@ -43,10 +43,12 @@ def shrink(own_gqa, vqa, weights, bert, grounder_config, tmp_path, monkeypatch):
         if config.model == "dpt_t5":
             return [*common, f"model_config.dpt_t5.weights={weights['t5']}"]
         if config.model == "dpt_grounder":
+            if config.model_config.dpt_grounder.tower:
+                common.append(f"model_config.dpt_grounder.tower={{type: blip, weights: {weights['blip']}}}")
             return [*common, f"model_config.dpt_grounder.weights={bert}"]
         backbone = config.model_config.dpt.backbone
         tiny = {"weights": weights[backbone.type] if backbone.get("notice_if_text_only", True) else bert}
-        sizes = {"layers": 2, "tuned_layers": 1, "shorter_side": 16, "hidden_size": 8}
+        sizes = {"layers": 2, "tuned_layers": 1, "image_size": 32, "shorter_side": 16, "hidden_size": 8}
         tiny |= {key: value for key, value in sizes.items() if key in backbone}
         return [*common, *(f"model_config.dpt.backbone.{key}={value}" for key, value in tiny.items())]
 

@@ -16,6 +16,7 @@ def preload():
     gc.disable()
     for name in PRELOADED:
         import_module(name)
+    import_module("speedups").speed_up_tiny_runs()  # It lies beside this script.
     gc.freeze()
     gc.enable()
 

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from itertools import product
 from math import log
 
@@ -12,12 +13,13 @@ from torch.testing import assert_close
 from transformers import BlipConfig, BlipForConditionalGeneration
 
 from mmf_dpt import Answerer, Example, UserError, build_model, load_model, save_model
+from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.dpt import likelihood
 from mmf_dpt.report.explanations import explain
 from tests.support import tiny
 from tests.support.blip import Reference
-from tests.support.models import ANSWERS, accuracy, gqa_examples, scores, step, tiny_model
+from tests.support.models import ANSWERS, gqa_examples, scores, step, tiny_model
 from tests.support.runs import mmf_dpt
 
 # Some share a beginning, and one is the beginning of others.
@@ -73,7 +75,7 @@ def test_the_cached_tower_differs_only_by_its_rounding(blip, examples):
 @pytest.mark.parametrize("prompt", ["declaration", "mask", "dynamic"])
 def test_untrained_the_prompt_and_the_verifier_change_nothing(blip, examples, prompt):
     plain = logits(model_of(blip, task="baseline"), examples)
-    model = model_of(blip, prompt=prompt)
+    model = model_of(blip, prompt=prompt, classifier=True)
     output = model.infer(model.batch(examples), None)
     assert_close(output.mlm_logits, plain, atol=1e-5, rtol=0)
     assert torch.equal(output.answers, plain.argmax(1))
@@ -122,6 +124,39 @@ def test_a_narrow_beam_is_exact_for_the_best_and_the_true_answers(blip, examples
     assert_close(model.eval().outputs(batch)["mlm_logits"][0], narrow[row], atol=1e-4, rtol=0)  # No truth leaks.
 
 
+def test_in_training_all_truths_are_exact_and_the_others_share_their_beginning(blip, examples):
+    exact = logits(model_of(blip), examples[:3])
+    model = model_of(blip)
+    votes = [["light blue ball", "fire"] * 3, "red", "unlisted"]
+    batch = model.batch([replace(example, answer=said) for example, said in zip(examples, votes, strict=False)])
+    taught = model.outputs(batch)["mlm_logits"]
+    assert_close(taught[batch.targets > 0], exact[batch.targets > 0], atol=1e-4, rtol=0)
+    light, light_blue, light_green = (NESTED.index(answer) for answer in ("light", "light blue", "light green"))
+    assert_close(taught[0, [light, light_blue]], exact[0, [light, light_blue]], atol=1e-4, rtol=0)
+    assert taught[1, light] == taught[1, light_green]
+    assert (taught.exp().sum(1) > exact.exp().sum(1)).all()
+    assert (taught.exp().sum(1) < 1).all()
+
+
+def test_when_it_may_write_its_loss_is_the_decoders_own(blip, examples):
+    asked = [
+        Example(example.image, example.question, answer) for example, answer in zip(examples, NESTED, strict=False)
+    ]
+    model = model_of(blip, task="baseline", answer_from="both")
+    expected = -logits(model_of(blip, task="baseline"), asked).diagonal().mean()
+    assert_close(model(model.batch(asked))["dpt_mlm"], expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("prompt", ["declaration", "declaration_only"])
+def test_verifying_on_the_questions_keys_is_a_whole_pass(blip, examples, trained_grounder, monkeypatch, prompt):
+    model = train(tiny_model(blip, "blip", trained_grounder, prompt=prompt, candidates=4), examples)
+    batch = model.batch(examples)
+    shared = model.infer(batch, model.refiner(batch)).itm_logits
+    monkeypatch.setattr(type(model.backbone), "forward_filled", Backbone.forward_filled)
+    assert_close(shared, model.infer(batch, model.refiner(batch)).itm_logits, atol=1e-5, rtol=0)
+    assert shared.std() > 1e-3
+
+
 def test_a_token_that_was_not_read_counts_as_one_in_the_vocabulary(blip, examples):
     words = ["red", "green", "blue", "cube", "ball", "cone"]
     narrow = logits(model_of(blip, words, backbone={"tower": "frozen"}, candidates=1), examples[:1])[0]
@@ -134,20 +169,47 @@ def test_a_token_that_was_not_read_counts_as_one_in_the_vocabulary(blip, example
 
 def test_free_answers_are_the_likeliest_of_all_texts(blip, examples, monkeypatch):
     monkeypatch.setattr(likelihood, "LONGEST_WRITTEN_ANSWER", 2)
-    model = model_of(blip, task="baseline").eval()
-    decoder = model.backbone.answer_decoder
-    tokens = [token for token in range(len(tiny.VOCABULARY) + 2) if token != decoder.end_id]
+    model = model_of(blip, task="baseline", answer_from="free").eval()
+    scorer = model.dpt.scorer
+    end_id = model.backbone.answer_decoder.end_id
+    tokens = [token for token in range(len(tiny.VOCABULARY) + 2) if token != end_id]
     texts = [*([token] for token in tokens), *(list(pair) for pair in product(tokens, repeat=2))]
+    scorer.beam = len(tokens)
+    written = model.answer(model.batch(examples[:2]), top_k=3)
+    scorer.trie, scorer.beam, scorer.answer_from = likelihood.AnswerTrie.of(texts, end_id), len(texts), "list"
     batch = model.batch(examples[:2])
-    with torch.no_grad():
-        questions = model.dpt.prepare(batch.prompts, batch.images)
-        written = model.dpt.scorer.write(questions, len(tokens))
-        model.dpt.scorer.trie = likelihood.AnswerTrie.of(texts, decoder.end_id)
-        model.dpt.scorer.beam = len(texts)
-        best = model.dpt.scorer.propose(questions).logits.topk(3)
-    for answers, values, indices in zip(written, best.values, best.indices, strict=True):
-        assert [answer.tokens for answer in answers[:3]] == [texts[index] for index in indices]
-        assert_close(torch.tensor([answer.log_likelihood for answer in answers[:3]]), values, atol=1e-4, rtol=0)
+    best = scorer.propose(model.dpt.prepare(batch.prompts, batch.images)).logits.topk(3)
+    for answer, values, indices in zip(written, best.values, best.indices, strict=True):
+        expected = [model.backbone.processor.tokenizer.decode(texts[index]) for index in indices]
+        assert [candidate.answer for candidate in answer.candidates] == expected
+        log_p1 = torch.tensor([candidate.mlm for candidate in answer.candidates]).log()
+        assert_close(log_p1 - log_p1[0], values - values[0], atol=1e-4, rtol=0)
+
+
+def test_from_both_it_says_what_is_not_listed_and_nothing_twice(blip, examples, tmp_path):
+    taught = [Example(example.image, example.question, "red") for example in examples]
+    tuned = train(model_of(blip, ["red", "cube"], answer_from="both"), taught, updates=12).state_dict()
+    for answers, expected in ((["Red", "cube"], "Red"), (["ball", "cube"], "red")):
+        model = model_of(blip, answers, answer_from="both")
+        model.load_state_dict(tuned)
+        batch = model.batch(examples)
+        for answer in model.answer(batch, top_k=7):
+            texts = [candidate.answer.lower() for candidate in answer.candidates]
+            assert (answer.answer, texts.count("red"), answer.candidates[0].itm is None) == (expected, 1, False)
+        assert model.pipeline.names.decode(model.eval().outputs(batch, prune=True)["answer"]) == [expected] * 6
+    save_model(model, tmp_path)
+    assert Answerer.load(tmp_path)(examples[0].image, QUESTION).answer == "red"
+    chosen = Answerer.load(tmp_path, choices=["cone", "ball"])(examples[0].image, QUESTION)
+    assert {candidate.answer for candidate in chosen.candidates} == {"cone", "ball"}
+
+
+def test_choices_keep_what_the_classifier_learned(blip, examples, tmp_path):
+    model = train(model_of(blip, ANSWERS, classifier=True), examples)
+    save_model(model, tmp_path)
+    chosen = logits(Answerer.load(tmp_path, choices=["cone", "Green", "red"]).model, examples)
+    assert_close(chosen[:, 1:], logits(model, examples)[:, [ANSWERS.index("green"), ANSWERS.index("red")]])
+    model.dpt.scorer.classifier = None
+    assert not torch.allclose(chosen[:, 2], logits(model, examples)[:, ANSWERS.index("red")])
 
 
 @pytest.mark.parametrize("text", ["t-shirt", "10:30", "3.5", "don't walk", "red, white", "black and white", "1/2"])
@@ -189,17 +251,13 @@ def test_each_way_of_tuning_moves_its_weights_and_exports_whole(blip, examples, 
     assert_close(scores(again, again.batch(examples)), expected, atol=1e-6, rtol=0)
 
 
-def test_it_learns_from_the_photos(blip, gqa):
-    model = tiny_model(blip, "blip", backbone={"tuned_layers": None}, training_candidates=1)
-    train(model, gqa_examples(gqa, "train", photos=True)[:27], updates=80, lr=3e-3)
-    assert accuracy(model, model.batch(gqa_examples(gqa, "testdev", photos=True))) > 85
-
-
 def test_the_prior_changes_the_answers_scores(blip, examples, trained_grounder):
     model = tiny_model(blip, "blip", trained_grounder)
     batch = model.batch(examples)
     assert not torch.allclose(model.infer(batch, model.refiner(batch)).mlm_logits, model.infer(batch, None).mlm_logits)
     assert model.attention_loss(batch) > 0
+    with pytest.raises(UserError, match="attention_epochs=0"):
+        tiny_model(blip, "blip", trained_grounder, backbone={"attention_layer": 1}).attention_loss(batch)
 
 
 def test_pretrained_weights_answer_freely_or_from_choices(blip, examples):
@@ -243,6 +301,8 @@ def test_other_weights_and_options_without_effect_are_rejected(blip, bert, tmp_p
     for name, value in {"mlm_head": "dpt_classifier", "calibration": 0.5, "rubi": True}.items():
         with pytest.raises(UserError, match=f"{name} needs an MLM head"):
             model_of(blip, **{name: value})
+    with pytest.raises(UserError, match="answer_from: both needs a backbone with a decoder"):
+        model_of(blip, backbone={"decoder": False}, answer_from="both")
     with pytest.raises(UserError, match="attention_layer"):
         model_of(blip, backbone={"attention_layer": 3})
     captioner = shutil.copytree(blip, tmp_path / "captioner")

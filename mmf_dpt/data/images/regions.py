@@ -28,6 +28,8 @@ FORMAT_VERSION = 2
 # The detectors of the published features. Their widths are all 2,048, but one's features mean nothing to a model that
 # was trained on another's.
 BOTTOM_UP, GQA_OBJECTS, MMF, VINVL = "bottom_up", "gqa_objects", "mmf", "vinvl"
+# In place of a detector, for regions that are the patches of an image tower.
+PATCHES = "an image tower"
 
 SCHEMA = pa.schema(
     [("id", pa.string())]
@@ -53,8 +55,15 @@ class Regions:
     detector: str | None = None
 
     def first(self, count: int | None) -> "Regions":
-        """The first `count` regions, which detectors are surest of, with all the tags."""
+        """The first `count` regions, which detectors are surest of, with all the tags. Patches are all kept."""
+        if self.detector == PATCHES:
+            return self
         return replace(self, features=self.features[:count], boxes=self.boxes[:count])
+
+    def patches(self) -> "Regions":
+        """Of an image tower's states, those that have a place in the photo."""
+        has_area = (self.boxes[:, 2:] > self.boxes[:, :2]).all(1)
+        return replace(self, features=self.features[has_area], boxes=self.boxes[has_area], detector=PATCHES)
 
     def in_half_precision(self) -> "Regions":
         """With the features rounded as the store has them."""

@@ -12,14 +12,21 @@ from omegaconf import DictConfig
 from mmf_dpt.console import notice
 from mmf_dpt.data.datasets.catalog import open_source
 from mmf_dpt.data.datasets.source import DataSource
+from mmf_dpt.data.images.photos import PhotoStore
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.runs import checkpoint_to_load
 from mmf_dpt.model.saved_grounder import GROUNDER
 from mmf_dpt.options import parse_options, require_section
 from mmf_dpt.plugins.datasets.dataset import BatchedDataset, ImageQuestions, SharedInputs
-from mmf_dpt.plugins.datasets.grounder import load_grounder_split
-from mmf_dpt.plugins.datasets.inputs import load_inputs, model_options, reconcile_processors, require_labels
+from mmf_dpt.plugins.datasets.grounder import grounder_options, load_grounder_split
+from mmf_dpt.plugins.datasets.inputs import (
+    grounder_tower,
+    load_inputs,
+    model_options,
+    reconcile_processors,
+    require_labels,
+)
 from mmf_dpt.plugins.datasets.options import DatasetOptions, ImageOptions
 from mmf_dpt.scoring.scores import Benchmark
 from mmf_dpt.scoring.tables import TableBenchmark
@@ -104,11 +111,11 @@ class ImageQuestionsBuilder(OfflineBuilder):
     def image_kinds(cls, config: DictConfig) -> list[str]:
         """What the run reads: "photos", "regions" or both."""
         if config.model == GROUNDER:
-            return ["regions"]
+            return ["photos"] if grounder_options(config).tower else ["regions"]
         model = model_options(config)
         if not model.needs_photos:
             return ["regions"]
-        return ["photos", "regions"] if model.uses_grounder else ["photos"]
+        return ["photos", "regions"] if model.uses_grounder and not grounder_tower(config) else ["photos"]
 
     @classmethod
     def fetch(cls, config: DictConfig, options: ImageOptions, images: set[str]) -> None:
@@ -116,10 +123,12 @@ class ImageQuestionsBuilder(OfflineBuilder):
 
     @classmethod
     def training_data_key(cls, config: DictConfig) -> list[str]:
-        """Changes when the files of the training questions or of the regions do."""
+        """Changes when the files of the training questions or of their images do."""
         options = cls.options(config)
         source = cls.source(options)
-        return [source.questions(options.plan.splits_of("train")).key, source.regions().key]
+        kinds = cls.image_kinds(config)
+        images = [source.regions().key if kind == "regions" else PhotoStore(source.photos()).key for kind in kinds]
+        return [source.questions(options.plan.splits_of("train")).key, *images]
 
     def load(self, section: DictConfig, role: str) -> BatchedDataset | None:
         """The split that plays `role`, or None if the config names none."""

@@ -27,7 +27,7 @@ from mmf_dpt.model.batch import Label, distinct
 from mmf_dpt.model.caches import PriorCache, prompt_table
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.saving import BUILT_IN_PROCESSORS
-from mmf_dpt.model.tower_cache import TowerCache
+from mmf_dpt.model.tower_cache import GrounderStore, TowerCache
 from mmf_dpt.scoring.grounding import attention_hit_rate
 from mmf_dpt.scoring.scores import Benchmark, MetricValue, Scores
 from mmf_dpt.training.batches import ImageGroups
@@ -64,7 +64,7 @@ class SharedInputs:
 
     pipeline: InputPipeline
     images: ImageStore
-    grounder_regions: RegionStore | None
+    grounder_regions: GrounderStore | None
 
 
 class ImageQuestions(BatchedDataset):
@@ -132,8 +132,8 @@ class ImageQuestions(BatchedDataset):
 
     def _answers_by_id(self, rows: Tensor, labels: Tensor) -> dict[str, str]:
         questions = self.questions.read(rows.tolist())
-        answers = self.pipeline.info.answers
-        return {question["id"]: answers[label] for question, label in zip(questions, labels.tolist(), strict=True)}
+        answers = self.pipeline.names.decode(labels)
+        return {question["id"]: answer for question, answer in zip(questions, answers, strict=True)}
 
     def score(self, rows: Tensor, labels: Tensor) -> Scores:
         return self.benchmark.score(self._answers_by_id(rows, labels))

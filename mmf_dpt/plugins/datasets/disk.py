@@ -4,10 +4,10 @@ import pyarrow.compute as pc
 from mmf.common.registry import registry
 from omegaconf import DictConfig
 
-from mmf_dpt.backbones.registry import parse_backbone
+from mmf_dpt.backbones.registry import load_tower, parse_backbone
 from mmf_dpt.data.datasets.source import DatasetFolder
 from mmf_dpt.plugins.datasets.builder import ImageQuestionsBuilder
-from mmf_dpt.plugins.datasets.inputs import model_options
+from mmf_dpt.plugins.datasets.inputs import grounder_tower, model_options
 from mmf_dpt.plugins.datasets.options import DatasetOptions
 
 # What declarations and token ids add to a question table, and the length of a word with its space, both on GQA.
@@ -33,9 +33,16 @@ def cache_bytes(config: DictConfig) -> dict[str, int]:
         sizes["declarations and prompts"] = round(BYTES_FOR_A_CHARACTER * characters)
         model = model_options(config)
         backbone_class, backbone_options = parse_backbone(model.backbone)
-        if model.needs_photos and (tower := backbone_class.load_processor(backbone_options).tower):
+        towers = [backbone_class.load_processor(backbone_options).tower] if model.needs_photos else []
+        regions = options.max_regions
+        section = grounder_tower(config) if model.uses_grounder else None
+        if section and (patches := load_tower(section)):
+            towers.append(patches)
+            regions = patches.shape()[0]
+        bytes_for_a_photo = {str(tower.key): tower.bytes_for_a_photo() for tower in towers if tower}
+        if bytes_for_a_photo:
             image_ids = {image for table in tables for image in pc.unique(table["image_id"]).to_pylist()}
-            sizes["image tower's states"] = len(image_ids) * tower.bytes_for_a_photo()
+            sizes["image tower's states"] = len(image_ids) * sum(bytes_for_a_photo.values())
         if model.uses_grounder:
-            sizes["priors, at most"] = 2 * characters // CHARACTERS_IN_A_WORD * (options.max_regions + 1)
+            sizes["priors, at most"] = 2 * characters // CHARACTERS_IN_A_WORD * (regions + 1)
     return sizes

@@ -13,12 +13,12 @@ from torch import Tensor
 from mmf_dpt.console import notice
 from mmf_dpt.data.datasets.scene_graphs import read_objects
 from mmf_dpt.data.datasets.source import DataSource
-from mmf_dpt.data.images.regions import RegionStore
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.errors import UserError
 from mmf_dpt.gap.grounder import GrounderBatch, GrounderOptions, vocabulary_sample
 from mmf_dpt.gap.phrases import commonest_words
 from mmf_dpt.model.saved_grounder import GROUNDER
+from mmf_dpt.model.tower_cache import GrounderStore, PatchStore, TowerCache
 from mmf_dpt.options import parse_options
 from mmf_dpt.plugins.datasets.dataset import BatchedDataset
 from mmf_dpt.scoring.grounding import Query, queries, recall
@@ -28,15 +28,29 @@ from mmf_dpt.training.batches import Slice
 SECTION = f"model_config.{GROUNDER}"
 
 
+def grounder_options(config: DictConfig) -> GrounderOptions:
+    """The options of the grounder that a run's `config` trains."""
+    return parse_options(GrounderOptions, config.model_config[GROUNDER], SECTION)
+
+
+def grounder_store(config: DictConfig, source: DataSource) -> GrounderStore:
+    """What that grounder reads of the `source`'s images: their regions, or a tower's patches."""
+    tower = grounder_options(config).load_tower()
+    if tower is None:
+        return source.regions()
+    device = registry.get("current_device", torch.device("cpu"), no_warning=True)
+    return PatchStore(TowerCache(tower, source.photos(), device))
+
+
 class GrounderSplit(BatchedDataset):
     """Texts with the regions of their images, as the grounder's `inputs`."""
 
-    def __init__(self, name: str, config: DictConfig, role: str, questions: Selection, store: RegionStore) -> None:
+    def __init__(self, name: str, config: DictConfig, role: str, questions: Selection, store: GrounderStore) -> None:
         super().__init__(name, config, role)
         self.questions = questions
         self.store = store
         self.split = questions.name
-        self.options = parse_options(GrounderOptions, registry.get("config").model_config[GROUNDER], SECTION)
+        self.options = grounder_options(registry.get("config"))
         self.tokenizer = self.options.load_tokenizer()
 
     def _inputs(
@@ -112,7 +126,7 @@ def load_grounder_split(
     name: str, config: DictConfig, role: str, source: DataSource, questions: Selection, splits: Sequence[str]
 ) -> GrounderSplit:
     """The grounder's dataset for `role`: the `questions` to train on, or the objects in their images."""
-    store = source.regions()
+    store = grounder_store(registry.get("config"), source)
     store.require(questions.image_ids, source)
     if role == "train":
         notice(f"train: {len(questions.rows):,} questions of {questions.name} on {len(questions.image_ids):,} images")

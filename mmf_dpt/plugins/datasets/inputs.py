@@ -1,10 +1,12 @@
 """What a run's config and data decide about the dpt model's inputs: its answers, its images and its grounder."""
 
 from pathlib import Path
+from typing import Any
 
 from mmf.common.registry import registry
 from omegaconf import DictConfig, OmegaConf
 
+from mmf_dpt.backbones.registry import complete_backbone, load_tower
 from mmf_dpt.console import notice
 from mmf_dpt.data.datasets.source import DataSource
 from mmf_dpt.data.images.photos import PhotoStore
@@ -13,12 +15,13 @@ from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.dpt.heads import HEADS, register_head
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.runs import checkpoint_to_load, read_state
+from mmf_dpt.mmf_compat.yaml_files import load_yaml
 from mmf_dpt.model.dataset_info import DatasetInfo, RegionSpec
 from mmf_dpt.model.options import ModelOptions, parse_model_options
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.saved import SavedModel
-from mmf_dpt.model.saved_grounder import SavedGrounder
-from mmf_dpt.model.tower_cache import TowerCache
+from mmf_dpt.model.saved_grounder import GROUNDER, SavedGrounder
+from mmf_dpt.model.tower_cache import GrounderStore, PatchStore, TowerCache
 from mmf_dpt.plugins.datasets.dataset import ImageStore, SharedInputs
 from mmf_dpt.plugins.datasets.options import DatasetOptions
 
@@ -65,17 +68,14 @@ def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource,
     """The pipeline and the image stores of a run. A training answer is listed if it occurs `min_count` times."""
     model = model_options(config)
     answers = _answer_list(config, options, source, min_count)
-    regions = source.regions() if model.uses_grounder or not model.needs_photos else None
+    regions = None if model.needs_photos else source.regions()
     spec = RegionSpec(max_regions=options.max_regions, tags=options.tags)
-    if regions and not model.needs_photos:
+    if regions:
         spec = RegionSpec(regions.feature_size, regions.detector, options.max_regions, options.tags)
 
-    grounder = None
-    if regions and model.uses_grounder:
-        grounder = find_grounder(model.gap.grounder, config)
-        if grounder is None:
-            raise UserError("gap.grounder names a config, and only this package's mmf_run trains a grounder by one.")
-        grounder.require_features(regions.feature_size, regions.detector)
+    grounder = find_grounder(model.gap.grounder, config) if model.uses_grounder else None
+    if model.uses_grounder and grounder is None:
+        raise UserError("gap.grounder names a config, and only this package's mmf_run trains a grounder by one.")
 
     pipeline = InputPipeline(model, DatasetInfo(answers, spec, grounder), registry.get("current_device"))
     images: ImageStore
@@ -85,7 +85,16 @@ def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource,
         images = PhotoStore(source.photos())
     else:
         images = regions or source.regions()
-    return SharedInputs(pipeline, images, regions if grounder else None)
+    if grounder is None:
+        return SharedInputs(pipeline, images, None)
+
+    grounded: GrounderStore
+    if pipeline.grounder_tower:
+        grounded = PatchStore(TowerCache(pipeline.grounder_tower, source.photos(), pipeline.device))
+    else:
+        grounded = regions or source.regions()
+    grounder.require_features(grounded.feature_size, grounded.detector)
+    return SharedInputs(pipeline, images, grounded)
 
 
 def find_grounder(source: str, config: DictConfig) -> SavedGrounder | None:
@@ -94,6 +103,20 @@ def find_grounder(source: str, config: DictConfig) -> SavedGrounder | None:
         return SavedGrounder.read(source)
     checkpoint = checkpoint_to_load(config)
     return SavedModel.from_state(read_state(checkpoint)).info.grounder if checkpoint else None
+
+
+def grounder_tower(config: DictConfig) -> dict[str, Any] | None:
+    """In a run with GAP, the section of the backbone whose tower the grounder reads. None if it reads regions.
+
+    A grounder that is yet to be trained takes the tower of the run's own backbone, if that has one.
+    """
+    model = model_options(config)
+    if grounder := find_grounder(model.gap.grounder, config):
+        return grounder.options.tower
+    section = OmegaConf.select(load_yaml(model.gap.grounder), f"model_config.{GROUNDER}.tower")
+    if section is None:
+        return None
+    return model.backbone if load_tower(model.backbone) else complete_backbone(section, f"{GROUNDER}.tower")
 
 
 def _answer_list(config: DictConfig, options: DatasetOptions, source: DataSource, min_count: int) -> list[str]:

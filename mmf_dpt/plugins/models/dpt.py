@@ -34,6 +34,7 @@ from mmf_dpt.plugins.datasets.inputs import model_options, share_heads
 from mmf_dpt.plugins.datasets.upstream import dataset_info, model_inputs, set_up_for_dpt
 from mmf_dpt.plugins.mmf_models.backbone import MmfBackbone
 from mmf_dpt.plugins.models.gap_stages import gap_stages
+from mmf_dpt.registry import type_of
 from mmf_dpt.shipped import default_config_path
 
 share_heads()
@@ -70,6 +71,12 @@ class DptModel(BaseModel):
         options = model_options(config)
         for loss in options.losses:
             require_registered(f"{SECTION}.losses", loss, "loss")
+        of_the_list = [name for name in map(type_of, config.evaluation.metrics) if not name.startswith("dpt_")]
+        if options.writes and of_the_list:
+            raise UserError(
+                f"The metric {of_the_list[0]} sees only listed answers, but answer_from is {options.answer_from}. "
+                "Use dpt_accuracy."
+            )
         mapping = config.checkpoint.pretrained_state_mapping or {}
         upgraded = {format_1.upgrade_key(ours): format_1.upgrade_key(theirs) for ours, theirs in mapping.items()}
         config.checkpoint.pretrained_state_mapping = upgraded

@@ -17,7 +17,7 @@ from mmf_dpt.files.runs import CURRENT, checkpoint_to_load, final_weights
 from mmf_dpt.mmf_compat.checks import check_config, splits_in_use
 from mmf_dpt.mmf_compat.configuration import Configuration
 from mmf_dpt.model.saved_grounder import GROUNDER
-from mmf_dpt.plugins.datasets.inputs import find_grounder
+from mmf_dpt.plugins.datasets.inputs import find_grounder, grounder_tower
 
 # What a stage takes from the job, whatever its own config says. Only the seed decides its result.
 FROM_THE_JOB = ("seed", "device", "precision", "num_workers", "pin_memory")
@@ -64,6 +64,7 @@ def _grounder_stage(job: Configuration) -> Configuration:
     job_data: Any = OmegaConf.to_container(job_config.dataset_config[dataset], resolve=True)
     config.dataset_config = {dataset: {key: job_data[key] for key in config.dataset_config[dataset]}}
     config.checkpoint.resume_file = None
+    config.model_config[GROUNDER].tower = grounder_tower(job_config)
     return stage
 
 

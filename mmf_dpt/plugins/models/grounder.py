@@ -13,7 +13,7 @@ from mmf_dpt.files.pins import Pin
 from mmf_dpt.gap.grounder import Grounder, GrounderBatch, GrounderOptions
 from mmf_dpt.model.saved_grounder import GROUNDER, SavedGrounder
 from mmf_dpt.options import parse_options
-from mmf_dpt.plugins.datasets.grounder import SECTION, GrounderSplit, TrainingQuestions
+from mmf_dpt.plugins.datasets.grounder import SECTION, GrounderSplit, TrainingQuestions, grounder_options
 from mmf_dpt.plugins.datasets.upstream import loaded_split
 from mmf_dpt.plugins.models.own_loss import OwnLossModel
 from mmf_dpt.scoring.grounding import RANKS
@@ -32,7 +32,7 @@ class GrounderModel(OwnLossModel):
 
     @classmethod
     def check_config(cls, config: DictConfig) -> None:
-        parse_options(GrounderOptions, config.model_config[GROUNDER], SECTION)
+        grounder_options(config)
 
     def build(self) -> None:
         name = registry.get("config").datasets
@@ -43,6 +43,8 @@ class GrounderModel(OwnLossModel):
         vocabulary = dataset.vocabulary() if isinstance(dataset, TrainingQuestions) else []  # Else a checkpoint has it.
         self.grounder = Grounder.load(options, dataset.store.feature_size, vocabulary, dataset.store.detector)
         self.bert_pin = Pin.of(options.weights, with_checksum=True)
+        tower = self.grounder.tower
+        self.tower_pin = Pin.of(tower.source, with_checksum=True) if tower else None
 
     def forward(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         if "names" in batch:
@@ -57,7 +59,7 @@ class GrounderModel(OwnLossModel):
         return ranked.indices.masked_fill(ranked.values < 0, NO_REGION)[:, : max(RANKS)]
 
     def state_dict(self, *_: Any, **__: Any) -> dict[str, Any]:
-        return SavedGrounder.of(self.grounder, self.bert_pin).to_state()
+        return SavedGrounder.of(self.grounder, self.bert_pin, self.tower_pin).to_state()
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         SavedGrounder.from_state(state, "The checkpoint").load_into(self.grounder)

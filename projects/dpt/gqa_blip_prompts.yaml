@@ -1,0 +1,25 @@
+# GQA_DIR=DIR mmf-dpt sweep config=projects/dpt/gqa_blip_prompts.yaml
+#
+# Table 2 on BLIP, and GAP on top. Each variant has the same updates on a part of train, and is scored on other images
+# of train.
+includes:
+- gqa_blip_cpu.yaml
+
+run_type: train_val
+
+model_config:
+  dpt:
+    head_lr_factor: 10.0
+    training_candidates: 2
+dataset_config:
+  dpt_gqa:
+    splits: {train: [train]}
+    held_out: 0.2
+    fraction: 0.35
+training:
+  validate: false
+
+sweep:
+  variants: [baseline, mlm, dpt, mask, gap]
+  changes:
+    gap: {task: mlm_itm}
