@@ -2,9 +2,11 @@
 
 import logging
 import sys
+from pathlib import Path
 
 import mmf.models.vilbert
 import mmf.trainers.callbacks.checkpoint
+import mmf.utils.configuration
 import mmf.utils.logger
 import mmf_cli.run
 from mmf.common.registry import registry
@@ -21,6 +23,7 @@ def apply() -> None:
     give_all_processes_one_seed()
     register_the_device()
     let_trainers_choose_their_checkpoint()
+    find_user_dir_by_its_bare_name()
     patch_torchscript_layers()
     old_vit.restore()
 
@@ -75,6 +78,18 @@ def register_the_device() -> None:
 def let_trainers_choose_their_checkpoint() -> None:
     """Make MMF's checkpoint callback use the trainer's `checkpoint_class`."""
     mmf.trainers.callbacks.checkpoint.Checkpoint = build_checkpoint
+
+
+def find_user_dir_by_its_bare_name() -> None:
+    """Import `env.user_dir=parts` from the working directory. MMF looks for such a name only on Python's path."""
+    upstream_import = mmf.utils.configuration.import_user_module
+
+    def import_user_module(user_dir: str) -> None:
+        folder = Path(user_dir)
+        is_bare_name = len(folder.parts) == 1 and folder.is_dir()
+        upstream_import(str(folder.absolute()) if is_bare_name else user_dir)
+
+    mmf.utils.configuration.import_user_module = import_user_module
 
 
 def patch_torchscript_layers() -> None:

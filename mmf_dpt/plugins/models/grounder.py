@@ -1,7 +1,7 @@
 """GAP's grounder as an MMF model, to train and score it."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from mmf.common.registry import registry
 from omegaconf import DictConfig
@@ -20,6 +20,13 @@ from mmf_dpt.scoring.grounding import RANKS
 from mmf_dpt.shipped import default_config_path
 
 NO_REGION = -1
+
+
+class UnfitKeys(NamedTuple):
+    """What torch's `load_state_dict` returns, and git main's checkpoint reads."""
+
+    missing_keys: Sequence[str] = ()
+    unexpected_keys: Sequence[str] = ()
 
 
 @registry.register_model(GROUNDER)
@@ -61,5 +68,7 @@ class GrounderModel(OwnLossModel):
     def state_dict(self, *_: Any, **__: Any) -> dict[str, Any]:
         return SavedGrounder.of(self.grounder, self.bert_pin, self.tower_pin).to_state()
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> UnfitKeys:
+        """Always strict: a key that does not fit is an error."""
         SavedGrounder.from_state(state, "The checkpoint").load_into(self.grounder)
+        return UnfitKeys()
