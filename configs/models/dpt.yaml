@@ -27,8 +27,8 @@ model_config:
     itm_head: dpt_itm
     # For a backbone with a decoder. list: the answer list. free: the decoder's own words. both: the likeliest of either.
     answer_from: list
-    # For a backbone with a decoder: add a classifier over the list, which learns a new domain's answers faster.
-    classifier: false
+    # The share of p1 that comes from a memory of the training questions (docs/method.md). 0 is off.
+    memory: 0.0
     # When answering, subtract this multiple of each answer's logit on a content-free image. 0 is off.
     calibration: 0.0
     head_dropout: 0.3

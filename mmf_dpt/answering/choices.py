@@ -21,6 +21,9 @@ def limit_to_choices(model: VqaModel, choices: Sequence[str]) -> None:
     answers = clean_choices(choices)
     scorer = model.dpt.scorer
     if isinstance(scorer, DecoderScorer):
+        if model.dpt.memory:
+            label_of = {answer.casefold(): label for label, answer in enumerate(model.answers)}
+            model.dpt.memory.keep([label_of.get(answer.casefold()) for answer in answers])
         pipeline = model.pipeline
         pipeline.options = replace(pipeline.options, answer_from="list")
         pipeline.info = replace(pipeline.info, answers=answers)

@@ -14,7 +14,6 @@ from mmf_dpt.backbones.batches import BackboneOutput
 from mmf_dpt.backbones.decoder import AnswerDecoder, Hypotheses
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.dpt.answers import AnswerTokens
-from mmf_dpt.dpt.classifier import ListClassifier
 from mmf_dpt.dpt.heads import ItmHead
 from mmf_dpt.dpt.likelihood import AnswerTrie, WrittenAnswer, log_likelihoods, taught_log_likelihoods, write_answers
 from mmf_dpt.dpt.rerank import NEVER
@@ -30,8 +29,8 @@ class DecoderScorer(Scorer):
     """p1 is an answer's likelihood by the backbone's own decoder: the idea of equation 13.
 
     `answer_from` is "list", "free" for the decoder's own words, or "both". With `uses_mask`, a projection of the
-    blank's state is added to the decoder's, before its head. A `classifier` adds to a listed answer's log-likelihood.
-    These two and the paper's ITM head start at zero, so training starts from the backbone's own answers.
+    blank's state is added to the decoder's, before its head. That and the paper's ITM head start at zero, so training
+    starts from the backbone's own answers.
     """
 
     def __init__(
@@ -39,7 +38,6 @@ class DecoderScorer(Scorer):
         backbone: Backbone,
         answers: Sequence[str],
         itm_head: nn.Module | None,
-        classifier: ListClassifier | None,
         *,
         uses_mask: bool,
         candidates: int,
@@ -47,7 +45,6 @@ class DecoderScorer(Scorer):
     ) -> None:
         super().__init__()
         self.itm_head = itm_head
-        self.classifier = classifier
         self.uses_mask = uses_mask
         self.answer_from = answer_from
         self.spell = backbone.processor.tokenizer.decode
@@ -64,13 +61,10 @@ class DecoderScorer(Scorer):
     def _list(self, backbone: Backbone, answers: Sequence[str]) -> None:
         tokens = backbone.processor.encode_answers(answers)
         self.trie = AnswerTrie.of(tokens, _decoder(backbone).end_id)
-        self.label_of = {answer.casefold(): label for label, answer in enumerate(answers)}
         self.listed_texts = {self.spell(ids) for ids in tokens} if self.answer_from == "both" else set()
 
     def limit_to(self, backbone: Backbone, answers: Sequence[str]) -> None:
-        """Score only `answers` from now on. One that was listed before keeps what the classifier learned of it."""
-        if self.classifier is not None:
-            self.classifier.keep([self.label_of.get(answer.casefold()) for answer in answers])
+        """Score only `answers` from now on."""
         self.answer_from = "list"
         self._list(backbone, answers)
 
@@ -79,14 +73,13 @@ class DecoderScorer(Scorer):
         output = self.read_prompts(questions)
         next_token = partial(self._next_token, decoder, output)
         trie = self.trie.to(output.pooled.device)
-        bias = trie.lengths.new_zeros((), dtype=torch.float32) if self.classifier is None else self.classifier(output)
         if questions.targets is not None:
-            listed = bias + taught_log_likelihoods(decoder, output, next_token, trie, questions.targets > 0)
-            return Proposal(listed, output, loss_logits=self._loss_logits(listed, bias))
+            listed = taught_log_likelihoods(decoder, output, next_token, trie, questions.targets > 0)
+            return Proposal(listed, output, loss_logits=self._loss_logits(listed))
 
         start = decoder.start(output)
-        listed = log_likelihoods(decoder, start, next_token, trie, self.beam, bias)
-        loss_logits = self._loss_logits(listed, bias)
+        listed = log_likelihoods(decoder, start, next_token, trie, self.beam)
+        loss_logits = self._loss_logits(listed)
         if self.answer_from == "list" or self.training:
             return Proposal(listed, output, loss_logits=loss_logits)
         count = max(self.beam, FEWEST_WRITTEN_ANSWERS)
@@ -96,14 +89,14 @@ class DecoderScorer(Scorer):
         logits = torch.cat([listed, written_logits.to(listed.device)], dim=1)
         return Proposal(logits, output, written.to(listed.device), loss_logits)
 
-    def _loss_logits(self, listed: Tensor, bias: Tensor) -> Tensor | None:
+    def _loss_logits(self, listed: Tensor) -> Tensor | None:
         """Where it may write: the `listed` answers' logits, and as one more class, that of all other texts together.
 
         This makes the cross-entropy the decoder's own loss, so that written answers stay comparable with listed ones.
         """
         if self.answer_from == "list":
             return None
-        listed_share = (listed - bias).logsumexp(1, keepdim=True).exp()
+        listed_share = listed.logsumexp(1, keepdim=True).exp()
         return torch.cat([listed, (1 - listed_share).clamp(min=SMALLEST_UNLISTED_SHARE).log()], dim=1)
 
     def _as_columns(self, written: Sequence[Sequence[WrittenAnswer]], count: int) -> tuple[AnswerTokens, Tensor]:

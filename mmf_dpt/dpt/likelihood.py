@@ -54,14 +54,9 @@ class AnswerTrie(TensorGroup):
 
 
 def log_likelihoods(
-    decoder: AnswerDecoder,
-    start: Hypotheses,
-    next_token: NextToken,
-    answers: AnswerTrie,
-    beam: int,
-    bias: Tensor,
+    decoder: AnswerDecoder, start: Hypotheses, next_token: NextToken, answers: AnswerTrie, beam: int
 ) -> Tensor:
-    """Each answer's log-likelihood [B, C] plus its `bias` [B, C], given each question's empty hypothesis in `start`.
+    """Each answer's log-likelihood [B, C], given each question's empty hypothesis in `start`.
 
     It is exact for the answers that stay among the `beam` best as they grow. Any other is exact as far as it was read,
     and each token after that counts as one in V, so that it does not win.
@@ -69,7 +64,7 @@ def log_likelihoods(
     hypotheses = start
     indices = torch.arange(len(answers.lengths), device=start.states.device)
     reader = start.text_index[:, None].expand(-1, len(indices))  # The hypothesis that has an answer's tokens so far.
-    scores = torch.zeros_like(reader, dtype=torch.float32) + bias
+    scores = torch.zeros_like(reader, dtype=torch.float32)
     is_finished = torch.zeros_like(reader, dtype=torch.bool)
 
     for position, (tokens, leaders) in enumerate(zip(answers.tokens.T, answers.leaders.T, strict=True)):
@@ -85,8 +80,7 @@ def log_likelihoods(
         # A beginning is extended once, by its leader, for all the answers that share it.
         is_open = is_read & (tokens_left > 0)
         leads = is_open & (leaders == indices)
-        best_of_each = _best_by_leader(scores.detach(), is_open, leaders)
-        is_extended = leads & _among_best(best_of_each, leads | is_finished, beam)
+        is_extended = leads & _among_best(scores.detach(), leads | is_finished, beam)
         goes_on = is_open & is_extended[:, leaders]
         scores = scores - (is_open & ~goes_on) * tokens_left * log(vocabulary)
         if not is_extended.any():
@@ -130,11 +124,6 @@ def taught_log_likelihoods(
     ranks = depth * count + torch.arange(count, device=depth.device)[:, None]
     best = ranks.new_zeros(truths.shape).scatter_reduce(0, questions[:, None].expand_as(ranks), ranks, "amax")
     return scores.gather(0, best % count)
-
-
-def _best_by_leader(values: Tensor, is_open: Tensor, leaders: Tensor) -> Tensor:
-    """The `values` [B, C], with each leader's raised to the best of the open answers that it leads."""
-    return values.scatter_reduce(1, leaders.expand_as(values), values.masked_fill(~is_open, -inf), "amax")
 
 
 def _among_best(scores: Tensor, competes: Tensor, count: int) -> Tensor:

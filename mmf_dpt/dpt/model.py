@@ -18,6 +18,7 @@ from mmf_dpt.backbones.batches import BackboneOutput, ImageBatch, ImageStates, T
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.data.questions.answers import UNKNOWN
 from mmf_dpt.dpt.answers import AnswerTokens
+from mmf_dpt.dpt.memory import Memory
 from mmf_dpt.dpt.rerank import NEVER, match_all, match_contenders, rerank, sample_candidates, top_candidates
 from mmf_dpt.dpt.scorer import Questions, Scorer
 
@@ -44,7 +45,8 @@ class Dpt(nn.Module):
     """Takes the scorer's best `candidates` answers by p1, and picks the one with the best p1 + p2.
 
     `training_candidates` is the size of the sample of candidates that p2 trains on.
-    When answering, `calibration` times the answers' logits for a blank image are taken off their logits.
+    When answering, `calibration` times the answers' logits for a blank image are taken off their logits, and
+    any `memory` gives its share of p1.
     """
 
     answer_ids: Tensor
@@ -60,10 +62,12 @@ class Dpt(nn.Module):
         candidates: int = 8,
         training_candidates: int | None = None,
         calibration: float = 0.0,
+        memory: Memory | None = None,
     ) -> None:
         super().__init__()
         self.backbone = backbone
         self.scorer = scorer
+        self.memory = memory
         self.training_candidates = training_candidates
         self.calibration = calibration
         self.most_candidates = candidates
@@ -102,6 +106,8 @@ class Dpt(nn.Module):
         if self.calibration and not self.training:
             without_image = self.scorer.propose(self.prepare(prompts, images.blank()))
             mlm_logits = mlm_logits - self.calibration * without_image.logits
+        if self.memory and not self.training:
+            mlm_logits = self.memory(mlm_logits, proposal.output)
         if self.excludes_any:
             is_excluded = F.pad(self.is_excluded, (0, mlm_logits.shape[1] - len(self.is_excluded)))
             mlm_logits = mlm_logits.masked_fill(is_excluded, NEVER)

@@ -9,9 +9,9 @@ from typing import Any
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.backbones.prompts import DYNAMIC_TOKENS
 from mmf_dpt.backbones.registry import parse_backbone
-from mmf_dpt.dpt.classifier import ListClassifier
 from mmf_dpt.dpt.decoder_scorer import DecoderScorer
 from mmf_dpt.dpt.heads import HEADS, Head, HeadInputs
+from mmf_dpt.dpt.memory import Memory
 from mmf_dpt.dpt.model import Dpt
 from mmf_dpt.dpt.scorer import HeadScorer, Scorer
 from mmf_dpt.errors import UserError, join_names, require_choice
@@ -88,6 +88,7 @@ def assemble(pipeline: InputPipeline, backbone: Backbone | None = None) -> VqaMo
         candidates=options.candidates,
         training_candidates=options.training_candidates,
         calibration=options.calibration,
+        memory=Memory(options.memory) if options.memory else None,
     )
     gap = None if options.gap.prior == "none" else Gap(backbone, options.gap.form, options.gap.gate, options.gap.steps)
     rubi = Rubi(backbone.hidden_size, len(answers)) if options.rubi else None
@@ -102,9 +103,8 @@ def load_pretrained_backbone(pipeline: InputPipeline) -> Backbone:
 
 def _build_scorer(options: ModelOptions, backbone: Backbone, answers: Sequence[str]) -> Scorer:
     if backbone.answer_decoder is None:
-        if options.writes or options.classifier:
-            name = f"answer_from: {options.answer_from}" if options.writes else "classifier: true"
-            raise UserError(f"{name} needs a backbone with a decoder. Set answer_from to list and classifier to false.")
+        if options.writes:
+            raise UserError(f"answer_from: {options.answer_from} needs a backbone with a decoder. Set it to list.")
         mlm_head = _build_mlm_head(options, backbone, answers)
         return HeadScorer(mlm_head, _build_itm_head(options, backbone), options.uses_mask)
     needs_head = {
@@ -118,7 +118,6 @@ def _build_scorer(options: ModelOptions, backbone: Backbone, answers: Sequence[s
         backbone,
         answers,
         _build_itm_head(options, backbone),
-        ListClassifier(backbone.hidden_size, len(answers), options.head_dropout) if options.classifier else None,
         uses_mask=options.uses_mask,
         candidates=options.candidates,
         answer_from=options.answer_from,

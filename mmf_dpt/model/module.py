@@ -1,6 +1,7 @@
 """The whole model as one torch module. Shape letters: B questions, C answers, K candidates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -8,10 +9,12 @@ from torch import Tensor, nn
 
 from mmf_dpt.backbones.attention import Refine
 from mmf_dpt.backbones.interface import Backbone
+from mmf_dpt.dpt.memory import MOST_REMEMBERED
 from mmf_dpt.dpt.model import Dpt, DptOutput
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.gap.model import Gap, Refiner
 from mmf_dpt.gap.rubi import Rubi
+from mmf_dpt.limits import require_within
 from mmf_dpt.model.answers import Answer, decode_answers
 from mmf_dpt.model.batch import Batch, Example
 from mmf_dpt.model.losses import LOSSES
@@ -19,7 +22,9 @@ from mmf_dpt.model.options import ModelOptions
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.registry import type_of
 
-BACKBONE = "dpt.backbone."  # The prefix of the backbone's keys.
+# The prefixes of their keys.
+BACKBONE = "dpt.backbone."
+MEMORY = "dpt.memory."
 
 
 class VqaModel(nn.Module):
@@ -82,6 +87,26 @@ class VqaModel(nn.Module):
         """Each question's answer, with its `top_k` best candidates. It is computed without dropout in any mode."""
         return decode_answers(batch, self.infer(batch, self.refiner(batch)), self.pipeline.names, top_k)
 
+    @torch.no_grad()
+    def remember(self, batches: Iterable[Batch]) -> None:
+        """Fit the memory to these training `batches`, once the weights are final."""
+        memory = self.dpt.memory
+        if memory is None:
+            raise UserError("The model has no memory. Set its option `memory` above 0.")
+        features = []
+        targets = []
+        with self._evaluating():
+            for batch in batches:
+                if batch.targets is None:
+                    raise UserError("The memory needs examples with answers.")
+                output = self.dpt.scorer.read_prompts(self.dpt.prepare(batch.prompts, batch.images))
+                features.append(memory.features(output))
+                targets.append(batch.targets)
+        if not targets:
+            raise UserError("The memory needs at least one batch.")
+        require_within(MOST_REMEMBERED, sum(map(len, targets)), "questions", "The memory")
+        memory.fit(torch.cat(features), torch.cat(targets))
+
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         """An optimizer's groups: no weight decay on biases and norms, and `head_lr_factor` x `lr` off the backbone."""
         groups: dict[tuple[bool, bool], dict[str, Any]] = {}
@@ -107,11 +132,16 @@ class VqaModel(nn.Module):
     @torch.no_grad()
     def infer(self, batch: Batch, refine: Refine | None) -> DptOutput:
         """Every score for `batch`, in evaluation mode."""
+        with self._evaluating():
+            return self.dpt(batch.prompts, batch.images, refine=refine)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
         was_training = self.dpt.training
         if was_training:  # Setting the mode drops the encoder's fused layers.
             self.eval()
         try:
-            return self.dpt(batch.prompts, batch.images, refine=refine)
+            yield
         finally:
             if was_training:
                 self.train()

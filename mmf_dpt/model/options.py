@@ -63,15 +63,16 @@ class ModelOptions:
     head_lr_factor: float
     losses: list[Any]
     answer_from: str = "list"  # What release 1 saved lacks these two.
-    classifier: bool = False
+    memory: float = 0.0
     model: str = "dpt"  # MMF's trainer adds this key.
 
     def __post_init__(self) -> None:
         require_choice("task", self.task, TASKS)
         require_choice("prompt", self.prompt, FORMS)
         require_choice("answer_from", self.answer_from, ANSWER_SOURCES)
-        if self.classifier and self.answer_from == "free":
-            raise UserError("classifier must be false with answer_from: free, as it scores only the list.")
+        require_range("memory", self.memory, 0, 1)
+        if self.memory and self.answer_from == "free":
+            raise UserError("memory must be 0 with answer_from: free, as it holds only listed answers.")
         require_range("candidates", self.candidates, 0)
         require_range("training_candidates", self.training_candidates, 1)
         require_range("calibration", self.calibration, 0)

@@ -19,7 +19,7 @@ from mmf_dpt.errors import UserError, join_names, require_choice
 from mmf_dpt.extraction.extractors import Extractor
 from mmf_dpt.files.pins import Pin
 from mmf_dpt.model.build import assemble
-from mmf_dpt.model.module import BACKBONE, VqaModel
+from mmf_dpt.model.module import BACKBONE, MEMORY, VqaModel
 from mmf_dpt.model.options import parse_model_options
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.saved import EXTRACTOR_FOLDER, GROUNDER_FOLDER, SavedModel
@@ -65,6 +65,8 @@ def complete_tensors(saved: SavedModel, model: VqaModel) -> dict[str, Tensor]:
 
     It is strict, as MMF loads checkpoints loosely, and a missing head would go unnoticed.
     """
+    if model.dpt.memory:
+        model.dpt.memory.make_room(saved.tensors, MEMORY)
     state = model.state_dict()
     left_out = {key: state[key] for key in saved.pretrained_tensors if key in state}
     tensors = {**left_out, **saved.tensors}

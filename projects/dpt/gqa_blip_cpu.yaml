@@ -9,5 +9,6 @@ includes:
 dataset_config:
   dpt_gqa: {questions_per_image: 8}
 training:
+  batch_size: 16
   max_epochs: 1
   num_workers: 0

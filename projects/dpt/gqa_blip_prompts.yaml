@@ -22,4 +22,5 @@ training:
 sweep:
   variants: [baseline, mlm, dpt, mask, gap]
   changes:
-    gap: {task: mlm_itm}
+    # With no attention stage, whose updates the others would lack.
+    gap: {task: mlm_itm, gap: {attention_epochs: 0}}

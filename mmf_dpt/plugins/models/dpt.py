@@ -1,6 +1,6 @@
 """`VqaModel` as the MMF model `dpt`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.runs import loads_parts
 from mmf_dpt.mmf_compat.checks import require_registered
 from mmf_dpt.model import format_1
+from mmf_dpt.model.batch import Batch
 from mmf_dpt.model.build import assemble
 from mmf_dpt.model.module import VqaModel
 from mmf_dpt.model.options import SECTION, parse_model_options, part_defaults
@@ -77,6 +78,8 @@ class DptModel(BaseModel):
                 f"The metric {of_the_list[0]} sees only listed answers, but answer_from is {options.answer_from}. "
                 "Use dpt_accuracy."
             )
+        if options.memory and config.training.trainer != "dpt":
+            raise UserError(f"Only training.trainer=dpt fills the memory. Set {SECTION}.memory to 0.")
         mapping = config.checkpoint.pretrained_state_mapping or {}
         upgraded = {format_1.upgrade_key(ours): format_1.upgrade_key(theirs) for ours, theirs in mapping.items()}
         config.checkpoint.pretrained_state_mapping = upgraded
@@ -115,9 +118,18 @@ class DptModel(BaseModel):
         self.losses = Losses(self.vqa.options.active_losses)
 
     def forward(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
+        return self.vqa.outputs(self._inputs(batch), batch.get("draw"), self.only_answers)
+
+    @property
+    def has_memory(self) -> bool:
+        return self.dpt.memory is not None and not self.vqa.options.gap.only_attention
+
+    def remember(self, batches: Iterable[Mapping[str, Any]]) -> None:
+        self.vqa.remember(map(self._inputs, batches))
+
+    def _inputs(self, batch: Mapping[str, Any]) -> Batch:
         inputs = model_inputs(batch, needs_regions=not isinstance(self.dpt.backbone, MmfBackbone))
-        inputs = replace(inputs, targets=batch.get("targets"))
-        return self.vqa.outputs(inputs, batch.get("draw"), self.only_answers)
+        return replace(inputs, targets=batch.get("targets"))
 
     def get_optimizer_parameters(self, config: DictConfig) -> list[dict[str, Any]]:
         return self.vqa.parameter_groups(config.optimizer.params.lr)

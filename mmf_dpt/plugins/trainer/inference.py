@@ -1,6 +1,7 @@
-"""Our trainer's validation, and its closing run over the splits that `run_type` names."""
+"""Our trainer's passes over whole splits: to validate, to fill a memory, and to score what `run_type` names."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from mmf.utils.distributed import broadcast_scalar, get_rank, get_world_size, is
 from omegaconf import OmegaConf
 
 from mmf_dpt.console import notice, show_table
+from mmf_dpt.dpt.memory import MOST_REMEMBERED
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.runs import checkpoint_to_load
 from mmf_dpt.plugins.protocols import DescribedSplit, MayBePretrained, PrunesCandidates
@@ -39,6 +41,20 @@ class Inference:
         role = dataset.dataset_type
         named = {f"{role}/{dataset.dataset_name}/{name}": value for name, value in metrics.items()}
         return {f"{role}/total_loss": sum(losses.values()), **losses, **named}
+
+    def fill_memory(self, dataset: Any) -> None:
+        """Fit the model's memory to the training split, or to an even sample of a large one. Each process reads all."""
+        if not len(dataset):
+            return
+        image_groups = dataset.image_groups if isinstance(dataset, DescribedSplit) else None
+        by_image = list(chain.from_iterable(ScoringPlan(len(dataset), 1, image_groups=image_groups)))
+        count = min(len(dataset), MOST_REMEMBERED)
+        rows = [by_image[number * len(dataset) // count] for number in range(count)]
+        notice(f"Remembering {count:,} of the {len(dataset):,} training questions")
+        size = self.batch_size()
+        plan = [rows[start : start + size] for start in range(0, count, size)]
+        with self.trainer.batches(dataset, plan) as batches, self.trainer.precision.autocast():
+            self.model.remember(map(dataset.prepare_batch, batches))
 
     def score(self, datasets: Sequence[Any]) -> None:
         """Answer and score each split, write the results, and show them."""

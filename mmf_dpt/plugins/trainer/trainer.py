@@ -26,7 +26,7 @@ from mmf_dpt.mmf_compat.checks import splits_in_use
 from mmf_dpt.mmf_compat.trainer import HostTrainer
 from mmf_dpt.modules.encoder import compile_layers
 from mmf_dpt.plugins.datasets.upstream import with_official_scoring
-from mmf_dpt.plugins.protocols import DescribedSplit, WritesHubFolder
+from mmf_dpt.plugins.protocols import DescribedSplit, MayRemember, WritesHubFolder
 from mmf_dpt.plugins.trainer.checkpoint import SafeCheckpoint
 from mmf_dpt.plugins.trainer.config import complete_trainer_config
 from mmf_dpt.plugins.trainer.inference import Inference
@@ -262,6 +262,8 @@ class DptTrainer(HostTrainer):
         has_best = self.val_loader is not None and self.early_stopping.best_monitored_iteration > 0
         if broadcast_scalar(has_best, device=self.device):
             self.checkpoint.restore()
+        if isinstance(self.model, MayRemember) and self.model.has_memory:
+            Inference(self).fill_memory(self.datasets["train"])
         self.checkpoint.finalize()
         if is_master() and isinstance(self.model, WritesHubFolder):
             self.model.export(Path(self.config.env.save_dir, self.model.export_folder))
