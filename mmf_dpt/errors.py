@@ -1,5 +1,7 @@
 """The error for mistakes that a user can correct, and the wording that such messages share."""
 
+import errno
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -10,11 +12,39 @@ class UserError(Exception):
     """Bad input or configuration. Commands print the message without a traceback."""
 
 
+WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+# torch and safetensors write with code of their own, whose errors are no OSError.
+FAILED_WRITES = ("PytorchStreamWriter failed writing", "unexpected pos", "Error while serializing: I/O error")
+
+
 @contextmanager
-def exit_on_user_error() -> Iterator[None]:
-    """End a user's mistake with its message, and no traceback."""
+def file_errors(place: object = None) -> Iterator[None]:
+    """Make a failure of the file system a `UserError` that names the cause, and the file or else `place`.
+
+    A write to a full disk does not know its file's name.
+    """
     try:
         yield
+    except UserError:
+        raise
+    except Exception as error:
+        is_failed_write = any(text in str(error) for text in FAILED_WRITES)
+        cause = error.__context__ if is_failed_write else error
+        if isinstance(cause, OSError) and cause.errno:
+            name = cause.filename or (place if cause.errno in WRITE_ERRORS else None)
+            if name:
+                raise UserError(f"{name}: {os.strerror(cause.errno)}.") from error
+        if is_failed_write and place:
+            raise UserError(f"{place}: a write failed. The disk or its quota may be full.") from error
+        raise
+
+
+@contextmanager
+def exit_on_user_error() -> Iterator[None]:
+    """End a user's mistake, or a failure of the file system, with its message and no traceback."""
+    try:
+        with file_errors():
+            yield
     except UserError as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:

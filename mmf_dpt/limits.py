@@ -1,5 +1,7 @@
 """Limits on the size of inputs. Each is far above real use, so larger input is most often a broken file."""
 
+import re
+
 from mmf_dpt.errors import UserError
 
 QUESTION_CHARACTERS = 1_000
@@ -7,6 +9,7 @@ ANSWER_CHARACTERS = 200
 ROW_CHARACTERS = 100_000
 IMAGE_PIXELS = 175_000_000
 REGIONS = 1_000
+NESTING = 100  # Lists and objects inside each other, in a table of questions.
 
 
 def require_within(limit: int, size: int, unit: str, what: object) -> None:
@@ -15,6 +18,13 @@ def require_within(limit: int, size: int, unit: str, what: object) -> None:
         raise UserError(f"{what} has {size:,} {unit}, and the limit is {limit:,}.")
 
 
+def is_unicode(text: str) -> bool:
+    """False for half of a surrogate pair, which a JSON escape or a file name in another encoding can give."""
+    return not re.search("[\ud800-\udfff]", text)
+
+
 def require_question(text: str, what: object = "The question") -> None:
-    """Require that a question is not too long. `what` names it in the error message."""
+    """Require that a question is text, and not too long. `what` names it in the error message."""
+    if not is_unicode(text):
+        raise UserError(f"{what} has half of a character, such as a cut emoji: {text[:60]!r}.")
     require_within(QUESTION_CHARACTERS, len(text), "characters", what)

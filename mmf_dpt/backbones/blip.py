@@ -199,6 +199,7 @@ class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
     source_options = ("weights",)
     frozen_are_pretrained = True
     comes_with_decoder = True
+    saw_benchmark_photos = True
 
     def __init__(self, options: BlipOptions, processor: Processor, blip: BlipForQuestionAnswering) -> None:
         config = text_config(blip.config)

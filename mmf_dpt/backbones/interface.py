@@ -41,6 +41,8 @@ class Backbone(nn.Module, ABC, Generic[Options, Images]):
     frozen_are_pretrained: ClassVar[bool] = False
     # Whether its weights have an `answer_decoder`, and so can answer with no list.
     comes_with_decoder: ClassVar[bool] = False
+    # Whether all its published weights have seen Visual Genome and COCO. Those that name a `detector` have.
+    saw_benchmark_photos: ClassVar[bool] = False
 
     sites: Sequence[Site] = (Site("regions"),)  # Where `forward` calls `refine`, in order.
     detector: str | None = None  # Whose features the weights were pretrained on.

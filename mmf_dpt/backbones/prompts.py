@@ -43,7 +43,7 @@ class PromptBuilder:
         self._room = tokenizer.max_length - 2 - len(self._cue) - answer_length
         if self._room < 1:
             raise UserError(
-                f"The longest answer has {answer_length} tokens, which leaves a question no room "
+                f"An answer of {answer_length} tokens leaves a question no room "
                 f"in the {tokenizer.max_length} that the backbone reads."
             )
 

@@ -76,6 +76,7 @@ class Vilt(SingleStream[ViltOptions]):
     """ViLT (Kim et al., 2021), which reads photos and needs no detector."""
 
     options_class = ViltOptions
+    saw_benchmark_photos = True
 
     def __init__(
         self,

@@ -5,6 +5,8 @@ Shape letters: N texts, T tokens, C answers, P tokens of the longest answer, V v
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
+from sys import maxsize
 
 import torch
 from torch import Tensor
@@ -12,7 +14,10 @@ from torch.nn import functional as F
 
 from mmf_dpt.backbones.batches import TextBatch
 from mmf_dpt.backbones.processor import Processor
-from mmf_dpt.modules.tensors import NO_INDEX, TensorGroup, length_mask, masked_mean, pad_rows
+from mmf_dpt.modules.tensors import NO_INDEX, TensorGroup, pad_rows
+
+# A prompt keeps room for an answer of so many tokens. A longer one gets what its prompt leaves, and costs no other.
+RESERVED_TOKENS = 4
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,11 @@ class AnswerTokens(TensorGroup):
     def of_ids(cls, answers: Sequence[Sequence[int]]) -> "AnswerTokens":
         return cls(pad_rows(answers), torch.tensor([len(ids) for ids in answers]))
 
+    def cut_to(self, room: Tensor) -> "AnswerTokens":
+        """Each answer's first `room` [N] tokens, padded only to the longest of those."""
+        lengths = self.lengths.minimum(room)
+        return AnswerTokens(self.ids[:, : int(lengths.max())], lengths)
+
     def followed_by(self, others: "AnswerTokens") -> "AnswerTokens":
         longest = max(self.ids.shape[1], others.ids.shape[1])
         ids = [F.pad(part.ids, (0, longest - part.ids.shape[1])) for part in (self, others)]
@@ -38,21 +48,27 @@ class AnswerTokens(TensorGroup):
 
 def answer_means(table: Tensor, processor: Processor, answers: Sequence[str]) -> Tensor:
     """For each answer, the mean [C, ...] of its tokens' rows in `table` [V, ...]."""
-    tokens = AnswerTokens.of(processor, answers).to(table.device)
-    return masked_mean(table[tokens.ids], length_mask(tokens.lengths, tokens.ids.shape[1]))
+    encoded = processor.encode_answers(answers)
+    ids = torch.tensor([token for answer in encoded for token in answer], device=table.device)
+    starts = torch.tensor([0, *accumulate(map(len, encoded[:-1]))], device=table.device)
+    means = F.embedding_bag(ids, table.reshape(len(table), -1), starts, mode="mean")
+    return means.view(len(answers), *table.shape[1:])
 
 
-def fill_blanks(prompts: TextBatch, rows: Tensor, answers: AnswerTokens) -> TextBatch:
-    """Equation 5: text n is prompt `rows[n]` with all of answer n's tokens in place of its mask.
+def fill_blanks(prompts: TextBatch, rows: Tensor, answers: AnswerTokens, max_length: int = maxsize) -> TextBatch:
+    """Equation 5: text n is prompt `rows[n]` with answer n's tokens in place of its mask.
 
-    Its output position is the answer's first token.
+    Its output position is the answer's first token. An answer that would make a text longer than `max_length` is cut.
     """
+    prompt_lengths = prompts.mask[rows].sum(1)
+    if answers.ids.shape[1] > RESERVED_TOKENS:
+        answers = answers.cut_to(max_length - prompt_lengths + 1)
     blank = prompts.output_positions[rows]
     length = answers.lengths[:, None]
     width = prompts.ids.shape[1]
     longest = answers.ids.shape[1]
 
-    position = torch.arange(width + longest - 1, device=rows.device)
+    position = torch.arange(min(width + longest - 1, max_length), device=rows.device)
     offset = position - blank
     in_answer = (offset >= 0) & (offset < length)
     answer_ids = answers.ids.gather(1, offset.clamp(0, longest - 1))
@@ -60,7 +76,7 @@ def fill_blanks(prompts: TextBatch, rows: Tensor, answers: AnswerTokens) -> Text
     # Where in the prompt each position comes from: what follows the blank moves right by the answer's extra tokens.
     shifted = (position - length + 1).maximum(blank)
     origin = torch.where(offset < 0, position, shifted).clamp(max=width - 1)
-    mask = position < prompts.mask[rows].sum(1, keepdim=True) + length - 1
+    mask = position < prompt_lengths[:, None] + length - 1
     return TextBatch(
         ids=torch.where(in_answer, answer_ids, prompts.ids[rows].gather(1, origin)),
         mask=mask,

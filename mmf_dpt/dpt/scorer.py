@@ -74,7 +74,7 @@ class Scorer(nn.Module, ABC):
         """Equations 5 to 7: the log-odds [N], whose sigmoid is p2, that answer n is right for question `rows[n]`."""
         if self.itm_head is None:
             raise TypeError("This scorer has no ITM head.")
-        texts = fill_blanks(questions.prompts, rows, answers)
+        texts = fill_blanks(questions.prompts, rows, answers, questions.backbone.processor.tokenizer.max_length)
         return _in_fp32(self.itm_head, questions.encode(texts), texts, questions.images)
 
 

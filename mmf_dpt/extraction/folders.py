@@ -1,6 +1,5 @@
 """`mmf-dpt extract`: a file of features for each photo of a folder."""
 
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -43,7 +42,7 @@ def extract_folder(images: Path, features: Path, extractor: Extractor, batch_siz
     if existing_files := sorted(features.rglob("[!.]*.npz")):
         _recorded_checksum(existing_files[0], extractor)  # This rejects a folder that another extractor has filled.
 
-    checksums = {image_id: _photo_checksum(path) for image_id, path in photos.paths.items()}
+    checksums = {image_id: npz.photo_checksum(path) for image_id, path in photos.paths.items()}
     files = {image_id: features / f"{image_id}.npz" for image_id in photos.paths}
     pending = [
         image_id for image_id, file in files.items() if _recorded_checksum(file, extractor) != checksums[image_id]
@@ -65,14 +64,6 @@ def extract_folder(images: Path, features: Path, extractor: Extractor, batch_siz
     notice(f"Extracted {extracted_count:,} photos into {features}; {skipped_count:,} were there already.")
     if errors:
         raise UserError(f"{len(errors):,} photos have no features. {join_names(errors, 3)}")
-
-
-def _photo_checksum(path: Path) -> int:
-    """The CRC-32 of a file, or -1 if it cannot be read. Opening it as a photo will then say why."""
-    try:
-        return zlib.crc32(path.read_bytes())
-    except OSError:
-        return -1
 
 
 def _recorded_checksum(file: Path, extractor: Extractor) -> int | None:

@@ -10,7 +10,10 @@ from pathlib import Path
 from filelock import FileLock
 from platformdirs import user_cache_path
 
-from mmf_dpt.errors import UserError
+from mmf_dpt.errors import UserError, file_errors
+
+# Files that are this small together are told apart by their content.
+HASHED_BYTES = 32_000_000
 
 
 def cache_root() -> Path:
@@ -25,12 +28,15 @@ def digest(key: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:20]
 
 
-def file_stamps(paths: Iterable[Path]) -> list[tuple[str, int, int]]:
-    """Each file's absolute path, size and modification time. They identify it in a cache key without reading it."""
-    stamps = []
-    for path in paths:
-        stat = path.stat()
-        stamps.append((str(path.resolve()), stat.st_size, stat.st_mtime_ns))
+def file_stamps(paths: Iterable[Path]) -> list[tuple[str, int, int | str]]:
+    """What identifies files in a cache key: each one's absolute path, size, and checksum or else modification time."""
+    stats = [(path, path.stat()) for path in paths]
+    are_small = sum(stat.st_size for _, stat in stats) <= HASHED_BYTES
+    stamps: list[tuple[str, int, int | str]] = []
+    for path, stat in stats:
+        is_hashed = are_small and path.is_file()
+        version = hashlib.sha256(path.read_bytes()).hexdigest() if is_hashed else stat.st_mtime_ns
+        stamps.append((str(path.resolve()), stat.st_size, version))
     return stamps
 
 
@@ -46,7 +52,7 @@ def cached_folder(kind: str, key: object, build: Callable[[Path], None]) -> Path
         folder.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(f"Cannot write the cache ({error}). Set MMF_DPT_CACHE to a writable folder.") from error
-    with FileLock(folder.with_suffix(".lock")):
+    with file_errors(folder.parent), FileLock(folder.with_suffix(".lock")):
         if not folder.is_dir():  # Another process may have built it while this one waited.
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)

@@ -1,9 +1,11 @@
-"""Which checkpoint of a run's folder loads: to go on training, to answer, and to explain a score."""
+"""A run's folder: the job that holds it, and which checkpoint loads to train on, to answer or to explain a score."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from omegaconf import DictConfig
 
 from mmf_dpt.errors import UserError
@@ -13,6 +15,21 @@ BEST, CURRENT = "best.ckpt", "current.ckpt"
 
 # Where a state dict keeps what is not a tensor.
 EXTRA_STATE = "_extra_state"
+
+# The data workers of a job that was killed hold its folder until they notice, which takes them up to five seconds.
+SECONDS_TO_WAIT_FOR_A_FOLDER = 7
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Keep other jobs out of `folder`. The system ends the hold with the process, however that ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        hold = FileLock(folder / ".lock").acquire(SECONDS_TO_WAIT_FOR_A_FOLDER)
+    except Timeout as error:
+        raise UserError(f"Another job is running in {folder}. Wait for it, or name another env.save_dir.") from error
+    with hold:
+        yield
 
 
 def final_weights(run: Path, model: str = "dpt") -> Path:

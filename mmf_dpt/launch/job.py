@@ -1,11 +1,13 @@
 """One run of MMF's launcher. A spawned process imports this module first, and so gets the fixes too."""
 
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from multiprocessing import active_children
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -22,13 +24,13 @@ from torch import distributed
 from transformers.utils import logging as transformers_logging
 
 from mmf_dpt import console
-from mmf_dpt.errors import exit_on_user_error
-from mmf_dpt.files.runs import use_scored_weights
+from mmf_dpt.errors import exit_on_user_error, file_errors
+from mmf_dpt.files.runs import holding, use_scored_weights
 from mmf_dpt.launch.slurm import join_slurm_tasks
 from mmf_dpt.launch.stages import isolated_mmf_state, run_earlier_stages
 from mmf_dpt.mmf_compat.checks import check_config, stages
 from mmf_dpt.mmf_compat.configuration import Configuration
-from mmf_dpt.training.stopping import on_sigterm
+from mmf_dpt.training.stopping import on_stop_signal
 
 run_one = mmf_cli.run.main  # MMF's own: it builds a config's trainer and starts it.
 
@@ -88,14 +90,15 @@ def _spawn_on_cpu(configuration: Configuration, predict: bool) -> None:
 
 @contextmanager
 def _supervising_children() -> Iterator[None]:
-    """Pass SIGTERM on to the spawned processes, and end as the first of them does."""
+    """Pass a request to stop on to the spawned processes, and end as the first of them does."""
 
-    def pass_on() -> None:
+    def pass_on(_: int) -> None:
+        """Always as SIGTERM: a terminal has sent them its Ctrl-C already, and a second would not let them save."""
         for child in active_children():
             child.terminate()
 
     try:
-        with on_sigterm(pass_on):
+        with on_stop_signal(pass_on):
             yield
     except torch.multiprocessing.ProcessExitedException as error:
         sys.exit(error.exit_code if error.exit_code > 0 else f"Error: {error}")
@@ -123,9 +126,14 @@ def run_process(index: int, configuration: Configuration, predict: bool) -> None
 
 
 def run_stages(configuration: Configuration, predict: bool) -> None:
-    """Run the job's earlier stages, and then the job."""
-    run_earlier_stages(configuration, run_one)
-    run_one(configuration, predict=predict)
+    """Run the job's earlier stages, and then the job. Its first process holds its folder meanwhile."""
+    folder = Path(configuration.get_config().env.save_dir)
+    is_first = not distributed.is_initialized() or distributed.get_rank() == 0
+    with file_errors(folder), holding(folder) if is_first else nullcontext():
+        if distributed.is_initialized():
+            distributed.barrier()
+        run_earlier_stages(configuration, run_one)
+        run_one(configuration, predict=predict)
 
 
 @dataclass
@@ -160,5 +168,6 @@ def load_trainer(configuration: Configuration) -> Any:
 
 def silence_libraries() -> None:
     """Turn off the notices of transformers and the hub, which print past the run's log file."""
+    logging.raiseExceptions = False  # On a full disk, each line of the log would print a traceback.
     transformers_logging.set_verbosity_error()
     hub_logging.set_verbosity_error()

@@ -13,8 +13,12 @@ from typing import Any
 from omegaconf import MISSING, DictConfig
 
 from mmf_dpt.errors import UserError, require_choice
+from mmf_dpt.files.cache import digest
 from mmf_dpt.launch.job import configure, scoring_run_type
+from mmf_dpt.mmf_compat.checks import model_and_builder_classes, splits_in_use
+from mmf_dpt.mmf_compat.configuration import Configuration
 from mmf_dpt.options import parse_options, require_range, require_section
+from mmf_dpt.plugins.datasets.builder import ImageQuestionsBuilder
 
 # Written last, so a folder that has it is finished. It holds the digest of the settings that were run.
 STAMP = "finished.txt"
@@ -59,10 +63,12 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
-        """Whether the folder holds this run's result. A result with other settings is a `UserError`."""
+        """Whether the folder holds this run's result. A result with other settings or data is a `UserError`."""
         stamp = self.folder / STAMP
         if stamp.is_file() and stamp.read_text() != self.settings:
-            raise UserError(f"{self.folder} holds a run with other settings. Delete it, or name another env.save_dir.")
+            raise UserError(
+                f"{self.folder} holds a run with other settings or data. Delete it, or name another env.save_dir."
+            )
         return stamp.is_file()
 
     def start(self) -> None:
@@ -104,9 +110,18 @@ def plan_sweep(arguments: Sequence[str]) -> tuple[Path, list[Run]]:
         folder = root / _run_name(variant, shots, seed)
         changes = _run_changes(config, options.changes[variant], shots, seed)
         run_arguments = [*user_arguments, f"env.save_dir={folder}", *_as_overrides(changes)]
-        settings = configure(run_arguments).settings_key()
+        settings = _settings_key(configure(run_arguments))
         runs.append(Run(variant, shots, folder, run_arguments, settings, options.keep_checkpoints))
     return root, runs
+
+
+def _settings_key(run: Configuration) -> str:
+    """A digest of the run's options and, for our datasets, of the files that it reads."""
+    config = run.get_config()
+    _, *builders = model_and_builder_classes(config)
+    ours = [builder for builder in builders if issubclass(builder, ImageQuestionsBuilder)]
+    data = [builder.data_key(config, splits_in_use(config.run_type)) for builder in ours]
+    return digest([run.settings_key(), data])
 
 
 def _run_name(variant: str, shots: int | None, seed: int | None) -> str:

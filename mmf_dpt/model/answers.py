@@ -67,10 +67,17 @@ class AnswerNames:
         return texts
 
 
+def require_finite_scores(scores: Tensor) -> None:
+    """Refuse scores that are NaN, of which the first answer would pass for the best."""
+    if scores.isnan().any():
+        raise UserError("The model's scores are not numbers. Its training has diverged, or its precision overflows.")
+
+
 def decode_answers(batch: Batch, output: DptOutput, names: AnswerNames, top_k: int) -> list[Answer]:
     """Each question's answer, with its `top_k` best candidates."""
     if top_k < 1:
         raise UserError(f"top_k must be at least 1, not {top_k}.")
+    require_finite_scores(output.scores)
     rankings = torch.stack([_ranking(output, row, top_k) for row in range(len(batch.questions))])
     texts = zip(*(names.decode(names.encode(output, labels)) for labels in rankings.T), strict=True)
     decoded = []

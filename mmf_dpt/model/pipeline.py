@@ -24,7 +24,7 @@ from mmf_dpt.data.images.regions import Regions, check_regions
 from mmf_dpt.data.questions.soft_scores import SoftTargets
 from mmf_dpt.declarations.interface import MASK, Declarer
 from mmf_dpt.declarations.registry import load_declarer
-from mmf_dpt.dpt.likelihood import LONGEST_WRITTEN_ANSWER
+from mmf_dpt.dpt.answers import RESERVED_TOKENS
 from mmf_dpt.errors import UserError
 from mmf_dpt.gap.grounder import Grounder
 from mmf_dpt.gap.priors import PackedPrior, Priors, batch_priors, ground_questions, pack_prior
@@ -53,8 +53,8 @@ class PromptEncoder:
         return self.processor.encode_prompts(questions, blanks, self.form, answer_length)
 
     def answer_length(self, answers: Sequence[str]) -> int:
-        """The number of tokens of the longest of `answers`."""
-        return max(len(ids) for ids in self.processor.encode_answers(answers))
+        """How many tokens a prompt keeps free for any of `answers`."""
+        return min(max(len(ids) for ids in self.processor.encode_answers(answers)), RESERVED_TOKENS)
 
 
 class InputPipeline:
@@ -69,7 +69,7 @@ class InputPipeline:
         self.prompt_encoder = PromptEncoder(self.processor, options.task, options.prompt)
         self.answer_length = self.prompt_encoder.answer_length(info.answers)
         if options.writes and options.reranks:
-            self.answer_length = max(self.answer_length, LONGEST_WRITTEN_ANSWER)
+            self.answer_length = RESERVED_TOKENS
 
     @property
     def names(self) -> AnswerNames:
@@ -107,7 +107,7 @@ class InputPipeline:
         return self.declarer(questions) if self.declarer else [None] * len(questions)
 
     def encode_prompts(self, questions: Sequence[str], declarations: Sequence[str | None]) -> list[Prompt]:
-        """Each question's prompt, with room for any of the model's answers."""
+        """Each question's prompt, with room for an answer."""
         return self.prompt_encoder.prompts(questions, declarations, self.answer_length)
 
     def load_images(self, images: Sequence[AnyImage]) -> Sequence[LoadedImage]:

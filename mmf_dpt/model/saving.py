@@ -15,7 +15,7 @@ from mmf_dpt import console
 from mmf_dpt.backbones.checkpoints.bert import export_shapes
 from mmf_dpt.backbones.checkpoints.pretrained import require_fit
 from mmf_dpt.declarations.registry import RULES, is_t5
-from mmf_dpt.errors import UserError, join_names, require_choice
+from mmf_dpt.errors import UserError, file_errors, join_names, require_choice
 from mmf_dpt.extraction.extractors import Extractor
 from mmf_dpt.files.pins import Pin
 from mmf_dpt.model.build import assemble
@@ -117,7 +117,7 @@ def save_model(model: VqaModel, folder: str | PathLike[str], precision: str = "f
     folder = Path(folder).expanduser()
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder} exists already. Name a new folder.")
-    try:
+    with file_errors(folder):
         folder.absolute().parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folder.absolute().parent, prefix=".export") as scratch:
             partial = Path(scratch, "export")
@@ -127,8 +127,6 @@ def save_model(model: VqaModel, folder: str | PathLike[str], precision: str = "f
                 shutil.copytree(partial, folder, dirs_exist_ok=True)
             else:
                 partial.rename(folder)
-    except OSError as error:
-        raise UserError(f"Cannot write {folder}: {error.strerror}.") from error
 
 
 def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
@@ -154,6 +152,12 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
             extractor.export(folder / EXTRACTOR_FOLDER)
         except UserError as error:
             console.notice(f"The export lacks its extractor, and needs that to answer on photos. {error}")
+    elif info.grounder and model.backbone.processor.reads_photos and not model.pipeline.grounder_tower:
+        console.notice(
+            "`ask` and `Answerer` cannot use this export: the backbone reads a photo, and the grounder features that "
+            "cannot be made from one here. Give both to `load_model`'s model, as an Example's image and "
+            "grounder_regions, or train with a grounder on patches."
+        )
     if info.grounder:
         info = replace(info, grounder=_whole_grounder(model.pipeline, folder, options["backbone"].get("weights")))
     code = [entry.export(folder, "code") for entry in find_user_code(model.options)]

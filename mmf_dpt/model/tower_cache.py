@@ -20,6 +20,7 @@ from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.console import ProgressBar, track
 from mmf_dpt.data.images.photos import Photos, PhotoStore, read_photo
 from mmf_dpt.data.images.regions import PATCHES, Regions, RegionStore
+from mmf_dpt.errors import file_errors
 from mmf_dpt.files.cache import cached_folder, digest, file_stamps
 from mmf_dpt.files.tables import Row, cached_table
 
@@ -42,7 +43,7 @@ class TowerCache:
     def require(self, image_ids: Iterable[str], source: object) -> None:
         """Make these images ready to be read, or name those that `source` lacks."""
         image_ids = list(image_ids)
-        PhotoStore(self.photos).require(image_ids, source)
+        self.photos.require(image_ids, source)
         paths = [self.photos.paths[image] for image in image_ids]
         self._checksums.update(zip(image_ids, _checksums(paths), strict=True))
         batches = [image_ids[start : start + PHOTOS_IN_A_BATCH] for start in range(0, len(paths), PHOTOS_IN_A_BATCH)]
@@ -112,7 +113,7 @@ def _write(path: Path, states: Regions) -> None:
         [(states.features, states.boxes, (states.width, states.height))], [*fields, ("size", np.int64, 2)]
     )
     partial = path.with_suffix(f".{os.getpid()}.partial")
-    with partial.open("wb") as file:
+    with file_errors(path.parent), partial.open("wb") as file:
         np.save(file, record)
     partial.replace(path)
 

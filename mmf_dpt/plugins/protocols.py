@@ -27,6 +27,16 @@ class DescribedSplit(Protocol):
 
 
 @runtime_checkable
+class TracedSplit(Protocol):
+    """A dataset that knows what a result on it is made from."""
+
+    checksum: str  # Of its questions.
+
+    def made_from(self) -> dict[str, str | None]:
+        """The pretrained `weights`, the detector of the `features`, and the checksum of the `questions`."""
+
+
+@runtime_checkable
 class ScoredSplit(Protocol):
     """A dataset with an official way to score answers."""
 

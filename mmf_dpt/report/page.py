@@ -17,7 +17,7 @@ from mmf_dpt.answering.images import ImageReader
 from mmf_dpt.console import notice, track
 from mmf_dpt.data.datasets.catalog import DATASETS
 from mmf_dpt.data.questions.table import accepted_answers
-from mmf_dpt.errors import UserError
+from mmf_dpt.errors import UserError, file_errors
 from mmf_dpt.files.runs import weights_behind_results
 from mmf_dpt.files.tables import Row
 from mmf_dpt.model.saved import SavedModel
@@ -36,7 +36,9 @@ ALL_RERANKED = 64  # A `top_k` that holds every candidate.
 def write_report(folders: Sequence[Path], output: Path, examples: int) -> None:
     """Compare the runs in `folders` on the questions that all of them answered, and explain so many `examples`."""
     runs = _named_runs(folders)
-    rows = [row for row in runs[0].questions() if all(run.metrics and row["id"] in run.answers for run in runs)]
+    questions = [run.questions() for run in runs]
+    in_all = set.intersection(*({_identity(row) for row in own} for own in questions))
+    rows = [row for row in questions[0] if _identity(row) in in_all]
     if not rows or len({run.dataset for run in runs}) > 1:
         raise UserError("The runs have no questions in common, so they cannot be compared.")
     scores = np.array([[row_soft_score(row, run.answers[row["id"]]) for row in rows] for run in runs])
@@ -55,11 +57,14 @@ def write_report(folders: Sequence[Path], output: Path, examples: int) -> None:
         accepted_answers=accepted_answers,
         shown=SHOWN_ANSWERS,
     )
-    try:
+    with file_errors(output):
         output.write_text(page, encoding="utf-8")
-    except OSError as error:
-        raise UserError(f"Cannot write {output}: {error.strerror}.") from error
     notice(f"The report is in {output}")
+
+
+def _identity(row: Row) -> tuple[str, str, str]:
+    """An id alone may be a row's number, which is another question's in another table."""
+    return row["id"], row["image_id"], row["question"]
 
 
 def _named_runs(folders: Sequence[Path]) -> list[Run]:

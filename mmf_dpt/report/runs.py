@@ -14,6 +14,7 @@ from mmf_dpt.data.datasets.catalog import DATASETS, open_source
 from mmf_dpt.data.datasets.imdb import read_imdb
 from mmf_dpt.data.datasets.source import DataSource
 from mmf_dpt.data.questions.splits import Splits
+from mmf_dpt.data.questions.table import questions_checksum
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.json_files import stream_items
 from mmf_dpt.files.tables import Row
@@ -84,6 +85,9 @@ class Run:
         answered = [row for row in rows if row["id"] in self.answers]
         if len(answered) < len(self.answers):
             raise UserError(f"{self.dataset} no longer has all the questions that {self.folder} answered.")
+        checksum = self.metrics.get("made_from", {}).get("questions")
+        if checksum and checksum != questions_checksum(answered):
+            raise UserError(f"The questions of {self.dataset} have changed since {self.folder} was scored on them.")
         return answered
 
     @cached_property

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from mmf_dpt.scoring.scores import bootstrap_interval
+from mmf_dpt.scoring.intervals import accuracy_interval, gain_interval
 
 MOST_GROUPS = 10
 LENGTHS = {5: "1-5", 7: "6-7", 9: "8-9", 11: "10-11", 13: "12-13", 16: "14-16"}  # By the longest, in words.
@@ -51,9 +51,9 @@ def compare(name: str, soft_scores: NDArray[np.float64], images: Sequence[str]) 
         gains = scores - soft_scores[0]
         cell = Cell(
             accuracy=100 * scores.mean(),
-            interval=bootstrap_interval(scores, images),
+            interval=accuracy_interval(scores, images),
             gain=100 * gains.mean(),
-            gain_interval=bootstrap_interval(gains, images),
+            gain_interval=gain_interval(gains, images),
         )
         cells.append(cell)
     return Group(name, len(images), cells)

@@ -7,17 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from mmf_dpt.console import notice
 from mmf_dpt.data.datasets.gqa import read_records
 from mmf_dpt.data.questions.answers import YES_NO
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.json_files import field, stream_members
 from mmf_dpt.scoring import submissions
+from mmf_dpt.scoring.intervals import accuracy_interval
 from mmf_dpt.scoring.scores import (
     MetricValue,
     Scores,
     Unavailable,
-    bootstrap_interval,
     breakdown,
     percent,
     require_answers,
@@ -118,6 +119,10 @@ def score_gqa(truths: Mapping[str, GroundTruth], answers: Mapping[str, str], cho
     require_answers(balanced, answers)
     scores = [float(answers[question_id] == truth.answer) for question_id, truth in balanced.items()]
 
+    nearly_right = sum(_is_nearly(answers[question_id], truth.answer) for question_id, truth in balanced.items())
+    if nearly_right:
+        notice(f"{nearly_right:,} predictions differ only in case, spaces or a full stop. GQA counts them as wrong.")
+
     structural_types = [truth.structural_type for truth in balanced.values()]
     semantic_types = [truth.semantic_type for truth in balanced.values()]
     step_counts = [truth.step_count for truth in balanced.values()]
@@ -142,7 +147,11 @@ def score_gqa(truths: Mapping[str, GroundTruth], answers: Mapping[str, str], cho
         "by_words": breakdown(scores, word_counts, "question"),
         "by_answer_type": breakdown(scores, answer_types, "answer"),
     }
-    return Scores(len(balanced), metrics, breakdowns, bootstrap_interval(scores, image_ids))
+    return Scores(len(balanced), metrics, breakdowns, accuracy_interval(scores, image_ids))
+
+
+def _is_nearly(answer: str, truth: str) -> bool:
+    return answer != truth and answer.strip().removesuffix(".").casefold() == truth.casefold()
 
 
 def _binary_and_open_accuracy(

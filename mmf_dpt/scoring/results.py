@@ -30,6 +30,7 @@ class Result:
     predictions: Iterable[Mapping[str, Any]]
     metrics: Mapping[str, float | None]
     scores: Scores | None = None
+    made_from: Mapping[str, str | None] | None = None
 
     @property
     def unit(self) -> str:
@@ -45,6 +46,8 @@ class Result:
         if self.metrics:
             official_scores = self.scores.as_json() if self.scores else {}
             summary = {"split": self.split, self.unit: self.count, **self.metrics, **official_scores}
+            if self.made_from:
+                summary["made_from"] = self.made_from
             _write_atomically(folder / METRICS_FILE, [json.dumps(summary, indent=2)])
         else:  # An earlier split's metrics would pass for these predictions'.
             (folder / METRICS_FILE).unlink(missing_ok=True)

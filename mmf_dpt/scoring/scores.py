@@ -5,11 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Protocol
 
-import numpy as np
-
 from mmf_dpt.errors import UserError, join_names
-
-BOOTSTRAP_RESAMPLES = 2000
 
 
 @dataclass(frozen=True)
@@ -128,28 +124,9 @@ def breakdown(soft_scores: Sequence[float], keys: Sequence[str | int | None], fi
     return groups
 
 
-def bootstrap_interval(soft_scores: Sequence[float], images: Sequence[str | None]) -> tuple[float, float] | None:
-    """The accuracy's 95% bootstrap interval, or None if a question's image is unknown or there are fewer than two.
-
-    Images are resampled, because questions on one tend to fail together.
-    """
-    if None in images or len(set(images)) < 2:
-        return None
-    _, image_indices = np.unique(np.array(images), return_inverse=True)
-    score_sums = np.bincount(image_indices, weights=soft_scores)
-    question_counts = np.bincount(image_indices)
-    image_count = len(question_counts)
-
-    rng = np.random.default_rng(0)
-    accuracies = []
-    for _ in range(BOOTSTRAP_RESAMPLES):
-        sample = rng.integers(image_count, size=image_count)
-        accuracies.append(100 * score_sums[sample].sum() / question_counts[sample].sum())
-    low, high = np.percentile(accuracies, [2.5, 97.5])
-    return float(low), float(high)
-
-
 def require_answers(question_ids: Iterable[str], answers: Mapping[str, str]) -> None:
     """Raise an error that names the questions without a prediction, if there are any."""
     if missing := [question_id for question_id in question_ids if question_id not in answers]:
-        raise UserError(f"{len(missing):,} questions have no prediction: {join_names(missing)}.")
+        lost_zeros = any(question_id.lstrip("0") in answers for question_id in missing)
+        cause = " The predictions' ids have lost their leading zeros. Write them as text." if lost_zeros else ""
+        raise UserError(f"{len(missing):,} questions have no prediction: {join_names(missing)}.{cause}")

@@ -11,7 +11,8 @@ from mmf_dpt.data.questions.soft_scores import soft_score
 from mmf_dpt.data.questions.table import accepted_answers
 from mmf_dpt.files.tables import MappedTable, Row
 from mmf_dpt.scoring import submissions
-from mmf_dpt.scoring.scores import Scores, bootstrap_interval, percent
+from mmf_dpt.scoring.intervals import accuracy_interval
+from mmf_dpt.scoring.scores import Scores, percent
 
 
 def row_soft_score(row: Row, answer: str) -> float:
@@ -26,7 +27,7 @@ def score_rows(rows: Sequence[Row], answers: Sequence[str]) -> Scores:
     """The accuracy of one answer for each row of a question table, with its interval."""
     soft_scores = [row_soft_score(row, answer) for row, answer in zip(rows, answers, strict=True)]
     image_ids = [row["image_id"] for row in rows]
-    return Scores(len(rows), {"accuracy": percent(soft_scores)}, interval=bootstrap_interval(soft_scores, image_ids))
+    return Scores(len(rows), {"accuracy": percent(soft_scores)}, interval=accuracy_interval(soft_scores, image_ids))
 
 
 @dataclass

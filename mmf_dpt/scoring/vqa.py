@@ -6,15 +6,24 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from mmf_dpt.console import notice
 from mmf_dpt.data.datasets.vqa import Annotation, read_annotations
 from mmf_dpt.data.questions.soft_scores import soft_score
 from mmf_dpt.scoring import submissions
-from mmf_dpt.scoring.scores import Scores, bootstrap_interval, breakdown, percent, require_answers
+from mmf_dpt.scoring.intervals import accuracy_interval
+from mmf_dpt.scoring.scores import Scores, breakdown, percent, require_answers
+
+FEWEST_FOR_FULL_SCORE = 4  # Three must agree after one is left out.
 
 
 def score_vqa(annotations: Mapping[str, Annotation], answers: Mapping[str, str]) -> Scores:
     """VQA's accuracy for the predicted `answers`, by question id, on all annotated questions."""
     require_answers(annotations, answers)
+    if too_few := sum(len(annotation.answers) < FEWEST_FOR_FULL_SCORE for annotation in annotations.values()):
+        notice(
+            f"{too_few:,} questions have fewer than {FEWEST_FOR_FULL_SCORE} people's answers. By VQA's formula they "
+            "cannot score 100%, and with one answer they score 0. As your own data, they are scored by exact match."
+        )
     soft_scores = [
         soft_score(answers[question_id], annotation.answers) for question_id, annotation in annotations.items()
     ]
@@ -27,7 +36,7 @@ def score_vqa(annotations: Mapping[str, Annotation], answers: Mapping[str, str])
         "by_answer_type": breakdown(soft_scores, answer_types, "answer_type"),
         "by_question_type": breakdown(soft_scores, question_types, "question_type"),
     }
-    return Scores(len(soft_scores), metrics, breakdowns, bootstrap_interval(soft_scores, image_ids))
+    return Scores(len(soft_scores), metrics, breakdowns, accuracy_interval(soft_scores, image_ids))
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""SIGTERM, with which a cluster asks a job to end, put off until the job can save."""
+"""SIGTERM and Ctrl-C, with which a cluster or a user asks a job to end, put off until the job can save."""
 
 import signal
 from collections.abc import Callable, Iterator
@@ -9,44 +9,49 @@ import torch
 from torch import distributed
 from torch.utils.data import DataLoader, Dataset
 
-# What a shell reports of a process that SIGTERM ended.
-SIGTERM_EXIT_CODE = 128 + signal.SIGTERM
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+# Gives the signal that has asked any of the job's processes to stop, or None. All must call it together.
+StopRequest = Callable[[], signal.Signals | None]
 
 
 @contextmanager
-def on_sigterm(action: Callable[[], object]) -> Iterator[None]:
-    """Inside the block, SIGTERM calls `action` and does not end the process."""
-    previous_handler = signal.signal(signal.SIGTERM, lambda *_: action())
+def on_stop_signal(action: Callable[[int], object]) -> Iterator[None]:
+    """Inside the block, a stop signal calls `action` with its number, and does not end the process."""
+    previous_handlers = {number: signal.signal(number, lambda received, _: action(received)) for number in STOP_SIGNALS}
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous_handler)
+        for number, handler in previous_handlers.items():
+            signal.signal(number, handler)
 
 
 @contextmanager
-def deferred_sigterm(device: torch.device) -> Iterator[Callable[[], bool]]:
-    """Put SIGTERM off, and give a function that tells whether any process has had it. All must call that together."""
-    received = False
+def deferred_stop(device: torch.device) -> Iterator[StopRequest]:
+    """Put the stop signals off. A second Ctrl-C ends the process at once."""
+    received: set[int] = set()
 
-    def record() -> None:
-        nonlocal received
-        received = True
+    def record(number: int) -> None:
+        if number == signal.SIGINT and number in received:
+            raise KeyboardInterrupt
+        received.add(number)
 
-    def any_received() -> bool:
-        if not distributed.is_initialized():
-            return received
-        receivers = torch.tensor(1 if received else 0, device=device)
-        distributed.all_reduce(receivers)
-        return bool(receivers)
+    def request() -> signal.Signals | None:
+        counts = [int(number in received) for number in STOP_SIGNALS]
+        if distributed.is_initialized():
+            summed = torch.tensor(counts, device=device)
+            distributed.all_reduce(summed)
+            counts = summed.tolist()
+        return next((number for number, count in zip(STOP_SIGNALS, counts, strict=True) if count), None)
 
-    with on_sigterm(record):
-        yield any_received
+    with on_stop_signal(record):
+        yield request
 
 
 @contextmanager
-def sigterm_proof_loader(dataset: Dataset[Any], **options: Any) -> Iterator[Iterator[Any]]:
-    """A DataLoader whose workers outlast a SIGTERM to the whole job: their death would end it before it has saved."""
-    batches: Any = iter(DataLoader(dataset, worker_init_fn=_ignore_sigterm, **options))
+def signal_proof_loader(dataset: Dataset[Any], **options: Any) -> Iterator[Iterator[Any]]:
+    """A DataLoader whose workers outlast a signal to the whole job: their death would end it before it has saved."""
+    batches: Any = iter(DataLoader(dataset, worker_init_fn=_ignore_stop_signals, **options))
     try:
         yield batches
     finally:
@@ -54,5 +59,6 @@ def sigterm_proof_loader(dataset: Dataset[Any], **options: Any) -> Iterator[Iter
             batches._shutdown_workers()
 
 
-def _ignore_sigterm(_: int) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+def _ignore_stop_signals(_: int) -> None:
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

@@ -9,6 +9,8 @@ includes:
 
 dataset_config:
   dpt_custom: {max_regions: 12}
+training:
+  evaluation_interval: null
 
 evaluation:
   examples: 8

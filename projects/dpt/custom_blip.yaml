@@ -12,5 +12,6 @@ training:
   batch_size: 16
   max_epochs: 4
   num_workers: 0
+  evaluation_interval: null
 evaluation:
   examples: 8

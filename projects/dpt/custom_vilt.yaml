@@ -8,6 +8,7 @@ includes:
 
 training:
   update_frequency: 1
+  evaluation_interval: null
 
 evaluation:
   examples: 8

@@ -39,7 +39,7 @@ def scores(answers):
     ],
 )
 def test_a_run_and_its_export_answer_as_batch_prediction_did(
-    run, config, weights, gqa, bert, grounder_config, outputs, tmp_path, kind, changes
+    run, config, weights, gqa, bert, grounder_config, outputs, tmp_path, capsys, kind, changes
 ):
     """The export does so with all that it started from deleted."""
     (first := tmp_path / "first").mkdir()
@@ -73,6 +73,7 @@ def test_a_run_and_its_export_answer_as_batch_prediction_did(
     save_model(answerer.model, tmp_path / "export")
     shutil.rmtree(first)
     exported = Answerer.load(shutil.move(tmp_path / "export", tmp_path / "moved"))
+    assert ("cannot use this export" in capsys.readouterr().err) == (kind == "vilt")
     if kind == "vilt":  # Its grounder needs features beside the photos, and only the dataset has both.
         exported.images = answerer.images
     files = images if kind == "vilt" else [gqa / f"features/{image}.npz" for image in images]

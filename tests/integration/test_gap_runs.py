@@ -32,7 +32,8 @@ def test_one_command_runs_the_stages_in_order_and_reuses_those_that_fit(run, gap
     assert stages(tmp_path) == first
     run(*gap, "optimizer.params.lr=0.001", save=tmp_path)
     assert [name.split("-")[0] for name in stages(tmp_path).keys() - first] == ["attention"]
-    (own_gqa / "questions/train_balanced_questions.json").touch()
+    questions = own_gqa / "questions/train_balanced_questions.json"
+    questions.write_text(questions.read_text().replace("What color", "What shade", 1))
     run(*gap, f"{GAP}.attention_epochs=0", save=tmp_path)
     assert [name.split("-")[0] for name in stages(tmp_path)] == ["attention"] * 2 + ["grounder"] * 2
 
@@ -47,6 +48,15 @@ def test_the_first_stage_moves_the_attention_to_the_prior_and_the_answers_start_
         "dpt.scorer.mlm_head.output.weight",
     )
     assert torch.equal(saved.weights[head], untrained.weights[head])
+
+
+def test_the_attention_stage_starts_from_the_parts_that_the_job_takes(run, gap, trained):
+    parts = [f"checkpoint.resume_file={trained.folder / 'dpt_final.pth'}", "checkpoint.resume_pretrained=true"]
+    parts.append("checkpoint.pretrained_state_mapping={dpt.backbone: dpt.backbone}")
+    saved = run(*gap, *parts, "optimizer.params.lr=0", "run_type=train", "training.max_updates=1")
+    backbone = {key: value for key, value in trained.weights.items() if key.startswith("dpt.backbone")}
+    started_from = saved.weights
+    assert_close({key: started_from[key] for key in backbone}, backbone, atol=0, rtol=0)
 
 
 def test_the_grounder_sees_only_the_runs_own_training_questions(run, gap, capsys):

@@ -149,7 +149,7 @@ def stock_job(tmp_path, monkeypatch):
 
 
 def test_the_zoo_is_not_downloaded_unasked(stock_job, capsys):
-    with pytest.raises(FileNotFoundError):
+    with pytest.raises(UserError, match=r"imdb_train2014\.npy: No such file"):
         run_here(stock_job)
     assert "Pass env.download_datasets=true" in capsys.readouterr().err
 

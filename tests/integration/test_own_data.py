@@ -11,9 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from mmf_dpt import Answerer, UserError
+from mmf_dpt.data.datasets.custom import Custom
+from mmf_dpt.launch.job import configure
 from mmf_dpt.report.explanations import explain, highlight
 from mmf_dpt.report.statistics import compare
 from tests.support.own_data import write_own_data
@@ -153,9 +156,9 @@ def test_a_report_on_gqa_has_its_question_types_and_a_run_without_weights(traine
 
 
 def test_a_gain_on_every_image_is_sure_however_much_the_images_differ():
-    images, first = [str(number // 4) for number in range(40)], np.tile([0, 0, 0, 0, 1, 1, 1, 0.0], 5)
-    [_, cell] = compare("all", np.stack([first, np.maximum(first, np.tile([0, 0, 0, 1], 10))]), images).cells
-    assert (cell.gain, cell.gain_interval, cell.interval[1] - cell.interval[0] > 30) == (25, (25, 25), True)
+    images, first = [str(number // 4) for number in range(160)], np.tile([0, 0, 0, 0, 1, 1, 1, 0.0], 20)
+    [_, cell] = compare("all", np.stack([first, np.maximum(first, np.tile([0, 0, 0, 1], 40))]), images).cells
+    assert (cell.gain, cell.gain_interval[0] > 10, cell.interval[1] - cell.interval[0] > 20) == (25, True, True)
 
 
 def test_a_picture_is_bright_where_the_weight_is():
@@ -179,3 +182,21 @@ def test_tensorboard_gets_the_loss_and_the_validation_score(run, tmp_path):
     assert {"train/total_loss", "val/dpt_gqa/dpt_accuracy"} <= {*events.Tags()["scalars"]}
     points = [json.loads(line) for line in (folder / "curves.jsonl").read_text().splitlines()]
     assert events.Scalars("val/dpt_gqa/dpt_accuracy")[-1].value == pytest.approx(points[-1]["dpt_accuracy"])
+
+
+def test_a_photo_that_changed_since_extract_is_named(place, tmp_path):
+    data = shutil.copytree(place / "data", tmp_path / "data")
+    Custom(data).require(["train"], "regions")
+    shutil.copy(data / "images/n1.jpg", data / "images/n2.jpg")
+    with pytest.raises(UserError, match=r"changed since their features were made: \S*images/n2\.jpg\. Run"):
+        Custom(data).require(["train"], "regions")
+
+
+def test_a_checkpoint_of_release_1_keeps_its_way_of_splitting(place, tmp_path):
+    state = torch.load(place / "save/dpt_final.pth")
+    del state["_extra_state"]["config"]["dataset_config"]["dpt_custom"]["stable_split"]
+    torch.save(state, tmp_path / "old.pth")
+    arguments = ["config=projects/dpt/custom.yaml", f"dataset_config.dpt_custom.data_dir={place / 'data'}"]
+    for file, expected in {tmp_path / "old.pth": False, place / "save/dpt_final.pth": True}.items():
+        config = configure([*arguments, f"checkpoint.resume_file={file}"]).get_config()
+        assert config.dataset_config.dpt_custom.stable_split is expected

@@ -1,5 +1,6 @@
 """No lost work: checkpoints, stops and resumes."""
 
+import errno
 import os
 import signal
 from contextlib import suppress
@@ -9,6 +10,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from mmf_dpt import Answerer, UserError
 from mmf_dpt.plugins.trainer.shards import PredictionShards
 from mmf_dpt.plugins.trainer.trainer import DptTrainer
 from tests.support.runs import Saved
@@ -20,17 +22,17 @@ RESUME = "checkpoint.resume=true"
 
 @pytest.fixture
 def stop(run, tmp_path):
-    """Runs until a SIGTERM in the middle of the update `at`, and returns what is left."""
+    """Runs until a signal in the middle of the update `at`, and returns what is left."""
 
-    def until(at, *options):
+    def until(at, *options, by=signal.SIGTERM):
         update = DptTrainer.update
 
         def signalled(trainer, number, batches):
             if number + 1 == at:
-                os.kill(os.getpid(), signal.SIGTERM)
+                os.kill(os.getpid(), by)
             return update(trainer, number, batches)
 
-        with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="143"):
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match=str(128 + by)):
             patch.setattr(DptTrainer, "update", signalled)
             run(*options, save=tmp_path / "stopped")
         return Saved(tmp_path / "stopped")
@@ -42,9 +44,11 @@ def numbered(folder):
     return sorted(path.stem for path in folder.glob("models/*"))
 
 
-@pytest.mark.parametrize("option", ["training.seed=0", "training.precision=fp16"])
-def test_sigterm_saves_and_the_resumed_run_ends_on_the_same_weights(run, stop, option):
-    stopped = stop(3, *COMMON, option)
+@pytest.mark.parametrize(
+    ("option", "by"), [("training.seed=0", signal.SIGINT), ("training.precision=fp16", signal.SIGTERM)]
+)
+def test_a_signal_saves_and_the_resumed_run_ends_on_the_same_weights(run, stop, option, by):
+    stopped = stop(3, *COMMON, option, by=by)
     assert (stopped.checkpoint["num_updates"], signal.getsignal(signal.SIGTERM)) == (3, signal.SIG_DFL)
     resumed, whole = run(*COMMON, option, RESUME, save=stopped.folder), run(*COMMON, option)
     assert_close(resumed.weights, whole.weights, atol=0, rtol=0)
@@ -80,16 +84,75 @@ def test_a_save_that_breaks_off_spoils_no_file(run, tmp_path, monkeypatch):
     def break_off(content, file):
         if content["num_updates"] == 4 and (path := getattr(file, "name", file)).endswith("current.ckpt"):
             Path(path).write_bytes(b"PK")
-            raise OSError("The disk is full.")
+            raise OSError(errno.ENOSPC, "write failed")
         save(content, file)
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="disk is full"):
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=f"{tmp_path}: No space left"):
         patch.setattr(torch, "save", break_off)
         run(*options, save=tmp_path)
     assert (Saved(tmp_path).checkpoint["num_updates"], numbered(tmp_path)) == (2, ["model_2"])
     run(*options, RESUME, save=tmp_path)
     assert numbered(tmp_path) == ["model_6", "model_8", "model_9"]
     assert not (tmp_path / ".partial").exists()
+
+
+def test_weights_that_are_not_finite_replace_no_checkpoint(run, tmp_path, monkeypatch):
+    update = DptTrainer.update
+
+    def diverging(trainer, number, batches):
+        report = update(trainer, number, batches)
+        if number == 3:
+            next(weight for weight in trainer.model.parameters() if weight.requires_grad).data.fill_(torch.nan)
+        return report
+
+    monkeypatch.setattr(DptTrainer, "update", diverging)
+    with pytest.raises(UserError, match="not finite at update 4"):
+        run(*COMMON, "training.checkpoint_interval=2", save=tmp_path)
+    assert Saved(tmp_path).checkpoint["num_updates"] == 2
+
+
+def test_finite_weights_that_give_no_numbers_give_no_result(run, tmp_path):
+    with pytest.raises(UserError, match="scores are not numbers"):
+        run("training.max_updates=1", "training.lr_scheduler=false", "optimizer.params.lr=1e30", save=tmp_path)
+    assert not (tmp_path / "metrics.json").exists()
+    with pytest.raises(UserError, match="scores are not numbers"):
+        Answerer.load(tmp_path)("n36", "Is it red?")
+
+
+def test_a_validation_that_fails_loses_no_training(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(DptTrainer, "validation_metrics", lambda _: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        run("training.max_updates=3", "dataset_config.dpt_gqa.held_out=0.25", save=tmp_path)
+    assert Saved(tmp_path).checkpoint["num_updates"] == 3
+
+
+def test_one_state_takes_the_disk_once(run):
+    folder = run("training.max_updates=2", "dataset_config.dpt_gqa.held_out=0.25").folder
+    files = list(folder.rglob("*.ckpt"))
+    assert (len(files), len({path.stat().st_ino for path in files})) == (3, 1)
+
+
+def test_a_resumed_run_takes_another_learning_rate_and_says_so(run, stop, capsys):
+    stopped = stop(3, *COMMON)
+    before = {key: value for key, value in stopped.checkpoint["model"].items() if torch.is_tensor(value)}
+    resumed = run(*COMMON, "optimizer.params.lr=0", RESUME, save=stopped.folder)
+    assert "optimizer.params.lr was 0.003 and is 0" in capsys.readouterr().err
+    assert_close(resumed.weights, before, atol=0, rtol=0)
+
+
+def test_a_run_resumes_only_with_its_batch_and_its_questions(run, stop, own_gqa):
+    options = [*COMMON, f"dataset_config.dpt_gqa.data_dir={own_gqa}"]
+    folder = stop(3, *options).folder
+    config = (folder / "config.yaml").read_text()
+    with pytest.raises(UserError, match="update_frequency was 16 and is 48"):
+        run(*options, "training.batch_size=48", RESUME, save=folder)
+    path = own_gqa / "questions/train_balanced_questions.json"
+    path.write_text(path.read_text().replace("What color", "What shade", 1))
+    with pytest.raises(UserError, match="The train questions are not those"):
+        run(*options, RESUME, save=folder)
+    assert (folder / "config.yaml").read_text() == config
+    halves = ["training.batch_size=8", "training.update_frequency=2"]
+    assert run(*COMMON, *halves, RESUME, save=folder).checkpoint["num_updates"] == 9  # Its data has moved, too.
 
 
 @pytest.mark.parametrize(("keep", "left"), [(0, []), (-1, ["model_1", "model_2", "model_3", "model_4"])])

@@ -7,10 +7,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mmf_dpt import Example, VqaModel, load_model, save_model
+from mmf_dpt import Example, VqaModel, build_model, load_model, save_model
+from mmf_dpt.dpt.answers import AnswerTokens, fill_blanks
 from mmf_dpt.gap.refinement import FORMS, Gate
 from tests.support.models import METHODS, gqa_examples, scores, step, tiny_model
-from tests.support.tiny import BACKBONES
+from tests.support.tiny import BACKBONES, backbone_section
 
 
 @dataclass
@@ -90,3 +91,22 @@ def test_with_the_methods_off_it_is_the_plain_model(kind, weights, gqa):
     others = [name for name, _ in model.named_parameters() if not name.startswith(("dpt.backbone", "dpt.scorer.mlm"))]
     assert (others, model.backbone.learned_tokens) == ([], None)
     assert not (texts.ids == model.backbone.processor.tokenizer.mask_id).any()
+
+
+def test_one_long_answer_takes_no_room_from_questions_and_is_cut_only_in_its_own_pass(weights, gqa):
+    section = {**backbone_section(weights["vilt"], "vilt"), "max_text_length": 32}
+    examples = gqa_examples(gqa, "testdev", photos=True)[:3]
+    prompts = []
+    for long_answer in ("big red light cube", "big red light cube " * 10):
+        model = build_model(["red", long_answer], {"backbone": section, "candidates": 2})
+        batch = model.batch(examples)
+        prompts.append(batch.prompts.ids.tolist())
+        assert all(candidate.itm for answer in model.answer(batch) for candidate in answer.candidates)
+    assert prompts[0] == prompts[1]
+
+    tokens = AnswerTokens.of(model.pipeline.processor, model.answers)
+    for label, width in {0: batch.prompts.ids.shape[1], 1: 32}.items():
+        answer = AnswerTokens(tokens.ids[[label]], tokens.lengths[[label]])
+        filled = fill_blanks(batch.prompts, torch.tensor([0]), answer, 32)
+        last = filled.ids[filled.mask][-1]
+        assert (filled.ids.shape[1], last) == (width, model.pipeline.processor.tokenizer.sep_id)

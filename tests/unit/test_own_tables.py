@@ -3,12 +3,14 @@
 import csv
 import io
 import json
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from mmf_dpt.data.datasets.custom import Custom
+from mmf_dpt.data.datasets.catalog import open_source
+from mmf_dpt.data.datasets.custom import Custom, _split_by_image
 from mmf_dpt.data.questions.sheets import read_records
 from mmf_dpt.errors import UserError
 from mmf_dpt.scoring.tables import row_soft_score
@@ -107,8 +109,25 @@ def test_an_image_may_be_named_in_any_clear_way(rows_of):
 def test_without_splits_each_image_is_in_one_and_no_row_is_lost(rows_of):
     table = "image,question,answer\n" + "".join(f"{name},Q{number},x\n" for number in range(3) for name in PHOTOS)
     images = [{row["image_id"] for row in rows_of(table, [split])} for split in ("train", "val", "test")]
-    assert ([len(own) for own in images], len(set().union(*images))) == ([5, 1, 1], 7)
+    assert (sum(map(len, images)), len(set().union(*images)), bool(images[0] and images[2])) == (7, 7, True)
     assert sorted(int(row["id"]) for row in rows_of(table)) == list(range(1, 22))
+
+
+def test_more_photos_move_no_trained_one_out_of_train():
+    photos = [f"IMG_{number}" for number in range(1000)]
+    trained = set()
+    for count in [*range(5, 100), 1000]:
+        splits = dict(zip(photos[:count], _split_by_image(photos[:count], stable_split=True), strict=True))
+        assert all(splits[photo] == "train" for photo in trained)
+        trained = {photo for photo, split in splits.items() if split == "train"}
+    assert Counter(splits.values()) == pytest.approx({"train": 800, "val": 100, "test": 100}, abs=30)
+
+
+def test_a_config_of_release_1_keeps_its_split(tmp_path, rows_of):
+    rows_of("image,question,answer\n" + "".join(f"{name},Q,x\n" for name in PHOTOS))
+    source = open_source("dpt_custom", {"data_dir": tmp_path, "features": None, "detector": None})
+    held_out = [source.questions([split]).arrow["image_id"].to_pylist() for split in ("val", "test")]
+    assert held_out == [["dogs/rex"], ["c"]]
 
 
 def test_a_few_answers_are_all_right_and_ten_are_votes(rows_of):

@@ -74,7 +74,7 @@ def test_truncation_keeps_the_mask_and_the_answer(tokenizer, question, before, a
 
 
 def test_an_answer_that_cannot_fit_is_refused(tokenizer):
-    with pytest.raises(UserError, match="longest answer has 20 tokens"):
+    with pytest.raises(UserError, match="An answer of 20 tokens"):
         PromptBuilder(tokenizer, 20)
 
 

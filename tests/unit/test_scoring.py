@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from mmf_dpt.cli import app
+from mmf_dpt.data.datasets.vqa import read_annotations
 from mmf_dpt.data.questions.soft_scores import SoftTargets, normalize, soft_score
 from mmf_dpt.errors import UserError
-from mmf_dpt.scoring.scores import bootstrap_interval
+from mmf_dpt.scoring.gqa import read_ground_truth, score_gqa
+from mmf_dpt.scoring.vqa import score_vqa
 
 
 def record(answer, structural="query", group="color", detailed="x", **more):
@@ -162,8 +164,15 @@ def test_soft_targets_are_the_credit_that_each_answer_would_get(people):
     assert [targets.get(index, 0) for index in range(len(SAID))] == [soft_score(answer, people) for answer in SAID]
 
 
-def test_the_interval_resamples_images():
-    soft_scores = [1, 0] * 200
-    apart = bootstrap_interval(soft_scores, [str(number) for number in range(400)])
-    assert apart == pytest.approx((45.1, 54.9), abs=0.6)
-    assert bootstrap_interval(soft_scores, [str(number % 4) for number in range(400)]) == (0, 100)
+def test_a_figure_that_a_format_spoils_stays_and_its_cause_is_named(tmp_path, capsys):
+    path = tmp_path / "questions.json"
+    path.write_text(json.dumps({"007": {"imageId": "1", "question": "Q?", "answer": "red", "isBalanced": True}}))
+    truths = read_ground_truth([path])
+    assert score_gqa(truths, {"007": "Red."}).metrics["accuracy"] == 0
+    assert "1 predictions differ only in case" in capsys.readouterr().err
+    with pytest.raises(UserError, match="lost their leading zeros"):
+        score_gqa(truths, {"7": "red"})
+
+    path.write_text(json.dumps({"annotations": [{"question_id": 1, "image_id": 1, "answers": [{"answer": "red"}]}]}))
+    assert score_vqa(read_annotations(path), {"1": "red"}).metrics["accuracy"] == 0
+    assert "with one answer they score 0" in capsys.readouterr().err

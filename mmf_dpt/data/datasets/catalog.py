@@ -29,6 +29,8 @@ def open_source(name: str, section: Mapping[str, Any]) -> DataSource:
         return EasyVqa()
     features = _as_paths(section["features"])
     root = _as_path(section["data_dir"] or ".")
+    if name == "dpt_custom":  # The configs that release 1 saved lack the option.
+        return Custom(root, features, section["detector"], section.get("stable_split", False))
     return FOLDERS[name](root, features, section["detector"])
 
 

@@ -1,19 +1,22 @@
 """A user's own data: a table of questions, and a folder of photos or of their features."""
 
+import hashlib
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from mmf_dpt.data.datasets.source import DatasetFolder
+from mmf_dpt.data.images.features import npz
 from mmf_dpt.data.images.photos import SUFFIXES, Photos, path_id
 from mmf_dpt.data.questions import sheets
 from mmf_dpt.data.questions.answers import most_common_answer
 from mmf_dpt.data.questions.sheets import Record
 from mmf_dpt.data.questions.table import question_table, sort_by_hash
 from mmf_dpt.errors import UserError, join_names, require_choice
-from mmf_dpt.files.cache import digest, file_stamps
+from mmf_dpt.files.cache import cached_folder, digest, file_stamps
 from mmf_dpt.files.tables import MappedTable, Row
 
 # The split that each name in a table's split column stands for.
@@ -36,8 +39,11 @@ HELD_OUT_SHARE = 0.1
 MIN_VOTES = 10
 
 
+@dataclass(frozen=True)
 class Custom(DatasetFolder):
     """A folder with a table such as `questions.csv`, and `images/` or `features/`."""
+
+    stable_split: bool = True
 
     NAME = "Your data"
     VARIABLE = "DATA_DIR"
@@ -56,6 +62,25 @@ class Custom(DatasetFolder):
         if images == "regions" and not self._feature_paths():
             command = f"mmf-dpt extract {photo_folder} {feature_folder}"
             raise UserError(f"There are no features in {feature_folder}. Make them: {command}")
+        if images == "regions":
+            self._require_current_features()
+
+    def _require_current_features(self) -> None:
+        """Refuse features that `extract` made from photos that have changed since. It is checked once."""
+        pairs: dict[Path, Path] = {}  # A photo, and its file of features.
+        for folder in self._feature_paths():
+            files = {photo: folder / f"{image}.npz" for image, photo in self.photos().paths.items()}
+            pairs |= {photo: file for photo, file in files.items() if file.is_file()}
+
+        def check(_: Path) -> None:
+            changed = [str(photo) for photo, file in pairs.items() if npz.is_of_another_photo(file, photo)]
+            if changed:
+                raise UserError(
+                    f"These photos have changed since their features were made: {join_names(changed)}. "
+                    "Run mmf-dpt extract again, with the same options."
+                )
+
+        cached_folder("current", [file_stamps(pairs), file_stamps(pairs.values())], check)
 
     def photos(self) -> Photos:
         """The photos at any depth under `images/`."""
@@ -72,13 +97,13 @@ class Custom(DatasetFolder):
 
         def read() -> Iterator[Row]:
             records = sheets.read_records(path)
-            rows_by_split = _rows_by_split(records, _ImageFinder(image_ids, self.root))
+            rows_by_split = _rows_by_split(records, _ImageFinder(image_ids, self.root), self.stable_split)
             for split in splits:
                 if split != "val" and not rows_by_split[split]:
                     raise UserError(f"{path} has no {split} rows. Name some in its split column, or leave that out.")
             return (row for split in splits for row in rows_by_split[split])
 
-        return question_table(["custom", file_stamps([path]), digest(image_ids), list(splits)], read)
+        return question_table(["custom", file_stamps([path]), digest(image_ids), list(splits), self.stable_split], read)
 
     def _find_table(self) -> Path:
         """The folder's one table of questions."""
@@ -102,10 +127,13 @@ class _ImageFinder:
     def __init__(self, image_ids: Sequence[str], root: Path) -> None:
         self._root = root
         self._image_ids = set(image_ids)
-        self._by_file_name: dict[str, list[tuple[str, tuple[str, ...]]]] = defaultdict(list)
+        self._by_path: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        self._by_ending: dict[tuple[str, ...], list[str]] = defaultdict(list)
         for image_id in image_ids:
             parts = _folded_parts(image_id)
-            self._by_file_name[parts[-1]].append((image_id, parts))
+            self._by_path[parts].append(image_id)
+            for start in range(len(parts)):
+                self._by_ending[parts[start:]].append(image_id)
 
     def find(self, record: Record) -> str:
         """The id of the one image that `record` names."""
@@ -124,17 +152,11 @@ class _ImageFinder:
 
     def _longest_matches(self, name: str) -> list[str]:
         """Of the ids that end with `name` or that `name` ends with, those that share the most path parts with it."""
-        name_parts = _folded_parts(name)
-        if not name_parts:
-            return []
-        matches_by_length = defaultdict(list)
-        for image_id, image_parts in self._by_file_name[name_parts[-1]]:
-            length = min(len(image_parts), len(name_parts))
-            if image_parts[-length:] == name_parts[-length:]:
-                matches_by_length[length].append(image_id)
-        if not matches_by_length:
-            return []
-        return matches_by_length[max(matches_by_length)]
+        parts = _folded_parts(name)
+        if parts in self._by_ending:
+            return self._by_ending[parts]
+        endings = (parts[start:] for start in range(1, len(parts)))
+        return next((self._by_path[ending] for ending in endings if ending in self._by_path), [])
 
 
 def _folded_parts(name: str) -> tuple[str, ...]:
@@ -143,13 +165,15 @@ def _folded_parts(name: str) -> tuple[str, ...]:
     return PurePosixPath(folded).parts
 
 
-def _rows_by_split(records: Sequence[Record], image_finder: _ImageFinder) -> defaultdict[str, list[Row]]:
+def _rows_by_split(
+    records: Sequence[Record], image_finder: _ImageFinder, stable_split: bool
+) -> defaultdict[str, list[Row]]:
     """The question table's rows for each split. Without an id column, a question's id is its number in the table."""
     image_ids = [image_finder.find(record) for record in records]
     if any(record.split for record in records):
         splits = [_given_split(record) for record in records]
     else:
-        splits = _split_by_image(image_ids)
+        splits = _split_by_image(image_ids, stable_split)
     _check_answers_and_ids(records, splits)
 
     spellings = _usual_spellings(records)
@@ -205,14 +229,31 @@ def _given_split(record: Record) -> str:
     return SPLITS[name]
 
 
-def _split_by_image(image_ids: Sequence[str]) -> list[str]:
-    """A split for each question, from its image's id. Test gets at least one image, and val may get none."""
-    images = sort_by_hash(set(image_ids))
+def _split_by_image(image_ids: Sequence[str], stable_split: bool) -> list[str]:
+    """A split for each question, from its image's id. Test and train get at least one image, and val may get none."""
+    images = set(image_ids)
     if len(images) < 2:
         raise UserError("All questions are on one image, so none can be set aside to score the model on.")
+    held_out = _held_out_by_lot(images) if stable_split else _held_out_by_rank(images)
+    return [held_out.get(image_id, "train") for image_id in image_ids]
+
+
+def _held_out_by_lot(image_ids: set[str]) -> dict[str, str]:
+    """The val and test images. Each draws a lot from its id alone, so new photos move no trained one into those."""
+    lots = {image: int.from_bytes(hashlib.sha256(image.encode()).digest()[:6], "big") / 2**48 for image in image_ids}
+    lowest, *others, _highest = sorted(lots, key=lots.__getitem__)
+    held_out = {lowest: "test"}
+    for image in others:
+        if lots[image] < 2 * HELD_OUT_SHARE:
+            held_out[image] = "test" if lots[image] < HELD_OUT_SHARE else "val"
+    return held_out
+
+
+def _held_out_by_rank(image_ids: set[str]) -> dict[str, str]:
+    """The val and test images, as exact shares. An image's place then depends on the others."""
+    images = sort_by_hash(image_ids)
     val_count = round(HELD_OUT_SHARE * len(images))
     test_count = max(val_count, 1)
     test_images = images[:test_count]
     val_images = images[test_count : test_count + val_count]
-    held_out = dict.fromkeys(test_images, "test") | dict.fromkeys(val_images, "val")
-    return [held_out.get(image_id, "train") for image_id in image_ids]
+    return dict.fromkeys(test_images, "test") | dict.fromkeys(val_images, "val")

@@ -4,17 +4,20 @@ import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from mmf_dpt import limits
+from mmf_dpt.console import track
 from mmf_dpt.errors import UserError, join_names
-from mmf_dpt.files.cache import digest, file_stamps
+from mmf_dpt.files.cache import cached_folder, digest, file_stamps
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
 
@@ -37,13 +40,27 @@ def path_id(path: PurePath) -> str:
 
 
 def to_upright_rgb(photo: Image.Image) -> Image.Image:
-    """The photo in RGB as a viewer shows it: turned by its EXIF, on white if transparent, with 16 bits scaled."""
+    """The photo in RGB as a viewer shows it: turned by its EXIF, on white if transparent, and in 8 bits."""
     photo = ImageOps.exif_transpose(photo)
-    if photo.mode.startswith("I"):
-        photo = Image.fromarray((np.asarray(photo) >> 8).clip(0, 255).astype(np.uint8))
+    if photo.mode.startswith(("I", "F")):
+        photo = Image.fromarray(_to_8_bits(np.asarray(photo), is_16_bit=photo.mode.startswith("I;16")))
     if photo.has_transparency_data:
         photo = Image.alpha_composite(Image.new("RGBA", photo.size, "white"), photo.convert("RGBA"))
     return photo.convert("RGB")
+
+
+def _to_8_bits(values: NDArray[np.number], is_16_bit: bool) -> NDArray[np.uint8]:
+    """A scan's grey values. Their type seldom tells their range: 12 bits come as 16, and floats as anything.
+
+    16-bit values lose as many low bits as the brightest needs. Other types are stretched from darkest to brightest.
+    """
+    if is_16_bit:
+        extra_bits = max(int(values.max()).bit_length() - 8, 0)
+        return (values.astype(np.uint16) >> extra_bits).astype(np.uint8)
+    finite = values[np.isfinite(values)].astype(np.float64)
+    darkest, brightest = (finite.min(), finite.max()) if finite.size else (0, 0)
+    shares = (values.astype(np.float64) - darkest) / (brightest - darkest or 1)
+    return (255 * np.nan_to_num(shares).clip(0, 1)).round().astype(np.uint8)
 
 
 @contextmanager
@@ -55,7 +72,7 @@ def open_photo(path: Path) -> Iterator[Image.Image]:
             yield photo
     except Image.DecompressionBombError as error:
         raise UserError(f"{path} has more pixels than the limit of {limits.IMAGE_PIXELS:,}.") from error
-    except OSError as error:
+    except (OSError, SyntaxError, ValueError, EOFError) as error:  # Pillow has all of these for a damaged file.
         raise UserError(f"Cannot read the photo {path}: {error}") from error
 
 
@@ -77,6 +94,11 @@ class Photos:
     """The photos of a dataset."""
 
     paths: Mapping[str, Path]  # By image id.
+
+    def __post_init__(self) -> None:
+        for image, path in self.paths.items():
+            if not limits.is_unicode(image):
+                raise UserError(f"The name of {os.fsencode(path)!r} is not UTF-8. Rename the photo.")
 
     @classmethod
     def inside(cls, folders: Iterable[Path]) -> "Photos":
@@ -101,6 +123,11 @@ class Photos:
         skipped = set(_files_under(folder)) - set(self.paths.values())
         return sorted(str(path.relative_to(folder)) for path in skipped)
 
+    def require(self, image_ids: Iterable[str], source: object) -> None:
+        """Name the images that `source` lacks."""
+        if missing := [image for image in image_ids if image not in self.paths]:
+            raise UserError(f"{source} has no photos of these images: {join_names(missing)}.")
+
     def open(self, image: str) -> AbstractContextManager[Image.Image]:
         return open_photo(self.paths[image])
 
@@ -120,6 +147,26 @@ class PhotoStore:
         return [read_photo(self.photos.paths[image]) for image in image_ids]
 
     def require(self, image_ids: Iterable[str], source: object) -> None:
-        """Name the images that `source` lacks."""
-        if missing := [image for image in image_ids if image not in self.photos.paths]:
-            raise UserError(f"{source} has no photos of these images: {join_names(missing)}.")
+        """Name the images that `source` lacks, or that cannot be decoded. Unchanged photos are tried only once."""
+        image_ids = list(image_ids)
+        self.photos.require(image_ids, source)
+        paths = [self.photos.paths[image] for image in image_ids]
+        cached_folder("readable", file_stamps(paths), lambda _: _require_readable(paths))
+
+
+def _require_readable(paths: Sequence[Path]) -> None:
+    with ThreadPoolExecutor() as threads:
+        faults = [fault for fault in track(threads.map(_fault, paths), "Checking photos", len(paths)) if fault]
+    if faults:
+        raise UserError(join_names(faults))
+
+
+def _fault(path: Path) -> str | None:
+    """Why the photo cannot be decoded, if it cannot."""
+    try:
+        with open_photo(path) as photo:
+            photo.draft(None, (1, 1))  # A JPEG is still read to its end, but several times as fast.
+            photo.load()
+    except UserError as error:
+        return str(error)
+    return None

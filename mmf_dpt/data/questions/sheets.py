@@ -11,6 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 from mmf_dpt import limits
+from mmf_dpt.data.questions.cell_lists import parse_list
 from mmf_dpt.errors import UserError
 
 SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
@@ -25,10 +26,6 @@ COLUMN_NAMES = {
     "split": ("split", "subset"),
 }
 ANSWER_COLUMN_NAME = re.compile(r"answers?\d*")
-
-# A list of strings as pandas writes it into a cell, such as ['red', "it's blue"], and one string of that list.
-PANDAS_LIST = re.compile(r"""\s*\[((?:\s*(?:"[^"\\]*"|'[^'\\]*')\s*,?)*)\]\s*""")
-QUOTED_STRING = re.compile(r""""[^"]*"|'[^']*'""")
 
 # A row's column names and values. Not a dict, because a name may repeat.
 Cells = list[tuple[str, object]]
@@ -158,9 +155,22 @@ def _json_lines_rows(path: Path, text: str) -> Rows:
 def _parse_json(text: str, path: Path, lines_above: int) -> object:
     """The JSON value of `text`. Numbers stay text and so keep their spelling, and NaN and Infinity are None."""
     try:
-        return json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+        content = json.loads(text, parse_int=str, parse_float=str, parse_constant=lambda _: None)
+        is_too_deep = _depth(content) > limits.NESTING
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {lines_above + error.lineno}: this is not JSON ({error.msg}).") from error
+    except RecursionError:
+        is_too_deep = True
+    if is_too_deep:
+        raise UserError(f"{path} has lists or objects nested deeper than the limit of {limits.NESTING}.")
+    return content
+
+
+def _depth(value: object) -> int:
+    """How many lists or objects lie inside each other."""
+    if not isinstance(value, list | dict):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def _json_cells(entry: object, where: str) -> Cells:
@@ -221,12 +231,15 @@ def _row_answers(cells: Cells, where: str) -> list[str]:
 def _split_answers(name: str, value: object) -> list[object]:
     """The answers in one cell.
 
-    Only a column in the plural holds several in its text: between bars, or as the list that pandas writes.
+    Its text may be a list. Only a column in the plural holds several between bars, or a list of bare numbers: one
+    answer such as [2, 3] may be a place or a range.
     """
-    if name == "answers" and isinstance(value, str):
-        if pandas_list := PANDAS_LIST.fullmatch(value):
-            return [quoted[1:-1] for quoted in QUOTED_STRING.findall(pandas_list[1])]
-        return list(value.split("|"))
+    if isinstance(value, str):
+        listed = parse_list(value)
+        if listed is not None and (name == "answers" or "'" in value or '"' in value):
+            value = listed
+        elif name == "answers":
+            return list(value.split("|"))
     items = value if isinstance(value, list) else [value]
     return [item.get("answer", item) if isinstance(item, dict) else item for item in items]
 
@@ -239,6 +252,8 @@ def _as_text(value: object, where: str, column: str) -> str:
         return ""
     if isinstance(value, bool):
         return json.dumps(value)
+    if not limits.is_unicode(str(value)):
+        raise UserError(f"{where} has half of a character in its {column}, such as a cut emoji: {str(value)[:60]!r}.")
     return str(value).strip()
 
 

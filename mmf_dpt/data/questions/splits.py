@@ -1,7 +1,7 @@
 """Which questions a run trains on, selects checkpoints on, and is scored on."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mmf_dpt.data.questions.answers import YES_NO
-from mmf_dpt.data.questions.table import held_out_mask
+from mmf_dpt.data.questions.table import held_out_mask, questions_checksum
 from mmf_dpt.errors import UserError
-from mmf_dpt.files.tables import MappedTable
+from mmf_dpt.files.tables import ROWS_IN_A_CHUNK, MappedTable, Row, cached_table
 
 ROLES = ("train", "val", "test")
 TEST_SPLITS = ("test", "testdev", "challenge", "submission")
@@ -46,6 +46,18 @@ class Selection:
     def key(self) -> list[str]:
         """An id of these questions, for the cache keys of what is made from them."""
         return [self.table.key, hashlib.sha256(self.rows.tobytes()).hexdigest()]
+
+    @property
+    def checksum(self) -> str:
+        """Stands for the content of these questions. It is computed once."""
+
+        def rows() -> Iterator[Row]:
+            for start in range(0, len(self.rows), ROWS_IN_A_CHUNK):
+                yield from self.table.rows(self.rows[start : start + ROWS_IN_A_CHUNK].tolist())
+
+        schema = pa.schema({"checksum": pa.string()})
+        table = cached_table("checksums", self.key, schema, lambda: [{"checksum": questions_checksum(rows())}])
+        return table.rows([0])[0]["checksum"]
 
     @property
     def image_ids(self) -> list[str]:

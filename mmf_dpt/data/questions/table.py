@@ -1,5 +1,7 @@
 """The question table that every dataset is read into, and ways to divide it."""
 
+import hashlib
+import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 
@@ -13,7 +15,7 @@ from mmf_dpt.errors import UserError
 from mmf_dpt.files.tables import MappedTable, Row, cached_table
 
 # Raise this when a reader comes to give other rows for the same file.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 # Ids are strings: GQA has both "01827492" and "1827492". `answer` is null in an unlabelled split.
 # Where several people answered, `answers` has what each said, and `answer` is the most common.
@@ -43,6 +45,14 @@ def question_table(key: object, read: Callable[[], Iterable[Row]]) -> MappedTabl
             yield row
 
     return cached_table("questions", [FORMAT_VERSION, key], SCHEMA, checked_rows)
+
+
+def questions_checksum(rows: Iterable[Row]) -> str:
+    """Stands for these questions with their ids and answers, in this order, whatever file they are from."""
+    checksum = hashlib.sha256()
+    for row in rows:
+        checksum.update(json.dumps([row[name] for name in SCHEMA.names]).encode())
+    return checksum.hexdigest()[:20]
 
 
 def accepted_answers(row: Row) -> list[str]:

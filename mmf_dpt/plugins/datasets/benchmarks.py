@@ -1,10 +1,12 @@
 """The datasets, by the names that a config gives them."""
 
 from mmf.common.registry import registry
+from omegaconf import DictConfig
 
 from mmf_dpt.data.datasets.gqa import Gqa
 from mmf_dpt.data.datasets.vqa import Vqa2
 from mmf_dpt.data.questions.splits import Selection
+from mmf_dpt.files.runs import EXTRA_STATE, checkpoint_to_load, read_state
 from mmf_dpt.plugins.datasets.builder import ImageQuestionsBuilder
 from mmf_dpt.scoring import submissions
 from mmf_dpt.scoring.gqa import GqaBenchmark
@@ -53,6 +55,15 @@ class CustomBuilder(ImageQuestionsBuilder):
     """A user's own table and photos."""
 
     name = "dpt_custom"
+
+    @classmethod
+    def check_config(cls, config: DictConfig) -> None:
+        """Also keep a checkpoint's way of splitting: by another, its training photos would be scored as held out."""
+        if checkpoint := checkpoint_to_load(config):
+            trained_by = read_state(checkpoint).get(EXTRA_STATE, {}).get("config") or {}
+            if section := trained_by.get("dataset_config", {}).get(cls.name):
+                config.dataset_config[cls.name].stable_split = section.get("stable_split", False)
+        super().check_config(config)
 
     def benchmark(self, source: object, splits: list[str], questions: Selection) -> Benchmark:
         return TableBenchmark(questions.table, submissions.CUSTOM)

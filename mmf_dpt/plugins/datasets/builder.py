@@ -1,5 +1,6 @@
 """What our dataset builders have in common."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -122,13 +123,14 @@ class ImageQuestionsBuilder(OfflineBuilder):
         """Download the dataset with these kinds of `images`. Only the zoo's datasets can."""
 
     @classmethod
-    def training_data_key(cls, config: DictConfig) -> list[str]:
-        """Changes when the files of the training questions or of their images do."""
+    def data_key(cls, config: DictConfig, roles: Iterable[str]) -> list[str]:
+        """Changes when the files of these `roles`' questions, or of the images, do."""
         options = cls.options(config)
         source = cls.source(options)
         kinds = cls.image_kinds(config)
         images = [source.regions().key if kind == "regions" else PhotoStore(source.photos()).key for kind in kinds]
-        return [source.questions(options.plan.splits_of("train")).key, *images]
+        splits = filter(None, map(options.plan.splits_of, roles))
+        return [*(source.questions(names).key for names in splits), *images]
 
     def load(self, section: DictConfig, role: str) -> BatchedDataset | None:
         """The split that plays `role`, or None if the config names none."""
@@ -153,6 +155,11 @@ class ImageQuestionsBuilder(OfflineBuilder):
         if shared.grounder_regions:
             shared.grounder_regions.require(questions.image_ids, source)
         notice(_describe(role, questions, shared.pipeline.info.answers))
+        if role == "train" and len(questions.rows) and not _coverage(questions, shared.pipeline.info.answers):
+            raise UserError(
+                f"The answer list has none of the answers of {questions.name}, such as "
+                f"'{questions.column('answer')[0]}', so there is nothing to learn. Case and spelling must agree."
+            )
         benchmark = self.benchmark(source, splits, questions)
         return ImageQuestions(self.name, section, role, questions, shared, benchmark, source.scene_graph_files(splits))
 
@@ -185,5 +192,9 @@ def _describe(role: str, questions: Selection, answers: list[str]) -> str:
     line = f"{role}: {len(truths):,} questions of {questions.name} on {images:,} images"
     if truths.null_count == len(truths):
         return f"{line}, unlabelled" if len(truths) else line
-    covered = pc.mean(pc.is_in(truths, pa.array(answers))).as_py()
-    return f"{line}; the {len(answers):,} answers cover {covered:.1%}"
+    return f"{line}; the {len(answers):,} answers cover {_coverage(questions, answers):.1%}"
+
+
+def _coverage(questions: Selection, answers: list[str]) -> float:
+    """The share of the `questions` whose answer is listed."""
+    return pc.mean(pc.is_in(questions.column("answer"), pa.array(answers))).as_py()

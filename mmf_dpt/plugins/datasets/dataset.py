@@ -16,6 +16,7 @@ from omegaconf import DictConfig
 from torch import Tensor
 
 from mmf_dpt.backbones.prompts import Prompt
+from mmf_dpt.console import notice
 from mmf_dpt.data.datasets.scene_graphs import read_objects
 from mmf_dpt.data.images.photos import PhotoStore
 from mmf_dpt.data.images.regions import RegionStore
@@ -28,6 +29,7 @@ from mmf_dpt.model.caches import PriorCache, prompt_table
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.saving import BUILT_IN_PROCESSORS
 from mmf_dpt.model.tower_cache import GrounderStore, TowerCache
+from mmf_dpt.model.unread_text import unread_in_prompts
 from mmf_dpt.scoring.grounding import attention_hit_rate
 from mmf_dpt.scoring.scores import Benchmark, MetricValue, Scores
 from mmf_dpt.training.batches import ImageGroups
@@ -82,6 +84,7 @@ class ImageQuestions(BatchedDataset):
     ) -> None:
         super().__init__(name, config, role)
         self.questions = questions
+        self.checksum = questions.checksum
         self.pipeline = shared.pipeline
         self.images = shared.images
         self.benchmark = benchmark
@@ -104,6 +107,8 @@ class ImageQuestions(BatchedDataset):
             pipeline.declarer = self.declarer.declarer if self.prompt.has_declaration else None
             pipeline.prompt_encoder = self.prompt
         self._prompts = prompt_table(pipeline, self.questions.table, self.questions.name)
+        for line in unread_in_prompts(pipeline, self._prompts, self.questions.name):
+            notice(line)
         self._priors = None
         if self._grounder_regions:
             self._priors = PriorCache(pipeline, self._grounder_regions, self.questions, self._swapped)
@@ -134,6 +139,10 @@ class ImageQuestions(BatchedDataset):
         questions = self.questions.read(rows.tolist())
         answers = self.pipeline.names.decode(labels)
         return {question["id"]: answer for question, answer in zip(questions, answers, strict=True)}
+
+    def made_from(self) -> dict[str, str | None]:
+        weights = self.pipeline.options.backbone.get("weights")
+        return {"weights": weights, "features": self.pipeline.info.detector, "questions": self.checksum}
 
     def score(self, rows: Tensor, labels: Tensor) -> Scores:
         return self.benchmark.score(self._answers_by_id(rows, labels))

@@ -22,6 +22,7 @@ from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.saved import SavedModel
 from mmf_dpt.model.saved_grounder import GROUNDER, SavedGrounder
 from mmf_dpt.model.tower_cache import GrounderStore, PatchStore, TowerCache
+from mmf_dpt.model.unread_text import unread_in_answers
 from mmf_dpt.plugins.datasets.dataset import ImageStore, SharedInputs
 from mmf_dpt.plugins.datasets.options import DatasetOptions
 
@@ -78,6 +79,8 @@ def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource,
         raise UserError("gap.grounder names a config, and only this package's mmf_run trains a grounder by one.")
 
     pipeline = InputPipeline(model, DatasetInfo(answers, spec, grounder), registry.get("current_device"))
+    for line in unread_in_answers(pipeline):
+        notice(line)
     images: ImageStore
     if pipeline.processor.tower:
         images = TowerCache(pipeline.processor.tower, source.photos(), pipeline.device)

@@ -1,6 +1,6 @@
 """The options of our datasets. configs/datasets/ describes them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,7 @@ class ImageOptions(SplitOptions):
     features: Any
     detector: str | None
     max_regions: int
+    stable_split: bool = field(default=False, kw_only=True)  # Only dpt_custom has it.
 
     def __post_init__(self) -> None:
         super().__post_init__()

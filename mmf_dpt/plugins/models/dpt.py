@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from mmf_dpt.console import notice
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.runs import loads_parts
-from mmf_dpt.mmf_compat.checks import require_registered
+from mmf_dpt.mmf_compat.checks import require_registered, splits_in_use
 from mmf_dpt.model import format_1
 from mmf_dpt.model.batch import Batch
 from mmf_dpt.model.build import assemble
@@ -37,6 +37,8 @@ from mmf_dpt.plugins.mmf_models.backbone import MmfBackbone
 from mmf_dpt.plugins.models.gap_stages import gap_stages
 from mmf_dpt.registry import type_of
 from mmf_dpt.shipped import default_config_path
+
+ON_PRETRAINING_PHOTOS = ("dpt_gqa", "dpt_vqa2", "dpt_zoo_gqa", "dpt_zoo_vqa2")
 
 share_heads()
 
@@ -103,6 +105,7 @@ class DptModel(BaseModel):
         self.gap = model.gap
         self.rubi = model.rubi
         _warn_of_other_detector(model, self.run_config.datasets)
+        _warn_of_seen_photos(model, self.run_config)
 
         # MMF copies the parts of a checkpoint into the state dict's tensors, so that must then have all of them.
         self.pretrained_tensors = set() if loads_parts(self.run_config) else frozen_pretrained_tensors(model)
@@ -199,4 +202,18 @@ def _warn_of_other_detector(model: VqaModel, dataset: str) -> None:
             f"Warning: the weights were pre-trained on features of the detector '{pretrained_on}', but these "
             f"are of '{given}'. Their width fits, but expect less accuracy. If one detector made both, "
             f"set `detector: {pretrained_on}` in dataset_config.{dataset}."
+        )
+
+
+def _warn_of_seen_photos(model: VqaModel, config: DictConfig) -> None:
+    saw_photos = model.backbone.saw_benchmark_photos or model.backbone.detector
+    if not (saw_photos and config.datasets in ON_PRETRAINING_PHOTOS):
+        return
+    plan = registry.get_builder_class(config.datasets).options(config).plan
+    scored = [role for role, is_needed in splits_in_use(config.run_type).items() if is_needed and role != "train"]
+    seen = [split for role in scored for split in plan.splits_of(role) if split.startswith(("train", "val"))]
+    if seen:
+        notice(
+            f"Note that the published weights of this backbone were pre-trained on Visual Genome and COCO, which hold "
+            f"the photos of {seen[0]}. A score on those may be too high."
         )

@@ -21,6 +21,8 @@ from mmf_dpt.plugins.datasets.inputs import find_grounder, grounder_tower
 
 # What a stage takes from the job, whatever its own config says. Only the seed decides its result.
 FROM_THE_JOB = ("seed", "device", "precision", "num_workers", "pin_memory")
+# The options of `checkpoint` that name parts of another model to start from.
+STARTING_WEIGHTS = ("resume_file", "resume_pretrained", "pretrained_state_mapping")
 
 
 def gap_stages(job: Configuration) -> Iterator[Configuration]:
@@ -37,7 +39,10 @@ def gap_stages(job: Configuration) -> Iterator[Configuration]:
     if gap.attention_epochs and starts_anew and not gap.only_attention:
         stage = _attention_stage(job)
         grounder_file = final_weights(Path(gap.grounder).expanduser(), GROUNDER)
-        folder = _assign_folder(stage, job, "attention", file_stamps([grounder_file]))
+        inputs = [grounder_file]
+        if config.checkpoint.resume_file:
+            inputs.append(Path(config.checkpoint.resume_file))
+        folder = _assign_folder(stage, job, "attention", file_stamps(inputs))
         yield stage
         config.checkpoint.resume_file = str(final_weights(folder))
         config.checkpoint.resume_pretrained = False
@@ -73,7 +78,8 @@ def _attention_stage(job: Configuration) -> Configuration:
     stage = deepcopy(job)
     config = stage.get_config()
     config.model_config.dpt.gap.only_attention = True
-    config.checkpoint = Configuration.defaults().checkpoint
+    start = {key: config.checkpoint[key] for key in STARTING_WEIGHTS}
+    config.checkpoint = OmegaConf.merge(Configuration.defaults().checkpoint, start)
     config.training.max_epochs = config.model_config.dpt.gap.attention_epochs
     config.training.max_updates = None
     config.training.find_unused_parameters = True
@@ -102,7 +108,7 @@ def _only_training(stage: Configuration, job: Configuration) -> Configuration:
 def _assign_folder(stage: Configuration, job: Configuration, name: str, inputs: object) -> Path:
     """Give `stage` its folder under the job's, where it goes on if it was stopped. Returns the folder."""
     config = stage.get_config()
-    data = registry.get_builder_class(config.datasets).training_data_key(config)
+    data = registry.get_builder_class(config.datasets).data_key(config, ["train"])
     key = digest([stage.settings_key(), data, inputs])
     folder = Path(job.get_config().env.save_dir, "stages", f"{name}-{key[:8]}")
     config.env.save_dir = str(folder)

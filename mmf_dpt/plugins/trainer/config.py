@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
+from importlib.util import find_spec
 from inspect import signature
 from typing import Any
 
@@ -52,6 +53,8 @@ def complete_trainer_config(config: DictConfig) -> None:
     _follow_git_mains_options(config)
     _check_numbers(config)
     require_choice("training.precision", config.training.precision, ["auto", *PRECISIONS])
+    if config.training.tensorboard and not find_spec("tensorboard"):
+        raise UserError('training.tensorboard needs that package: pip install "mmf-dpt[tensorboard]".')
     _complete_evaluation(config)
     if "," in config.datasets:
         raise UserError(f"The dpt trainer takes one dataset. For several, set training.trainer={UPSTREAM_TRAINER}.")

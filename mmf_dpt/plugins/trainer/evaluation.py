@@ -12,7 +12,8 @@ from mmf.modules.metrics import Accuracy, Metrics, VQAAccuracy
 from torch import Tensor, distributed
 
 from mmf_dpt.console import ProgressBar
-from mmf_dpt.plugins.protocols import DescribedSplit, ScoredSplit
+from mmf_dpt.model.answers import require_finite_scores
+from mmf_dpt.plugins.protocols import DescribedSplit, ScoredSplit, TracedSplit
 from mmf_dpt.plugins.trainer.metrics import OfficialMetric
 from mmf_dpt.scoring.results import Result
 from mmf_dpt.training.batches import ScoringPlan
@@ -33,6 +34,8 @@ class Outputs:
     @classmethod
     def of(cls, report: Any, dataset: Any, metrics: Metrics) -> "Outputs":
         """From the `report` of one batch."""
+        if isinstance(report.get("scores"), Tensor):
+            require_finite_scores(report.scores)
         columns = {}
         if _is_labelled(dataset, report.losses):
             for key, metric in metrics.metrics.items():
@@ -94,7 +97,8 @@ class Outputs:
         scores = None
         if isinstance(dataset, ScoredSplit) and "answer" in self.columns:
             scores = dataset.score(torch.cat(self.columns["row"]), torch.cat(self.columns["answer"]))
-        return Result(split_name(dataset), self.questions, predictions, shown, scores)
+        made_from = dataset.made_from() if isinstance(dataset, TracedSplit) else None
+        return Result(split_name(dataset), self.questions, predictions, shown, scores, made_from)
 
 
 def need_only_answers(metrics: Metrics) -> bool:

@@ -4,9 +4,10 @@ Building the model, optimizer and scheduler, the checkpoints' content, early sto
 """
 
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from signal import Signals
 from typing import Any, NoReturn
 
 import numpy as np
@@ -34,7 +35,7 @@ from mmf_dpt.training.batches import BatchPlan
 from mmf_dpt.training.curves import add_point
 from mmf_dpt.training.memory import reuse_freed_memory
 from mmf_dpt.training.precision import Precision
-from mmf_dpt.training.stopping import SIGTERM_EXIT_CODE, deferred_sigterm, sigterm_proof_loader
+from mmf_dpt.training.stopping import StopRequest, deferred_stop, signal_proof_loader
 
 Batches = AbstractContextManager[Iterator[SampleList]]
 
@@ -144,16 +145,16 @@ class DptTrainer(HostTrainer):
         if "train" in self.roles:
             self.checkpoint.begin()
             self.begin_training()
-            with deferred_sigterm(self.device) as must_stop:
+            with deferred_stop(self.device) as stop_request:
                 # A checkpoint may be from just before its update's validation.
                 if not (self.num_updates and self._validation_ends_training()):
-                    self._training_loop(must_stop)
+                    self._training_loop(stop_request)
                 self._finish_training()
-                if must_stop():
-                    self._exit()
+                if stop := stop_request():
+                    self._exit(stop)
         self.inference()
 
-    def _training_loop(self, must_stop: Callable[[], bool]) -> None:
+    def _training_loop(self, stop_request: StopRequest) -> None:
         updates = range(self.num_updates, self.max_updates)
         self.model.train()
         losses: list[torch.Tensor] = []
@@ -174,17 +175,17 @@ class DptTrainer(HostTrainer):
                     bar.detail = f"epoch {self.current_epoch}, loss {loss:.3f}"
                     self.add_to_curves({"loss": loss})
                 bar.advance()
-                if must_stop():
+                if stop := stop_request():
                     self.checkpoint.save(self.num_updates, self.current_iteration)
-                    self._exit()
+                    self._exit(stop)
                 self.end_update(report)
                 if self._validation_ends_training():
                     break
 
-    def _exit(self) -> NoReturn:
-        notice("Stopped by SIGTERM, and saved. To go on, pass checkpoint.resume=true.")
+    def _exit(self, stop: Signals) -> NoReturn:
+        notice(f"Stopped by {stop.name}, and saved. To go on, pass checkpoint.resume=true.")
         synchronize()  # A launcher ends all processes when one exits.
-        raise SystemExit(SIGTERM_EXIT_CODE)
+        raise SystemExit(128 + stop)  # As a shell reports a process that the signal ended.
 
     def training_batches(self, updates: range) -> Batches:
         indices = (part.indices for update in updates for part in self.plan.micro_batches(update))
@@ -240,7 +241,7 @@ class DptTrainer(HostTrainer):
 
     def batches(self, dataset: Any, batches: Iterable[list[int]]) -> Batches:
         """A loader of the dataset's `batches` of indices."""
-        return sigterm_proof_loader(
+        return signal_proof_loader(
             dataset,
             batch_sampler=batches,
             collate_fn=BatchCollator(dataset.dataset_name, dataset.dataset_type),
@@ -251,13 +252,20 @@ class DptTrainer(HostTrainer):
     def _validation_ends_training(self) -> bool:
         """Validate if it is time to. Returns whether early stopping ends the run."""
         is_due = self.val_loader is not None and self.num_updates % self.evaluation_interval == 0
-        return is_due and self.validate()
+        return is_due and self._save_and_validate()
+
+    def _save_and_validate(self) -> bool:
+        """Save first, so that a validation that fails loses no training."""
+        if self.checkpoint.saved_update != self.num_updates:
+            self.checkpoint.save(self.num_updates, self.current_iteration)
+        return self.validate()
 
     def _finish_training(self) -> None:
         """Keep the final weights, unless this run's validation split preferred earlier ones."""
         if self.val_loader is not None and self.num_updates % self.evaluation_interval:
-            self.validate()
-        if not self.early_stopping.activated or not self.early_stopping.should_stop:
+            self._save_and_validate()
+        has_stopped_early = self.early_stopping.activated and self.early_stopping.should_stop
+        if self.checkpoint.saved_update != self.num_updates and not has_stopped_early:
             self.checkpoint.save(self.num_updates, self.current_iteration)
         has_best = self.val_loader is not None and self.early_stopping.best_monitored_iteration > 0
         if broadcast_scalar(has_best, device=self.device):

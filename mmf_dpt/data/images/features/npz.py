@@ -1,15 +1,16 @@
 """One npz file for each image, under LXMERT's field names, UNITER's, or those of `mmf-dpt extract`."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mmf_dpt.data.images.features.reading import FeatureFolder, require_fields, to_pixel_boxes
+from mmf_dpt.data.images.features.reading import FeatureFolder, report_read_errors, require_fields, to_pixel_boxes
 from mmf_dpt.data.images.photos import image_id
 from mmf_dpt.data.images.regions import BOTTOM_UP, Regions
-from mmf_dpt.errors import UserError
+from mmf_dpt.errors import UserError, file_errors
 
 # The version of the files that `write` makes.
 FORMAT_VERSION = 1
@@ -47,13 +48,25 @@ def write(path: Path, image: Regions, checksum: int) -> None:
         "format_version": FORMAT_VERSION,
     }
     partial = path.with_name(f".{path.name}.partial")
-    try:
+    with file_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
             np.savez(file, **fields)
         partial.replace(path)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+
+
+def photo_checksum(path: Path) -> int:
+    """The CRC-32 of a file, or -1 if it cannot be read. Opening it as a photo will then say why."""
+    try:
+        return zlib.crc32(path.read_bytes())
+    except OSError:
+        return -1
+
+
+def is_of_another_photo(path: Path, photo: Path) -> bool:
+    """Whether `write` made the file from other content than `photo` has now. Other programs' files do not tell."""
+    with report_read_errors(path), path.open("rb") as file, np.load(file) as record:
+        return "format_version" in record and int(record["checksum"]) != photo_checksum(photo)
 
 
 def _from_extracted(path: Path, record: Mapping[str, Any]) -> Regions:

@@ -1,0 +1,59 @@
+"""What has changed between a checkpoint and the run that trains on from it. Each change is applied or refused."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mmf_dpt.errors import UserError
+
+# In a run's folder: {"format_version": 1, "questions": {role: checksum}}.
+RECORD = "run.json"
+RECORD_FORMAT = 1
+
+COMPARED_SECTIONS = ("model_config", "dataset_config", "optimizer", "scheduler", "training")
+
+
+def changed_options(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
+    """For each key that both configs have with different values: "key was 1 and is 2"."""
+    old, new = (dict(_leaves({name: config.get(name) for name in COMPARED_SECTIONS})) for config in (before, now))
+    return {key: f"{key} was {old[key]} and is {new[key]}" for key in new if key in old and old[key] != new[key]}
+
+
+def require_same_batch(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    """Refuse another number of questions in an update: the count of updates would no longer tell what is done."""
+    sections = (config.get("training", {}) for config in (before, now))
+    old, new = (section.get("batch_size", 0) * section.get("update_frequency", 1) for section in sections)
+    if old and old != new:
+        raise UserError(
+            f"training.batch_size times training.update_frequency was {old} and is {new}. Keep it to go on with the "
+            "run, or count from the start with checkpoint.reset.counts=true."
+        )
+
+
+def write_record(folder: Path, checksums: Mapping[str, str]) -> None:
+    """Note which questions the run in `folder` trains and validates on, by their role."""
+    partial = (folder / RECORD).with_suffix(".partial")
+    partial.write_text(json.dumps({"format_version": RECORD_FORMAT, "questions": checksums}))
+    partial.replace(folder / RECORD)
+
+
+def require_same_questions(folder: Path, checksums: Mapping[str, str]) -> None:
+    """Refuse other questions than those that the run in `folder` began with. Release 1 left no record of them."""
+    if not (folder / RECORD).is_file():
+        return
+    recorded = json.loads((folder / RECORD).read_bytes())["questions"]
+    for role, checksum in checksums.items():
+        if recorded.get(role, checksum) != checksum:
+            raise UserError(
+                f"The {role} questions are not those that the run in {folder} began with. Put them back to go on with "
+                "it, or leave out checkpoint.resume to start a new run."
+            )
+
+
+def _leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
+    for key, value in section.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
