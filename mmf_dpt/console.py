@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from time import monotonic
 from typing import TypeVar
 
@@ -101,6 +102,12 @@ class ProgressBar:
         steps_timed = max(self.done - self._done_at_start, 1)
         seconds_left = elapsed * (self.total - self.done) / steps_timed
         return f"{self.done:,}/{self.total:,}, {timedelta(seconds=round(seconds_left))} left"
+
+
+@cache
+def notice_once(text: str) -> None:
+    """A notice that many rows or calls may give."""
+    notice(text)
 
 
 def track(items: Iterable[Item], title: str, total: int | None) -> Iterator[Item]:

@@ -11,6 +11,7 @@ from mmf.common.registry import registry
 from mmf.utils import configuration as upstream
 from omegaconf import DictConfig, OmegaConf
 
+from mmf_dpt.console import notice_once
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.files.cache import digest
 from mmf_dpt.mmf_compat.checks import model_and_builder_classes
@@ -156,7 +157,13 @@ class Configuration(upstream.Configuration):
             if OmegaConf.is_dict(default):
                 require_section(config[name], str(name))
         if not torch.cuda.is_available():
+            if torch.cuda.device_count() and "cuda" in config.training.device:
+                notice_once("Warning: torch cannot use this machine's GPUs. Its driver may be too old. Using the CPU.")
             config.training.device = "cpu"
+        unresolved: Any = OmegaConf.to_container(config.distributed)
+        has_a_process_for_each_gpu = "device_count" in str(unresolved["world_size"])
+        if has_a_process_for_each_gpu and "cuda" not in config.training.device:
+            config.distributed.world_size = 1
         if config.get("learning_rate") is not None:
             OmegaConf.update(config, "optimizer.params.lr", config.learning_rate)
         return config

@@ -53,9 +53,15 @@ def restore_transformers_paths() -> None:
 
 
 def allow_cuda_calls_without_a_gpu() -> None:
-    """Make `.cuda()` do nothing where it could only fail. VisualBERT and ViLBERT call it on tensors that they make."""
+    """Make `.cuda()` do nothing in MMF's code, where it could only fail: VisualBERT and ViLBERT call it."""
+    upstream_cuda = torch.Tensor.cuda
+
+    def cuda(tensor: torch.Tensor, *arguments: Any, **options: Any) -> torch.Tensor:
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        return tensor if caller.startswith("mmf.") else upstream_cuda(tensor, *arguments, **options)
+
     if not torch.cuda.is_available():
-        torch.Tensor.cuda = lambda self, *_, **__: self  # type: ignore[method-assign]
+        torch.Tensor.cuda = cuda  # type: ignore[assignment]
 
 
 class LegacyAdamW(torch.optim.AdamW):

@@ -4,6 +4,7 @@
     begin_training()
     clip()              the gradients
     end_update(report)  logs and saves, at their intervals
+    notify(event, ...)  tells a user's callbacks of an event that these steps do not cover
     validate()          early stopping on the subclass's `validation_metrics()`; true if training is to end
 
 with the attributes `checkpoint`, `early_stopping` and `lr_scheduler`. While it loads, it calls the subclass's

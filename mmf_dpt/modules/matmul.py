@@ -12,6 +12,9 @@ from torch.nn import functional as F
 # With fewer rows than this, reordering a weight for one matmul costs more than it saves.
 ROWS_TO_REORDER = 1024
 
+# They are private, so a later torch may lack them.
+ONE_DNN_OPERATORS = ("_linear_pointwise", "_reorder_linear_weight")
+
 
 class Matmul:
     """One matmul [M, I] -> [M, O] for linear `layers` that read the same input. Their outputs are concatenated."""
@@ -29,6 +32,8 @@ class Matmul:
 
     def with_gelu(self, inputs: Tensor) -> Tensor:
         """GELU of the output. On a GPU this is GELU's tanh form, which is within 5e-4 of it."""
+        if not hasattr(torch, "_addmm_activation"):
+            return F.gelu(self(inputs))
         return torch._addmm_activation(self.bias, inputs, self.weight.T, use_gelu=True)
 
 
@@ -58,6 +63,7 @@ def _one_dnn_linear(inputs: Tensor, reordered_weight: Tensor, bias: Tensor) -> T
 def has_one_dnn(dtype: torch.dtype, device: torch.device) -> bool:
     """Whether `OneDnnMatmul` can be used: in bf16, on a CPU that has it in hardware."""
     is_enabled = device.type == "cpu" and torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
+    is_enabled = is_enabled and all(hasattr(torch.ops.mkldnn, name) for name in ONE_DNN_OPERATORS)
     return is_enabled and dtype == torch.bfloat16 and torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 

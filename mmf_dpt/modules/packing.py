@@ -57,7 +57,7 @@ class Packing:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, dropout_rate: float) -> Tensor:
         """Attention of each token over its own sequence. The inputs and the result are [M, E, F]."""
-        if has_variable_length_kernel(query):
+        if has_variable_length_kernel(query) and hasattr(torch.ops.aten, "_flash_attention_forward"):
             return self._flash_attention(query, key, value, dropout_rate)
         layout = self._gapless_layout
         query, key, value = (self._pad_heads_first(packed) for packed in (query, key, value))

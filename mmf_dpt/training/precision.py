@@ -11,6 +11,8 @@ def has_fast_bf16(device: torch.device) -> bool:
     """Whether the device has bf16 in hardware. Emulated bf16 is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
+    if not torch.backends.mkldnn.is_available():  # As on Apple's CPUs, whose bf16 torch then does not use.
+        return False
     capabilities = torch.cpu.get_capabilities()
     return any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 

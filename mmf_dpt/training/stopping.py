@@ -56,7 +56,7 @@ def signal_proof_loader(dataset: Dataset[Any], **options: Any) -> Iterator[Itera
         yield batches
     finally:
         if options["num_workers"]:  # Python's own clean-up would send them SIGTERM, and wait for ever.
-            batches._shutdown_workers()
+            getattr(batches, "_shutdown_workers", batches.__del__)()
 
 
 def _ignore_stop_signals(_: int) -> None:

@@ -8,7 +8,9 @@ model_config:
   dpt_t5: {dropout: 0.0, freeze_words: true}
 
 dataset_config:
-  dpt_declarations: {yes_no_share: 0.25}
+  dpt_declarations:
+    splits: {train: [train]}
+    yes_no_share: 0.25
 
 optimizer:
   params: {lr: 1.0e-3}

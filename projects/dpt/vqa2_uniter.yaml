@@ -18,8 +18,8 @@ optimizer:
 scheduler:
   params: {warmup: 0.1}
 training:
-  # UNITER counts its batch as 5 x 5,120 tokens. 64 questions of up to 80 tokens and regions fill 5,120.
+  # UNITER counts its batch as 5 x 5,120 tokens on each of 4 GPUs. 64 questions of 80 tokens and regions fill 5,120.
   batch_size: 64
-  update_frequency: 5
+  update_frequency: 20
   max_updates: 6000
   max_grad_l2_norm: 2.0

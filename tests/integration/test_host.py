@@ -15,10 +15,12 @@ from mmf.utils import distributed, logger
 from omegaconf import OmegaConf
 from torch.testing import assert_close
 
+from mmf_dpt.console import notice_once
 from mmf_dpt.errors import UserError
 from mmf_dpt.mmf_compat import libraries, locate
 from mmf_dpt.mmf_compat.configuration import Configuration
-from tests.support.runs import command, release_only, run_here
+from mmf_dpt.plugins.trainer.config import complete_trainer_config
+from tests.support.runs import command, main_only, release_only, run_here
 
 HOST = Path(os.environ["MMF_DPT_HOST"])
 
@@ -162,3 +164,41 @@ def test_the_zoo_is_downloaded_when_asked(stock_job):
 def test_builders_with_their_own_download_are_stopped(tmp_path):
     with pytest.raises(UserError, match=r"CLEVR.* is not in .*env\.download_datasets=true"):
         run_here(["model=cnn_lstm", "dataset=clevr", f"env.save_dir={tmp_path}", f"env.data_dir={tmp_path}"])
+
+
+@pytest.mark.parametrize(("is_usable", "options"), [(False, []), (True, ["training.device=cpu"])])
+def test_gpus_that_are_not_used_start_no_processes(monkeypatch, capsys, is_usable, options):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 8)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: is_usable)
+    notice_once.cache_clear()
+    config = Configuration.of(["config=projects/dpt/demo.yaml", *options]).get_config()
+    assert (config.training.device, config.distributed.world_size) == ("cpu", 1)
+    assert ("cannot use this machine's GPUs" in capsys.readouterr().err) != is_usable
+
+
+@pytest.mark.parametrize(("optimizer", "is_fused"), [("AdamW", True), ("Adagrad", False)])
+def test_a_gpu_gets_only_the_fused_optimizers_that_it_has(monkeypatch, optimizer, is_fused):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    config = Configuration.of(["config=projects/dpt/demo.yaml", f"optimizer.type={optimizer}"]).get_config()
+    monkeypatch.undo()
+    complete_trainer_config(config)
+    assert ("fused" in config.optimizer.params) == is_fused
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="There is a GPU.")
+def test_cuda_still_fails_outside_mmf():
+    with pytest.raises((AssertionError, RuntimeError)):
+        torch.zeros(1).cuda()
+
+
+@main_only
+def test_a_users_callback_hears_every_event(run):
+    from mmf.trainers.callbacks.base import Callback
+
+    heard = []
+    events = ["on_train_start", "on_update_start", "on_batch_start", "on_batch_end", "on_update_end", "on_train_end"]
+    events += ["on_test_start", "on_test_end", "teardown"]
+    methods = {event: lambda _, event=event, **__: heard.append(event) for event in events}
+    registry.register_callback("listener")(type("Listener", (Callback,), methods))
+    run("training.max_updates=1", "training.callbacks=[{type: listener, params: {}}]")
+    assert heard == events

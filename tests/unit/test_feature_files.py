@@ -91,6 +91,7 @@ def vinvl_pt(folder):
     (folder / "val2014_qla_mrcnn.json").write_text(
         json.dumps([{"img_id": int(i.image_id), "o": "ball;"} for i in IMAGES])
     )
+    (folder / "gqa_bal_qla_val_declarative.json").write_text("the ball is [MASK].\n")
 
 
 def uniter_npz(folder):
@@ -115,6 +116,19 @@ def mmf_npy(folder):
     np.save(folder / f"{coco(IMAGES[1])}.npy", mmf_record(IMAGES[1]))
 
 
+def mmf_vinvl(folder):
+    for image in IMAGES:
+        np.save(folder / f"{image.image_id}.npy", with_boxes(image))
+        np.save(folder / f"{image.image_id}_info.npy", {"bbox": shares(image), "image_width": 300, "image_height": 200})
+
+
+def mmf_gqa(folder):
+    for image in IMAGES:
+        feats, boxes = (np.pad(array, [(0, 5), (0, 0)]) for array in (image.features, image.boxes))
+        record = {"feats": feats, "boxes": boxes, "width": 300, "height": 200, "n_objects": len(image.boxes)}
+        np.save(folder / f"{image.image_id}.npy", record)
+
+
 def mmf_lmdb(folder):
     entries = {f"val/{coco(image)}": pickle.dumps(mmf_record(image), 2 + 3 * n) for n, image in enumerate(IMAGES)}
     write_lmdb(folder / "trainval2014.lmdb", {**entries, "keys": pickle.dumps([key.encode() for key in entries])})
@@ -131,6 +145,8 @@ def store_of(*places, detector=None, photos=None):
         (lxmert, "bottom_up", {"ball"}),
         *[(write, "vinvl", {"ball"}) for write in (vinvl_tsv, vinvl_captioning, vinvl_pt)],
         *[(write, "mmf", set()) for write in (mmf_npy, mmf_lmdb)],
+        (mmf_vinvl, "vinvl", set()),
+        (mmf_gqa, "gqa_objects", set()),
     ],
 )
 def test_every_format_gives_the_same_regions_in_pixels(tmp_path, write, detector, tags):
@@ -190,13 +206,25 @@ def test_a_bad_line_is_named(tmp_path, change, message):
         store_of(tmp_path)
 
 
-def test_overlapping_files_must_agree(tmp_path):
+def test_vinvls_tags_keep_their_words_and_what_is_amiss_is_told(tmp_path, capsys):
+    vinvl_pt(tmp_path)
+    (tmp_path / "val2014_qla_mrcnn.json").write_text('[{"img_id": 42, "o": "dining table;cup"}]')
+    assert store_of(tmp_path).read(["42"])[0].tags == ["dining table", "cup"]
+    assert "1 of the 2 images have no tags: 7" in capsys.readouterr().err
+    rows = with_boxes(IMAGES[0])
+    for last_two, is_told in ((rows[:, [-1, -2]], False), (rows[:, -2:] + 0.5, True)):
+        torch.save({42: torch.tensor(np.hstack([rows[:, :-2], last_two]))}, tmp_path / "val_feats.pt")
+        store_of(tmp_path)
+        assert ("are not its box's width and height" in capsys.readouterr().err) == is_told
+
+
+def test_of_overlapping_files_the_first_counts(tmp_path, capsys):
     bottom_up(tmp_path)
     lxmert(tmp_path)
     assert (store_of(tmp_path).folder / "boxes.bin").stat().st_size == 23 * 4 * 4
     np.savez(tmp_path / "7.npz", features=IMAGES[0].features, boxes=IMAGES[0].boxes, img_w=300, img_h=200)
-    with pytest.raises(UserError, match="Image 7 has two sets of features"):
-        store_of(tmp_path)
+    assert_array_equal(store_of(tmp_path).read(["7"])[0].features, IMAGES[0].features)
+    assert "1 images have different features in two files" in capsys.readouterr().err
 
 
 def test_formats_of_two_detectors_need_the_detectors_name(tmp_path):

@@ -4,7 +4,7 @@ A store is a folder of
     features.bin  float16 [all regions, feature size]
     boxes.bin     float32 [all regions, 4], as x1, y1, x2, y2 in pixels
     images.arrow  each image's id, first region, count, size, tags and attributes
-    store.json    the format version, the feature size and the detector
+    store.json    the format version, the feature size, the detector, and notices of what was amiss
 """
 
 import json
@@ -19,11 +19,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from mmf_dpt import limits
+from mmf_dpt.console import notice_once
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.cache import cached_folder
 from mmf_dpt.files.tables import MappedTable, Row, write_table
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # The detectors of the published features. Their widths are all 2,048, but one's features mean nothing to a model that
 # was trained on another's.
@@ -112,15 +113,20 @@ class RegionStore:
 
 def region_store(key: object, read: Callable[[], Iterable[Regions]]) -> RegionStore:
     """Open the store for `key`. On first use it is built from `read`, one image at a time."""
-    return RegionStore(cached_folder("regions", [FORMAT_VERSION, key], lambda into: _write(into, read())))
+    folder = cached_folder("regions", [FORMAT_VERSION, key], lambda into: _write(into, read()))
+    for line in json.loads((folder / "store.json").read_bytes())["notices"]:
+        notice_once(line)
+    return RegionStore(folder)
 
 
 def _write(folder: Path, images: Iterable[Regions]) -> None:
     description: dict[str, Any] = {}
+    checksums: dict[str, int] = {}
+    conflicting: list[str] = []
+    untagged: list[str] = []
 
     def rows() -> Iterator[Row]:
         start = 0
-        checksums: dict[str, int] = {}
         with (folder / "features.bin").open("wb") as features, (folder / "boxes.bin").open("wb") as boxes:
             for image in images:
                 check_regions(image)
@@ -130,9 +136,11 @@ def _write(folder: Path, images: Iterable[Regions]) -> None:
                 checksum = zlib.crc32(content)
                 if image.image_id in checksums:  # The files of published splits overlap.
                     if checksums[image.image_id] != checksum:
-                        raise UserError(f"Image {image.image_id} has two sets of features. Name the files of only one.")
+                        conflicting.append(image.image_id)
                     continue
                 checksums[image.image_id] = checksum
+                if not image.tags:
+                    untagged.append(image.image_id)
                 features.write(content)
                 boxes.write(image.boxes.astype(np.float32).tobytes())
                 yield _table_row(image, start)
@@ -141,7 +149,17 @@ def _write(folder: Path, images: Iterable[Regions]) -> None:
             raise UserError("The feature files hold no regions.")
 
     write_table(folder / "images.arrow", SCHEMA, rows())
-    (folder / "store.json").write_text(json.dumps({"format_version": FORMAT_VERSION, **description}))
+    notices = []
+    if conflicting:
+        notices.append(
+            f"Warning: {len(set(conflicting)):,} images have different features in two files, and get those of the "
+            f"first: {join_names(conflicting)}. To choose, list files in the dataset's `features`."
+        )
+    if untagged and (len(untagged) < len(checksums) or description["detector"] == VINVL):
+        notices.append(f"{len(untagged):,} of the {len(checksums):,} images have no tags: {join_names(untagged)}.")
+    (folder / "store.json").write_text(
+        json.dumps({"format_version": FORMAT_VERSION, **description, "notices": notices})
+    )
 
 
 def _table_row(image: Regions, start: int) -> Row:

@@ -14,6 +14,7 @@ from mmf.utils.general import clip_gradients
 from mmf.utils.logger import log_progress
 
 UPSTREAM_TRAINER = "mmf"
+WITH_A_REPORT = ("on_batch_end", "on_test_end")
 
 logger = logging.getLogger("mmf.trainers")
 
@@ -72,6 +73,17 @@ class HostTrainer(MMFTrainer):
     def begin_training(self) -> None:
         """Tell the callbacks that training starts."""
         self.on_train_start()
+
+    def notify(self, event: str, report: Report | None = None, metrics: Mapping[str, float] | None = None) -> None:
+        """Call the method `event` of the user's callbacks. MMF's own would save and log a second time."""
+        meter = self.meter
+        if metrics is not None:
+            meter = Meter()
+            meter._update(metrics, 1)
+        arguments = {"report": report, "meter": meter} if event in WITH_A_REPORT else {}
+        for callback in self.callbacks:
+            if event == "teardown" or callback not in (self.checkpoint_callback, self.logistics_callback):
+                getattr(callback, event)(**arguments)
 
     def clip(self) -> None:
         """Clip the gradients."""

@@ -45,6 +45,9 @@ class HostTrainer(BaseTrainer):
         self.train_timer = Timer()
         self.snapshot_timer = Timer()
 
+    def notify(self, event: str, report: Report | None = None, metrics: Mapping[str, float] | None = None) -> None:
+        """Do nothing: the release has no callbacks."""
+
     def clip(self) -> None:
         """Clip the gradients."""
         clip_gradients(self.model, self.num_updates, self.tb_writer, self.config)

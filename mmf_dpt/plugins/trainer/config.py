@@ -35,6 +35,7 @@ LEAST_VALUES = {
     "evaluation.examples": 0,
     "checkpoint.max_to_keep": -1,
 }
+FUSED_ONLY_ON_A_CPU = ("Adagrad",)  # In torch 2.11.
 MAY_BE_NULL = (
     "training.max_updates",
     "training.max_epochs",
@@ -62,7 +63,7 @@ def complete_trainer_config(config: DictConfig) -> None:
     if "train" in splits_in_use(config.run_type) and not has_limit:
         raise UserError("Set training.max_updates or training.max_epochs.")
     _complete_seed(config)
-    _complete_optimizer(config.optimizer)
+    _complete_optimizer(config.optimizer, "cuda" in config.training.device)
     if config.training.lr_scheduler:
         _check_scheduler(config)
 
@@ -127,7 +128,7 @@ def _check_section(section: Any, defaults: Mapping[str, Any], path: str) -> None
             raise UserError(f"{path}.{key} must be true or false, not {value!r}.")
 
 
-def _complete_optimizer(section: DictConfig) -> None:
+def _complete_optimizer(section: DictConfig, on_gpu: bool) -> None:
     """Check the optimizer's options by building one, and ask for its fused kernel if it has one."""
     reject_unknown_keys(section, ["type", "params", *_defaults().optimizer], "optimizer")
     from_torch = {name: cls for name, cls in vars(torch.optim).items() if isinstance(cls, type) and name != "Optimizer"}
@@ -137,7 +138,8 @@ def _complete_optimizer(section: DictConfig) -> None:
     params = section.get("params", {})
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
         reject_unknown_keys(params, accepted, "optimizer.params")
-    if "fused" in accepted and not params.get("foreach"):
+    can_fuse = "fused" in accepted and not (on_gpu and section.type in FUSED_ONLY_ON_A_CPU)
+    if can_fuse and not params.get("foreach"):
         params = {"fused": True, **params}
         section.params = params
     try:

@@ -64,10 +64,15 @@ class Inference:
         if not has_trained:
             self._name_weights()
         self._set_pruning(self.config.evaluation.prune and need_only_answers(self.metrics))
+        stage = "prediction" if self.config.evaluation.predict else "test"
+        self.trainer.notify(f"on_{stage}_start")
         shards = [self._answer(dataset) for dataset in datasets]
         self._set_pruning(False)
-        if not is_master():
-            return
+        metrics = self._publish(datasets, shards, has_trained) if is_master() else {}
+        self.trainer.notify(f"on_{stage}_end", metrics=metrics)
+
+    def _publish(self, datasets: Sequence[Any], shards: list[PredictionShards], has_trained: bool) -> dict[str, float]:
+        """Write and show the splits' results. Returns their metrics, by split and name."""
         results = [self._result(dataset, answered) for dataset, answered in zip(datasets, shards, strict=True)]
         for result in results:
             self.trainer.log({"split": result.split, **result.metrics})
@@ -79,6 +84,8 @@ class Inference:
             answered.delete()
         show_results(results)
         notice(f"The results are in {' and '.join(str(place) for place in places)}")
+        metrics = {f"{result.split}/{name}": value for result in results for name, value in result.metrics.items()}
+        return {name: value for name, value in metrics.items() if value is not None}
 
     def _name_weights(self) -> None:
         """Say which weights answer. Only a run that asks for no checkpoint may score an untrained model."""

@@ -152,7 +152,9 @@ class DptTrainer(HostTrainer):
                 self._finish_training()
                 if stop := stop_request():
                     self._exit(stop)
+            self.notify("on_train_end")
         self.inference()
+        self.notify("teardown")
 
     def _training_loop(self, stop_request: StopRequest) -> None:
         updates = range(self.num_updates, self.max_updates)
@@ -196,7 +198,9 @@ class DptTrainer(HostTrainer):
         scaler = self.precision.scaler
         parts = list(self.plan.micro_batches(update))
         losses: dict[str, Any] = {}
+        self.notify("on_update_start")
         for part, batch in zip(parts, batches, strict=False):
+            self.notify("on_batch_start")
             torch.manual_seed(part.dropout_seed)
             batch.draw = torch.from_numpy(part.draws)
             is_last = part is parts[-1]
@@ -206,6 +210,7 @@ class DptTrainer(HostTrainer):
                 scaler.scale(_total_loss(report) * weight).backward()
             losses = {name: losses.get(name, 0) + loss.detach() * weight for name, loss in report.losses.items()}
             self.current_iteration += 1
+            self.notify("on_batch_end", report)
         if self.config.training.clip_gradients:
             scaler.unscale_(self.optimizer)
             self.clip()

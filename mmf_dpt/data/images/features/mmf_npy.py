@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mmf_dpt.data.images.features.reading import FeatureFolder, report_read_errors, require_fields
+from mmf_dpt.data.images.features.reading import FeatureFolder, report_read_errors, require_fields, to_pixel_boxes
+from mmf_dpt.data.images.features.vinvl import BOX_SIZE
 from mmf_dpt.data.images.photos import image_id
-from mmf_dpt.data.images.regions import MMF, Regions
+from mmf_dpt.data.images.regions import GQA_OBJECTS, MMF, VINVL, Regions
 from mmf_dpt.files.pickles import load_npy
 
 
@@ -29,12 +30,26 @@ def from_record(image: str, record: Mapping[str, Any], folder: FeatureFolder) ->
 
     All rows count, as they do in MMF: its `num_boxes` is only how many passed the detector's threshold.
     """
+    if "feats" in record:
+        return _from_gqa_objects(image, record)
     require_fields(record, "features", "bbox", "image_width", "image_height")
     width = int(record["image_width"])
     height = int(record["image_height"])
     features = np.asarray(record["features"])
     boxes = np.asarray(record["bbox"])
+    if np.array_equal(features[..., -BOX_SIZE:], boxes):  # MMF's VinVL extractor ends each row with its box, as shares.
+        pixels = to_pixel_boxes(image, boxes, (width, height))
+        return Regions(image, features[:, :-BOX_SIZE], pixels, width, height, detector=VINVL)
     return Regions(image, features, boxes, width, height, _tags(record, folder), detector=MMF)
+
+
+def _from_gqa_objects(image: str, record: Mapping[str, Any]) -> Regions:
+    """GQA's own regions as MMF's converter writes them, with their padding."""
+    require_fields(record, "feats", "boxes", "width", "height")
+    count = record.get("n_objects")
+    features = np.asarray(record["feats"])[:count]
+    boxes = np.asarray(record["boxes"])[:count]
+    return Regions(image, features, boxes, int(record["width"]), int(record["height"]), detector=GQA_OBJECTS)
 
 
 def _tags(record: Mapping[str, Any], folder: FeatureFolder) -> list[str]:

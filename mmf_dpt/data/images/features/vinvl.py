@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from mmf_dpt.console import notice_once
 from mmf_dpt.data.images.features.reading import (
     FeatureFolder,
     Size,
@@ -25,6 +26,11 @@ BOX_SIZE = 6
 
 # VinVL's own question files, in which every question repeats its image's tags.
 QUESTION_FILES = "*_qla*.json"
+# DPT's own release puts its declarations beside them, as plain text.
+DECLARATION_SUFFIX = "_declarative.json"
+
+# How far a row's width and height may be from those of its corners, as a share of the image.
+SIDE_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -81,13 +87,19 @@ def _labels_from_questions(folder: FeatureFolder) -> dict[str, Labels]:
     """Each image's tags, from the first question on it in the folder's `QUESTION_FILES`."""
     labels = {}
     for path in sorted(folder.path.glob(QUESTION_FILES)):
+        if path.name.endswith(DECLARATION_SUFFIX):
+            continue
         with report_read_errors(path):
             for record in stream_items(path):
                 image = image_id(str(record["img_id"]))
                 if image not in labels:
-                    tags = record["o"].replace(";", " ").split()
-                    labels[image] = Labels(tags)
+                    labels[image] = Labels(_split_tags(record["o"]))
     return labels
+
+
+def _split_tags(text: str) -> list[str]:
+    """Tags are between semicolons. Some files have only spaces, and so do not show which words belong together."""
+    return [tag.strip() for tag in text.split(";" if ";" in text else None) if tag.strip()]
 
 
 def _from_rows(image: str, rows: NDArray[np.floating], labels: Mapping[str, Labels], folder: FeatureFolder) -> Regions:
@@ -97,4 +109,10 @@ def _from_rows(image: str, rows: NDArray[np.floating], labels: Mapping[str, Labe
     shares = rows[:, -BOX_SIZE:]
     width, height = image_labels.size or folder.image_size(image)
     boxes = to_pixel_boxes(image, shares, (width, height))
+    sides = shares[:, 2:4] - shares[:, :2]
+    if not any(np.allclose(shares[:, 4:], order, atol=SIDE_TOLERANCE) for order in (sides, sides[:, ::-1])):
+        notice_once(
+            f"Warning: in {folder.path}, a row's last two values are not its box's width and height, in either order. "
+            "The four before them are read as x1, y1, x2, y2 all the same."
+        )
     return Regions(image, features, boxes, width, height, image_labels.tags, detector=VINVL)
