@@ -1,10 +1,12 @@
 # DPT on BLIP, from questions and photos alone.
 model_config:
   dpt:
+    # The best on held-out data, though within the noise (docs/results.md). mlm_itm adds verification.
+    task: mlm
     candidates: 4
-    training_candidates: 1
+    training_candidates: 2
     head_dropout: 0.1
-    head_lr_factor: 3.0
+    head_lr_factor: 10.0
     backbone: {type: blip}
     # With gap.prior=grounder.
     gap:

@@ -6,11 +6,19 @@ datasets: dpt_custom
 includes:
 - ../../configs/recipes/blip.yaml
 
+model_config:
+  dpt:
+    answer_from: both
+    memory: 0.5
+    # The weights' own size, null, shows more of a photo, and its tower takes over three times as long.
+    backbone: {image_size: 224}
 dataset_config:
   dpt_custom: {questions_per_image: 4}
+optimizer:
+  params: {lr: 5.0e-5}
 training:
   batch_size: 16
-  max_epochs: 4
+  max_epochs: 3
   num_workers: 0
   evaluation_interval: null
 evaluation:

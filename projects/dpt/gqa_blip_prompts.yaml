@@ -7,10 +7,6 @@ includes:
 
 run_type: train_val
 
-model_config:
-  dpt:
-    head_lr_factor: 10.0
-    training_candidates: 2
 dataset_config:
   dpt_gqa:
     splits: {train: [train]}

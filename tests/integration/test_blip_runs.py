@@ -22,7 +22,7 @@ QUESTION = "What is on the table?"
 @pytest.fixture
 def blip_config(weights, gqa, tmp_path):
     config = {"includes": ["projects/dpt/gqa_blip_cpu.yaml"], "optimizer": {"params": {"lr": 3e-3}}}
-    config["model_config"] = {"dpt": {"backbone": tiny.backbone_section(weights["blip"], "blip")}}
+    config["model_config"] = {"dpt": {"task": "mlm_itm", "backbone": tiny.backbone_section(weights["blip"], "blip")}}
     config["dataset_config"] = {"dpt_gqa": {"data_dir": str(gqa), "questions_per_image": 3}}
     config["training"] = {"batch_size": 6, "max_updates": 4, "seed": 1, "precision": "fp32"}
     (tmp_path / "blip.yaml").write_text(yaml.safe_dump(config))
@@ -99,7 +99,7 @@ def test_gap_runs_from_photos_alone(run, blip_config, own_gqa, weights, bert, tm
     config = yaml.safe_load(blip_config.read_text())
     config["includes"] = ["projects/dpt/gqa_blip_cpu.yaml" if kind == "blip" else "projects/dpt/gqa_vilt.yaml"]
     gap = {"prior": "grounder", "grounder": str(tmp_path / "grounder.yaml"), "attention_epochs": 1}
-    config["model_config"]["dpt"] = {"backbone": tiny.backbone_section(weights[kind], kind), "gap": gap}
+    config["model_config"]["dpt"] |= {"backbone": tiny.backbone_section(weights[kind], kind), "gap": gap}
     config["dataset_config"]["dpt_gqa"]["data_dir"] = str(own_gqa)
     config["training"] |= {"update_frequency": 1, "num_workers": 0}
     blip_config.write_text(yaml.safe_dump(config))
