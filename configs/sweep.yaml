@@ -1,6 +1,9 @@
-# What `mmf-dpt sweep` runs: every variant, with every number of shots and every seed. mmf_run ignores this section.
+# What `mmf-dpt sweep` runs: every variant, at every point of the grid, with every number of shots and every seed.
+# mmf_run ignores this section.
 sweep:
   variants: [baseline, mlm, dpt]
+  # Any options, each with a list of values, such as {optimizer.params.lr: [1.0e-5, 3.0e-5]}.
+  grid: {}
   # null is the whole training split.
   shots: [null]
   # null is training.seed.

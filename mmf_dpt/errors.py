@@ -40,6 +40,18 @@ def file_errors(place: object = None) -> Iterator[None]:
 
 
 @contextmanager
+def damaged_file(path: object, kind: str) -> Iterator[None]:
+    """Name the file at `path` when a library fails to parse it as `kind`. They raise errors of any type for that."""
+    try:
+        with file_errors():
+            yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"Cannot read {path} as {kind}: {error}") from error
+
+
+@contextmanager
 def exit_on_user_error() -> Iterator[None]:
     """End a user's mistake, or a failure of the file system, with its message and no traceback."""
     try:

@@ -1,6 +1,6 @@
 """Config sections as dataclasses that reject a bad option by name."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields
 from math import inf
 from typing import Any, TypeVar, cast
@@ -39,6 +39,15 @@ def _typed_config(schema: type, values: object) -> object:
     if key not in _typed_configs:
         _typed_configs[key] = OmegaConf.merge(OmegaConf.structured(schema), values)
     return _typed_configs[key]
+
+
+def leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The values in nested sections, by their dotted keys."""
+    for key, value in section.items():
+        if isinstance(value, Mapping):
+            yield from leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def require_section(section: object, path: str) -> None:

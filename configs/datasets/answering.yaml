@@ -4,6 +4,8 @@
 shots: null
 # false leaves out the questions whose answer is yes or no, and those two answers.
 yes_no: true
+# Where there is no val split, this share of the training images is set aside to calibrate the confidence.
+calibration_share: 0.0
 # A control: score each question on another image.
 shuffle_images: false
 

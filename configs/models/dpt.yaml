@@ -5,6 +5,8 @@ includes:
 
 model_config:
   dpt:
+    # A run or an export to start from (docs/own_data.md). The options that its weights need are taken from it.
+    init_from: null
     # mlm_itm: the whole method. mlm: no reranking. baseline: no prompt, and a classifier on [CLS].
     task: mlm_itm
     # What follows "question Answer:". declaration: the declaration. mask: [MASK] alone. dynamic: 16 learned tokens

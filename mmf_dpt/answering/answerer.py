@@ -9,7 +9,7 @@ from typing import TypeVar, cast, overload
 import torch
 
 from mmf_dpt.answering.choices import limit_to_choices
-from mmf_dpt.answering.images import ImageReader
+from mmf_dpt.answering.images import ImageReader, as_image
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.hub import local_path
 from mmf_dpt.files.runs import final_weights
@@ -82,6 +82,9 @@ class Answerer:
             raise UserError(f"There are {lengths[0]} images for {lengths[1]} questions.")
         count = lengths[0] if lengths else 1
         images: list[AnyImage] = _repeated(image, count)
+        mentioned, image_index = distinct(images, id)
+        opened = [as_image(each) for each in mentioned]
+        images = [opened[index] for index in image_index]
         questions: list[str] = _repeated(question, count)
         answers: list[Answer] = []
         for start in range(0, count, BATCH_SIZE):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from mmf_dpt.dpt.decoder_scorer import DecoderScorer
 from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.model.module import VqaModel
 
 
@@ -19,6 +20,7 @@ def clean_choices(choices: Sequence[str]) -> list[str]:
 def limit_to_choices(model: VqaModel, choices: Sequence[str]) -> None:
     """Make a trained `model` pick one of `choices`. Without a decoder it knows only the answers that it lists."""
     answers = clean_choices(choices)
+    model.confidence = Confidence()  # It was calibrated among other answers.
     scorer = model.dpt.scorer
     if isinstance(scorer, DecoderScorer):
         if model.dpt.memory:

@@ -1,23 +1,30 @@
 """What a caller may give as an image: a photo, a file of features, or an id from the run's dataset."""
 
+import io
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache, cached_property, partial
+from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO, cast
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
+from torch import Tensor
 
-from mmf_dpt.data.datasets.catalog import DATASETS, open_source
+from mmf_dpt.data.datasets.catalog import DATASETS, open_saved_source
 from mmf_dpt.data.datasets.easy_vqa import PIXELS, pixel_regions
-from mmf_dpt.data.images.features import is_feature_file, open_features
-from mmf_dpt.data.images.photos import Photos, image_id
+from mmf_dpt.data.images.features import is_feature_file, read_features
+from mmf_dpt.data.images.photos import Photos, image_id, read_photo
 from mmf_dpt.data.images.regions import Regions, RegionStore
 from mmf_dpt.errors import UserError
 from mmf_dpt.extraction.extractors import Extractor
 from mmf_dpt.model.batch import AnyImage
 from mmf_dpt.model.pipeline import load_photo
+
+CHANNELS = (1, 3, 4)
 
 
 class ImageReader:
@@ -27,9 +34,8 @@ class ImageReader:
         self._source = None
         self._renamed_detector = None
         if run_config and run_config["datasets"] in DATASETS:
-            section = run_config["dataset_config"][run_config["datasets"]]
-            self._source = open_source(run_config["datasets"], section)
-            self._renamed_detector = section["detector"]
+            self._source = open_saved_source(run_config)
+            self._renamed_detector = run_config["dataset_config"][run_config["datasets"]]["detector"]
         self._extractor = cache(partial(Extractor.from_name, copy=extractor_copy))
 
     @cached_property
@@ -84,10 +90,10 @@ class ImageReader:
         return self._store.read([name])[0]
 
     def _read_feature_file(self, path: Path) -> Regions:
-        store = open_features([path], self._renamed_detector, self._photos)
-        if len(store.image_ids) > 1:
-            raise UserError(f"{path} holds {len(store.image_ids):,} images. Give a file of one.")
-        return store.read(store.image_ids)[0]
+        images = list(islice(read_features(path, self._renamed_detector, self._photos), 2))
+        if len(images) != 1:
+            raise UserError(f"{path} holds {'several' if images else 'no'} images. Give a file of one.")
+        return images[0]
 
     def _is_in_dataset(self, photo: Path) -> bool:
         """Whether `photo` is one of the dataset's own, and so stands for its id."""
@@ -95,9 +101,41 @@ class ImageReader:
         return listed is not None and listed.samefile(photo)
 
 
+def as_image(given: object) -> AnyImage:
+    """A photo's bytes, open file, array or tensor as a PIL image. A path, an id or `Regions` stay as they are."""
+    if isinstance(given, str | PathLike | Image.Image | Regions):
+        return given
+    if isinstance(given, bytes | bytearray | memoryview):
+        return read_photo(io.BytesIO(given))
+    if hasattr(given, "read"):
+        return read_photo(cast(BinaryIO, given))
+    if isinstance(given, Tensor):
+        return _from_pixels((given.float() if given.is_floating_point() else given).numpy(force=True))
+    if isinstance(given, np.ndarray):
+        return _from_pixels(given)
+    raise UserError(
+        "An image is a path, an id, bytes, an open file, a PIL image, an array, a tensor or Regions, "
+        f"and not {type(given).__name__}."
+    )
+
+
+def _from_pixels(pixels: NDArray[Any]) -> Image.Image:
+    """From grey, RGB or RGBA values with the channels last or first: whole numbers to 255, or floats to 1."""
+    shape = list(pixels.shape)
+    if pixels.ndim == 3 and shape[2] not in CHANNELS and shape[0] in CHANNELS:
+        pixels = pixels.transpose(1, 2, 0)
+    if not (pixels.size and (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in CHANNELS))):
+        raise UserError(f"An image's array is [height, width], with 1, 3 or 4 channels last or first, and not {shape}.")
+    brightest = 1 if pixels.dtype.kind in "fb" else 255
+    if pixels.dtype.kind not in "fbiu" or not (pixels.min() >= 0 and pixels.max() <= brightest):
+        raise UserError(
+            "An image's array holds whole numbers from 0 to 255, or floats from 0 to 1. Do not normalize it."
+        )
+    values = (pixels.astype(np.float32) * (255 / brightest)).round().astype(np.uint8)
+    return Image.fromarray(values[..., 0] if values.shape[2:] == (1,) else values)
+
+
 def _existing_file(image: str | PathLike[str]) -> Path | None:
-    if not isinstance(image, str | PathLike):
-        raise UserError(f"An image is a path, an id, a PIL image or Regions, and not {type(image).__name__}.")
     path = Path(image).expanduser()
     with suppress(OSError):  # An id may be too long for a path.
         return path if path.is_file() else None

@@ -1,13 +1,19 @@
 """The `mmf-dpt` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
+from mmf_dpt import __version__
 from mmf_dpt.cli.ask import ask
+from mmf_dpt.cli.check import check
+from mmf_dpt.cli.compare import compare
+from mmf_dpt.cli.config import config
 from mmf_dpt.cli.declare import declare
 from mmf_dpt.cli.export import export
 from mmf_dpt.cli.extract import extract
+from mmf_dpt.cli.predict import predict
 from mmf_dpt.cli.prepare import prepare
 from mmf_dpt.cli.report import report
 from mmf_dpt.cli.run import run
@@ -24,11 +30,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(setup)
-for job_command in (prepare, run, sweep):  # These pass their arguments on to MMF's parser.
+for job_command in (prepare, run, sweep, config):  # These pass their arguments on to MMF's parser.
     app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(job_command)
-for command in (extract, ask, export, report, declare):
+for command in (check, extract, ask, predict, export, report, compare, declare):
     app.command()(command)
 app.add_typer(score, name="score")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"mmf-dpt {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Print it.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -61,6 +61,7 @@ def _show(answer: "Answer") -> None:
     if answer.declaration:
         print(answer.declaration)
     print(f"Answer: {answer.answer}")
+    print(f"Confidence: {answer.confidence:.2f}{'' if answer.calibrated else ' (uncalibrated)'}")
     rows = []
     for candidate in answer.candidates:
         itm = "" if candidate.itm is None else f"{candidate.itm:.3f}"

@@ -77,7 +77,7 @@ def _locate_alternative(first: Words, second: Words) -> tuple[int, Words]:
     start = len(first) - 1
     if start > 2 and first[start - 1] == "and":  # "black and white"
         start -= 2
-    elif start > 2 and _is_compound(first[start - 1], first[start]):
+    elif start > 2 and (_is_compound(first[start - 1], first[start]) or _shares_its_noun(first, second)):
         start -= 1
     return start, [MASK]
 
@@ -105,6 +105,11 @@ def _is_compound(first: str, second: str) -> bool:
     if second in w.PREPOSITIONS:
         return w.is_participle(first)
     return w.is_adjective(first) and second.endswith("ed")
+
+
+def _shares_its_noun(first: Words, second: Words) -> bool:
+    """Whether the alternatives are like "red wine or white wine"."""
+    return first[-1] == second[-1] and not w.can_be_base_verb(first[-2])
 
 
 def _shared_verb_start(lead: Words) -> int:

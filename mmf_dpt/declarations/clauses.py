@@ -7,6 +7,7 @@ from mmf_dpt.declarations.words import Words
 
 # Nouns that say little without their "of" phrase: "piece of furniture".
 PARTITIVES = w.word_set("kind kinds type types sort piece pieces item items pair group bunch slice")
+NOUNS_IN_ING = w.word_set("building finding painting drawing ceiling clothing railing topping swelling opening")
 POSSESSIVE_ENDINGS = ("'s", "'")
 # The word after one of these is no verb.
 NOT_BEFORE_VERBS = (w.DETERMINERS - w.DEMONSTRATIVES - {"all", "both"}) | w.PREPOSITIONS
@@ -39,7 +40,7 @@ def head_end(phrase: Words) -> int:
         return 1
     has_noun = False
     for index, word in enumerate(phrase):
-        if index == 0 and word in w.DETERMINERS:
+        if word in w.DETERMINERS and (index == 0 or phrase[:index] in (["all"], ["both"])):
             continue
         following = phrase[index + 1 :]
         is_joining_and = word == "and" and has_noun and bool(following)
@@ -120,7 +121,7 @@ def uninvert(auxiliary: str, phrase: Words) -> Clause:
 
 
 def _modifies_verb(word: str) -> bool:
-    return word == "not" or w.is_adverb(word)
+    return word in ("not", "more", "most", "less") or w.is_adverb(word)
 
 
 def _predicate_start(phrase: Words) -> int:
@@ -144,7 +145,8 @@ def _predicate_start(phrase: Words) -> int:
         return before_stranded
     if stranded == len(phrase) or (stranded > 0 and phrase[before_stranded] in w.BE | {"not"}):
         return len(phrase)
-    if phrase[stranded] == "than":  # The comparative is part of the predicate: "taller than".
+    is_adjective = w.is_adjective(phrase[before_stranded]) and not w.can_be_noun(phrase[before_stranded])
+    if phrase[stranded] == "than" or is_adjective:  # It is part of the predicate: "taller than", "consistent with".
         return max(before_stranded, 1)
     return max(stranded, 1)
 
@@ -152,6 +154,8 @@ def _predicate_start(phrase: Words) -> int:
 def _can_be_main_participle(phrase: Words, index: int) -> bool:
     """A participle right after "is" cannot: it belongs to a relative clause, as in "the sheep that is standing"."""
     if not 1 <= index < len(phrase):
+        return False
+    if phrase[index] in NOUNS_IN_ING and not w.is_noun(phrase[index - 1]):
         return False
     return w.is_participle(phrase[index]) and phrase[index - 1] not in w.BE | w.ARTICLES | w.PREPOSITIONS
 
@@ -169,8 +173,12 @@ def _is_one_relative_clause(tail: Words) -> bool:
 
 def _base_verb_index(phrase: Words) -> int:
     """Where the verb is after "do" or a modal. Many nouns can be verbs too, so a word that usually is one wins."""
+    if phrase[-3:] == ["have", "in", "common"] and len(phrase) > 3:
+        return len(phrase) - 3
     possible = [index for index in range(1, len(phrase)) if _can_be_verb_at(phrase, index)]
     likely = [index for index in possible if w.is_usually_verb(phrase[index]) or phrase[index - 1] in w.PRONOUNS]
+    if likely and w.word_at(phrase, likely[0] + 1) == "that":  # What follows is a clause of its own.
+        return likely[0]
     before_stranded = stranded_start(phrase) - 1
     if before_stranded in likely and phrase[0] not in w.PRONOUNS:
         return before_stranded
@@ -199,7 +207,9 @@ def _gap_index(predicate: Words) -> int:
     while end < len(predicate):
         if predicate[end - 1] in ("be", "being", "been") and w.is_participle(predicate[end]):
             end += 1
-        elif predicate[end] == "to" and end + 1 < len(predicate) and w.can_be_base_verb(predicate[end + 1]):
+        elif predicate[end] == "to" and w.can_be_base_verb(w.word_at(predicate, end + 1)):
+            if w.word_at(predicate, end + 2) not in {"", *w.PREPOSITIONS}:  # It has its object: "to cut the cake".
+                break
             end += 2
         else:
             break

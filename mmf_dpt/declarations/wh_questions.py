@@ -14,7 +14,14 @@ PROPERTIES = VALUES | w.word_set(
     "color colour colors colours shape size pattern material height length width weight depth age gender race tone "
     "texture weather name"
 )
+# "Which animal is brown?" is answered by a kind of animal.
+CATEGORIES = w.word_set(
+    "one ones animal animals vehicle vehicles food fruit fruits vegetable vegetables device devices appliance "
+    "appliances furniture clothing item items object objects place drink dessert meat"
+)
 KINDS = w.word_set("kind kinds type types sort sorts")
+# After "what" these are verbs, though they could be nouns.
+EXPLAINING = w.word_set("causes caused indicates suggests shows makes surrounds covers supports")
 ADVERBS = w.word_set("where when why how")
 # The wh-words that a noun or an adjective can follow: "which side", "how tall".
 TAKE_NOUNS = w.word_set("what which whose how")
@@ -114,14 +121,19 @@ def _is_main_verb(wh_word: str, after: Words, index: int) -> bool:
     word = after[index]
     previous = after[index - 1] if index > 0 else ""
     following = w.word_at(after, index + 1)
+    if index == 0 and word in EXPLAINING and following not in w.AUXILIARIES | {"of"}:
+        return True
     if w.can_be_finite_verb(word) and previous not in w.DETERMINERS | {"of", "many"}:
         looks_like_verb = w.is_usually_verb(word) or (following != "of" and w.is_function_word(following))
         if looks_like_verb and not w.has_any(after[index + 1 :], w.AUXILIARIES):
             return True
         if index == 0 and (wh_word == "who" or following in w.DETERMINERS):
             return True
+        is_between_nouns = index > 0 and w.is_noun(previous) and bool(following) and not w.is_function_word(following)
+        if is_between_nouns and wh_word != "how" and not w.has_any(after, w.AUXILIARIES):
+            return True
     follows_plural = index > 0 and w.is_plural(previous)  # "which animals eat grass"
-    return follows_plural and w.is_usually_verb(word) and w.can_be_base_verb(word)
+    return follows_plural and w.can_be_base_verb(word) and (w.is_usually_verb(word) or following in w.ARTICLES)
 
 
 def _is_inverted(phrase: WhPhrase, auxiliary: str, rest: Words) -> bool:
@@ -131,6 +143,8 @@ def _is_inverted(phrase: WhPhrase, auxiliary: str, rest: Words) -> bool:
     if auxiliary in w.HAVE and not phrase.is_adverbial:
         after_subject = rest[head_end(rest) :]
         return opens_noun_phrase(rest) and bool(after_subject) and w.is_participle(after_subject[0])
+    if auxiliary in w.MODALS and not phrase.is_adverbial and w.can_be_base_verb(rest[0]) and rest[0] != "people":
+        return False  # "What can cause this?"
     if auxiliary in w.DO or phrase.prepositions or phrase.is_adverbial:
         return True
     return opens_noun_phrase(rest)
@@ -170,9 +184,19 @@ def _declare_subject(phrase: WhPhrase, predicate: Words) -> Words:
         return [*phrase.blank, *predicate]
     if phrase.category == ["material"] and predicate[:2] in (["makes", "up"], ["make", "up"]):
         return [*shorten(predicate[2:]), "is", "made", "of", MASK]
+    if _picks_by_adjective(phrase, predicate):
+        return ["the", *predicate[1:], *phrase.noun, verb, "the", MASK]
+    if phrase.first_noun == "side":
+        return ["it", "is", "the", MASK, "side"]
     if phrase.noun and phrase.first_noun not in w.PREPOSITIONS | {"one", "ones"} and phrase.word != "how":
         return _declare_category(phrase)
     return ["the", MASK, *_without_relative_clause(predicate)]
+
+
+def _picks_by_adjective(phrase: WhPhrase, predicate: Words) -> bool:
+    """Whether it is like "Which shelf is empty?", which asks for one of several, and not for what kind they are."""
+    is_one_noun = phrase.word == "which" and len(phrase.noun) == 1 and phrase.first_noun not in CATEGORIES
+    return is_one_noun and len(predicate) == 2 and predicate[0] in w.BE and w.is_adjective(predicate[1])
 
 
 def _without_relative_clause(predicate: Words) -> Words:
@@ -214,13 +238,15 @@ def _declare_inverted(phrase: WhPhrase, clause: Clause) -> Words:
         return clause.fill_gap(phrase.blank) if phrase.is_count else clause.end_with(phrase.blank)
     if verb[-1] in ("called", "named"):
         return _declare_identity(subject, verb[0])
+    if phrase.word == "what" and not (phrase.noun or phrase.prepositions) and _has_no_gap(clause):
+        return _declare_identity(subject, verb[0])
     if verb[0] in w.BE and verb[1:] in (["doing"], ["like"]):
         return Clause(subject, verb[:1], clause.rest).fill_gap([MASK])
     if phrase.prepositions and not phrase.is_property:
         return clause.end_with(phrase.blank)
     if phrase.word == "how" and not phrase.noun:
         return clause.end_with([MASK])
-    if phrase.first_noun == "side" and len(verb) == 1:
+    if phrase.first_noun == "side" and verb[0] in w.BE and verb[-1] not in w.PREPOSITIONS and not w.is_gerund(verb[-1]):
         return clause.fill_gap(["on", *phrase.blank])
     if phrase.is_property or phrase.is_adverbial:
         return _declare_property(phrase, clause)
@@ -231,6 +257,14 @@ def _declare_inverted(phrase: WhPhrase, clause: Clause) -> Words:
     return clause.fill_gap(phrase.blank)
 
 
+def _has_no_gap(clause: Clause) -> bool:
+    """Whether its verb only describes its subject: "[what is] the bump seen on the left", "... touching the wall"."""
+    *_, last = clause.verb
+    if clause.verb[0] not in w.BE or len(clause.verb) == 1 or not w.is_participle(last):
+        return False
+    return not w.is_gerund(last) or w.word_at(clause.rest, 0) in w.ARTICLES
+
+
 def _declare_property(phrase: WhPhrase, clause: Clause) -> Words:
     """The statement for an inverted question such as "What color is the car?" or "How tall is the man?"."""
     verb = clause.verb
@@ -238,9 +272,10 @@ def _declare_property(phrase: WhPhrase, clause: Clause) -> Words:
         return clause.fill_gap(["made", "of", MASK])
     if verb[0] in w.HAVE:
         return clause.fill_gap([MASK, *phrase.noun])
-    if verb[0] in w.BE and verb[-1] not in ("of", "from", "wearing"):
-        return Clause(clause.subject, verb[:1]).fill_gap([MASK])
     owner = phrase.noun[1:] if phrase.is_property else []  # "shirt" in "what color shirt"
+    is_object = len(verb) > 1 and bool(owner) and not w.is_function_word(owner[0])
+    if verb[0] in w.BE and verb[-1] not in ("of", "from", "wearing") and not is_object:
+        return Clause(clause.subject, verb[:1]).fill_gap([MASK])
     return clause.fill_gap([MASK, *owner])
 
 

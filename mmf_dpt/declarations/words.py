@@ -46,6 +46,8 @@ _CONTRACTIONS = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (r"\bwhat's(?= \w+ (?:is|are)\b)", "what"),  # A slip: "what's color is it".
+        (r"\b(is|was|does)/(?:are|were|do)\b", r"\1"),
+        (r"\bthe the\b", "the"),
         (r"\bwho many\b", "how many"),
         (r"\b(what|who|where|when|why|how|that|it|there|he|she)'s\b", r"\1 is"),
         (r"\b(what|where)s\b", r"\1 is"),
@@ -102,7 +104,11 @@ def trailing_long_preposition(words: Words) -> Words:
 @lru_cache(maxsize=65_536)
 def _tag(word: str) -> str:
     """The word's commonest Penn Treebank tag."""
-    return lexicon.get(word) or ("NNS" if word.endswith("s") else "NN")
+    if tag := lexicon.get(word):
+        return tag
+    if word.endswith(("able", "ible", "ous", "ic", "ive")):
+        return "JJ"
+    return "NNS" if word.endswith("s") else "NN"
 
 
 @lru_cache(maxsize=65_536)

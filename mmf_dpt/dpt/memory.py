@@ -15,13 +15,14 @@ from mmf_dpt.dpt.rerank import NEVER
 MOST_REMEMBERED = 8192  # The fit takes N x N numbers.
 SHARPNESS = 0.5
 RIDGE = 0.03
+SAME_QUESTION = 0.9999  # By the kernel.
 
 
 class Memory(nn.Module):
     """Kernel ridge regression from a question's words and its image to the answers.
 
     The kernel is high only where both are alike. It is fitted in closed form, so one example is enough for it to learn
-    an answer that takes the gradient many epochs. Until `fit` it is empty, and changes nothing.
+    an answer that takes the gradient many epochs. Until `add` it is empty, and changes nothing.
     """
 
     center: Tensor  # [2, H]
@@ -39,13 +40,22 @@ class Memory(nn.Module):
         """What it reads of each question [B, 2, H]: the mean of its words, and that of its image's states."""
         return torch.stack([output.question.float(), output.image.float()], dim=1)
 
-    def fit(self, features: Tensor, targets: Tensor) -> None:
-        """Remember N questions by their `features`, with their soft scores [N, C], in place of any others."""
-        self.center = features.mean(0)
-        self.keys = self._keys(features)
-        kernel = _kernel(self.keys.double(), self.keys.double())
-        kernel.diagonal().add_(RIDGE)
-        self.weights = torch.cholesky_solve(targets.double(), torch.linalg.cholesky(kernel)).float().contiguous()
+    def add(self, features: Tensor, targets: Tensor) -> None:
+        """Remember N more questions by their `features`, with their soft scores [N, C].
+
+        They replace any equal ones that it holds, and when it is full, the oldest.
+        """
+        if not len(self.keys):
+            self.center = features.mean(0)
+        keys = self._keys(features)
+        targets = targets.double()
+        if len(self.keys):
+            old_targets = _ridge_kernel(self.keys) @ self.weights.double()
+            is_kept = _kernel(self.keys.double(), keys.double()).amax(1) < SAME_QUESTION
+            keys = torch.cat([self.keys[is_kept], keys])[-MOST_REMEMBERED:]
+            targets = torch.cat([old_targets[is_kept], targets])[-MOST_REMEMBERED:]
+        self.keys = keys
+        self.weights = torch.cholesky_solve(targets, torch.linalg.cholesky(_ridge_kernel(keys))).float().contiguous()
 
     def forward(self, logits: Tensor, output: BackboneOutput) -> Tensor:
         """The logits [B, C + W] of a mixture: `share` of the memory's probabilities, and the rest those of `logits`."""
@@ -75,6 +85,13 @@ class Memory(nn.Module):
 def _kernel(keys: Tensor, others: Tensor) -> Tensor:
     """A Gaussian on the questions times one on the images. A key is two unit vectors, so its own product is 2."""
     return (SHARPNESS * (keys @ others.T - 2)).exp()
+
+
+def _ridge_kernel(keys: Tensor) -> Tensor:
+    """The matrix [N, N] that takes the regression's weights to its targets."""
+    kernel = _kernel(keys.double(), keys.double())
+    kernel.diagonal().add_(RIDGE)
+    return kernel
 
 
 def _sparsemax(scores: Tensor) -> Tensor:

@@ -54,4 +54,8 @@ def _stream(path: Path, parse: Callable[..., Iterator[Any]], prefix: str) -> Ite
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except (ijson.JSONError, UnicodeDecodeError) as error:
         reason = str(error).splitlines()[0]
+        if "trailing garbage" in reason or "Additional data" in reason:
+            raise UserError(
+                f"{path} holds several JSON values, as JSON Lines does. It must be one list or object."
+            ) from error
         raise UserError(f"{path} is not whole UTF-8 JSON: {reason}") from error

@@ -13,6 +13,9 @@ from mmf_dpt.files.pickles import load_torch
 
 BEST, CURRENT = "best.ckpt", "current.ckpt"
 
+# In each finished run of a sweep. It is written last, and holds the digest of the settings that were run.
+SWEEP_STAMP = "finished.txt"
+
 # Where a state dict keeps what is not a tensor.
 EXTRA_STATE = "_extra_state"
 

@@ -7,6 +7,15 @@ from contextlib import contextmanager
 
 from mmf_dpt.errors import exit_on_user_error
 
+USAGE = """\
+usage: {command} config=FILE [key=value ...] [--config_override JSON]
+
+{purpose} Each key=value replaces an option of the config.
+
+  {command} config=projects/dpt/demo.yaml{example}
+  mmf-dpt config config=FILE    prints every option
+  mmf-dpt --help                lists the other commands"""
+
 
 @contextmanager
 def gc_frozen_imports() -> Iterator[None]:
@@ -24,6 +33,12 @@ def gc_frozen_imports() -> Iterator[None]:
 
 def launch(arguments: Sequence[str], predict: bool = False) -> None:
     """Run the job that `key=value` arguments describe. With `predict`, write predictions and do not train."""
+    if {"-h", "--help"}.intersection(arguments):  # Before MMF is loaded, which may fetch it.
+        if predict:
+            print(USAGE.format(command="mmf_predict", purpose="Answer a split.", example=" checkpoint.resume=true"))
+        else:
+            print(USAGE.format(command="mmf_run", purpose="Train and score a model.", example=""))
+        return
     with exit_on_user_error():
         with gc_frozen_imports():
             from mmf_dpt.launch.job import run_job  # Loads torch and MMF, and may fetch the latter.

@@ -35,11 +35,14 @@ from mmf_dpt.training.stopping import on_stop_signal
 run_one = mmf_cli.run.main  # MMF's own: it builds a config's trainer and starts it.
 
 
+def read_configuration(arguments: Sequence[str]) -> Configuration:
+    """The config that a command line describes, unchecked."""
+    return Configuration(flags.get_parser().parse_args(arguments))
+
+
 def configure(arguments: Sequence[str], predict: bool = False) -> Configuration:
     """Read and check the config that a command line describes."""
-    parser = flags.get_parser()
-    parser.description = "Run MMF with the mmf-dpt plugin: config=FILE [key=value ...]"
-    configuration = Configuration(parser.parse_args(arguments))
+    configuration = read_configuration(arguments)
     config = configuration.get_config()
     join_slurm_tasks(configuration)
     infer_init_method(config)
@@ -116,7 +119,7 @@ def run_process(index: int, configuration: Configuration, predict: bool) -> None
     if config.distributed.rank:
         console.silence()
     silence_libraries()
-    if torch.cuda.is_available():
+    if "cuda" in config.training.device:
         torch.cuda.set_device(config.device_id)
     configuration.import_user_dir()
     mmf_cli.run.distributed_init(config)

@@ -1,27 +1,25 @@
-"""The runs of a sweep: variants x shots x seeds. Each is an ordinary run, in a process and a folder of its own."""
+"""The runs of a sweep: variants x grid x shots x seeds. Each is an ordinary run, in its own process and folder."""
 
 import json
 import re
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 from omegaconf import MISSING, DictConfig
 
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.files.cache import digest
-from mmf_dpt.launch.job import configure, scoring_run_type
+from mmf_dpt.files.runs import SWEEP_STAMP
+from mmf_dpt.launch.job import configure, read_configuration, scoring_run_type
 from mmf_dpt.mmf_compat.checks import model_and_builder_classes, splits_in_use
 from mmf_dpt.mmf_compat.configuration import Configuration
-from mmf_dpt.options import parse_options, require_range, require_section
+from mmf_dpt.options import leaves, parse_options, require_range, require_section
 from mmf_dpt.plugins.datasets.builder import ImageQuestionsBuilder
-
-# Written last, so a folder that has it is finished. It holds the digest of the settings that were run.
-STAMP = "finished.txt"
 
 
 @dataclass
@@ -33,11 +31,13 @@ class SweepOptions:
     seeds: list[int | None] = MISSING
     keep_checkpoints: bool = MISSING
     changes: dict[str, Any] = MISSING
+    grid: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in ("variants", "shots", "seeds"):
-            values = getattr(self, name)
-            if not values or len(set(values)) < len(values):
+        self.grid = dict(leaves(self.grid))
+        lists = {name: getattr(self, name) for name in ("variants", "shots", "seeds")}
+        for name, values in (lists | {f"grid.{key}": values for key, values in self.grid.items()}).items():
+            if not (isinstance(values, list) and values) or len(set(map(str, values))) < len(values):
                 raise UserError(f"{name} must list one or more values, each once.")
         for variant in self.variants:
             require_choice("variants", variant, self.changes)
@@ -64,7 +64,7 @@ class Run:
     @property
     def is_finished(self) -> bool:
         """Whether the folder holds this run's result. A result with other settings or data is a `UserError`."""
-        stamp = self.folder / STAMP
+        stamp = self.folder / SWEEP_STAMP
         if stamp.is_file() and stamp.read_text() != self.settings:
             raise UserError(
                 f"{self.folder} holds a run with other settings or data. Delete it, or name another env.save_dir."
@@ -82,7 +82,7 @@ class Run:
                 for path in self.folder.glob(pattern):
                     path.unlink()
         self.metrics()  # A run with no accuracy fails here, and gets no stamp.
-        (self.folder / STAMP).write_text(self.settings)
+        (self.folder / SWEEP_STAMP).write_text(self.settings)
 
     def metrics(self) -> dict[str, Any]:
         """The run's metrics.json, which must have an accuracy."""
@@ -95,7 +95,7 @@ class Run:
 
 def plan_sweep(arguments: Sequence[str]) -> tuple[Path, list[Run]]:
     """The sweep's folder and its runs. Every run's config is checked here, before the first one starts."""
-    configuration = configure(arguments)
+    configuration = read_configuration(arguments)
     config = configuration.get_config()
     if "sweep" not in config:
         raise UserError(f"The model {config.model} has no sweep options.")
@@ -106,13 +106,30 @@ def plan_sweep(arguments: Sequence[str]) -> tuple[Path, list[Run]]:
         user_arguments = ["--config_override", config_override, *user_arguments]
 
     runs = []
-    for shots, seed, variant in product(options.shots, options.seeds, options.variants):
-        folder = root / _run_name(variant, shots, seed)
+    points = _grid_points(options.grid)
+    for shots, seed, point, variant in product(options.shots, options.seeds, points, options.variants):
+        folder = root / _run_name(variant + point, shots, seed)
         changes = _run_changes(config, options.changes[variant], shots, seed)
-        run_arguments = [*user_arguments, f"env.save_dir={folder}", *_as_overrides(changes)]
+        overrides = [*_as_overrides(changes), *_as_overrides(points[point])]
+        run_arguments = [*user_arguments, f"env.save_dir={folder}", *overrides]
         settings = _settings_key(configure(run_arguments))
-        runs.append(Run(variant, shots, folder, run_arguments, settings, options.keep_checkpoints))
+        runs.append(Run(variant + point, shots, folder, run_arguments, settings, options.keep_checkpoints))
     return root, runs
+
+
+def _grid_points(grid: Mapping[str, list[object]]) -> dict[str, dict[str, object]]:
+    """Each combination of the grid's values, by the end of a folder's name: "_lr-0.001". An empty grid has one."""
+    labelled = []
+    for key, values in grid.items():
+        words = [re.sub(r"[^\w.+-]+", "-", PurePath(str(value)).name).strip("-")[:40] for value in values]
+        if len({word.casefold() for word in words}) < len(words):
+            words = [f"{number}-{word}" for number, word in enumerate(words, 1)]
+        name = key.rpartition(".")[2]
+        labelled.append([(f"_{name}-{word}", key, value) for word, value in zip(words, values, strict=True)])
+    points = {}
+    for choices in product(*labelled):
+        points["".join(label for label, _, _ in choices)] = {key: value for _, key, value in choices}
+    return points
 
 
 def _settings_key(run: Configuration) -> str:
@@ -145,11 +162,8 @@ def _run_changes(config: DictConfig, model_changes: object, shots: int | None, s
     return changes
 
 
-def _as_overrides(changes: Mapping[str, object], prefix: str = "") -> Iterator[str]:
+def _as_overrides(changes: Mapping[str, object]) -> Iterator[str]:
     """Nested options as arguments: {"training": {"seed": 1}} -> "training.seed=1"."""
-    for key, value in changes.items():
-        if isinstance(value, dict):
-            yield from _as_overrides(value, f"{prefix}{key}.")
-        else:
-            text = value if isinstance(value, str) else json.dumps(value)
-            yield f"{prefix}{key}={text}"
+    for key, value in leaves(changes):
+        text = value if isinstance(value, str) else json.dumps(value)
+        yield f"{key}={text}"

@@ -22,14 +22,16 @@ class Cell:
     mean: float
     std: float | None
     interval: tuple[float, float] | None
+    runs: list[str]  # The names of their folders.
 
     @classmethod
-    def of(cls, variant: str, shots: int | None, metrics: Sequence[Mapping[str, Any]]) -> "Cell":
-        """The cell for the metrics of one run for each seed."""
-        accuracies = [run["accuracy"] for run in metrics]
-        if len(accuracies) > 1:
-            return cls(variant, shots, accuracies, mean(accuracies), std=stdev(accuracies), interval=None)
-        return cls(variant, shots, accuracies, mean(accuracies), std=None, interval=metrics[0].get("accuracy_interval"))
+    def of(cls, variant: str, shots: int | None, metrics: Mapping[str, Mapping[str, Any]]) -> "Cell":
+        """The cell for the metrics of one run for each seed, by the run's name."""
+        accuracies = [run["accuracy"] for run in metrics.values()]
+        first, *others = metrics.values()
+        std = stdev(accuracies) if others else None
+        interval = None if others else first.get("accuracy_interval")
+        return cls(variant, shots, accuracies, mean(accuracies), std, interval, list(metrics))
 
     @property
     def errors(self) -> tuple[float, float]:

@@ -1,15 +1,23 @@
 """Mistakes in a configuration that can be named before any data loads."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
 from typing import Protocol, runtime_checkable
 
 from mmf.common.registry import registry
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from mmf_dpt.console import notice_once
 from mmf_dpt.errors import UserError, require_choice, suggest
 
 STAGES = ("train", "val", "test", "inference", "predict")
+SECTIONS = (
+    *("model_config", "dataset_config", "training", "trainer", "evaluation", "optimizer", "scheduler", "checkpoint"),
+    *("distributed", "includes", "run_type", "sweep"),
+)
 
 
 @runtime_checkable
@@ -43,13 +51,29 @@ def check_config(config: DictConfig) -> None:
     for stage in stages(config.run_type):
         if stage not in STAGES:
             raise UserError(f"run_type cannot be '{config.run_type}': '{stage}' is no stage. {suggest(stage, STAGES)}")
-    try:
+    _warn_of_mistyped_sections(config)
+    with config_errors():
         require_registered("training.trainer", config.training.trainer, "trainer")
         trainer_class = registry.get_trainer_class(config.training.trainer)
         for plugin_class in (*model_and_builder_classes(config), trainer_class):
             if isinstance(plugin_class, ChecksConfig):
                 plugin_class.check_config(config)
         OmegaConf.to_container(config, resolve=True)  # Fails on a broken interpolation.
+
+
+def _warn_of_mistyped_sections(config: DictConfig) -> None:
+    """A config may have sections of its own, so only one that is nearly one of MMF's is named."""
+    for name in config:
+        near = get_close_matches(str(name), SECTIONS, n=1, cutoff=0.85)
+        if near and name not in SECTIONS:
+            notice_once(f"Warning: nothing here reads the config's '{name!s}'. Did you mean '{near[0]}'?")
+
+
+@contextmanager
+def config_errors() -> Iterator[None]:
+    """Make omegaconf's errors a `UserError` that names the key."""
+    try:
+        yield
     except OmegaConfBaseException as error:
         raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
 

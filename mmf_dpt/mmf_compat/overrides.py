@@ -1,7 +1,8 @@
 """Overrides: `key=value` on the command line."""
 
 from ast import literal_eval
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from difflib import get_close_matches
 from typing import Any
 
 import yaml
@@ -9,11 +10,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mmf_dpt.errors import UserError, suggest
+from mmf_dpt.options import leaves
 
 KEYWORDS = {"true": True, "false": False, "null": None, "Null": None, "NULL": None, "TRUE": True, "FALSE": False}
 
 # The endings of the keys that hold a component: its plain name, or a section {type: NAME, ...}.
 COMPONENT_KEYS = (".mlm_head", ".itm_head", ".declarer")
+# Any key may follow these.
+OPEN_SECTIONS = ("sweep.grid.",)
 
 
 def split_overrides(arguments: Sequence[str]) -> dict[str, str]:
@@ -97,14 +101,29 @@ def _require_option(config: DictConfig, key: str) -> object:
     for name in key.replace("[", ".").replace("]", "").split("."):
         children = _children(node)
         is_parameter = parent == "params" and key.endswith(f".params.{name}")
-        if name not in children and not is_parameter:
-            hint = f" {suggest(name, children)}" if children else ""
-            raise UserError(f"Unknown config key '{key}'.{hint}")
+        if name not in children and not is_parameter and not key.startswith(OPEN_SECTIONS):
+            raise UserError(f"Unknown config key '{key}'. {_hint(config, key, name, children)}".rstrip())
         node = children.get(name)
         if OmegaConf.is_config(node):  # Only this section is converted: the whole config would take long.
             node = OmegaConf.to_container(node)
         parent = name
     return node
+
+
+def _hint(config: DictConfig, key: str, name: str, siblings: Collection[str]) -> str:
+    """What may be meant by `key`, whose part `name` is none of its `siblings`: one of those, or a key elsewhere."""
+    options: Any = OmegaConf.to_container(config)
+    keys = [other for other, _ in leaves(options) if not other.startswith("sweep.") and ".processors." not in other]
+    last_name = key.rpartition(".")[2]
+    elsewhere = [other for other in keys if other.rpartition(".")[2] == last_name]
+    if siblings and get_close_matches(name, siblings, cutoff=0.75):
+        return suggest(name, siblings)
+    if not elsewhere:
+        near_names = get_close_matches(last_name, {other.rpartition(".")[2] for other in keys}, n=1, cutoff=0.8)
+        elsewhere = [other for other in keys if other.rpartition(".")[2] in near_names]
+    if elsewhere:
+        return f"Did you mean '{get_close_matches(key, elsewhere, n=1, cutoff=0)[0]}'?"
+    return suggest(name, siblings) if siblings else ""
 
 
 def _children(node: object) -> dict[str, object]:

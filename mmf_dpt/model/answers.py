@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import nan
 
 import torch
 from torch import Tensor
@@ -13,6 +14,7 @@ from mmf_dpt.dpt.model import DptOutput
 from mmf_dpt.dpt.rerank import NEVER
 from mmf_dpt.errors import UserError
 from mmf_dpt.model.batch import Batch
+from mmf_dpt.model.confidence import Confidence, evidence_of
 from mmf_dpt.modules.tensors import NO_INDEX, length_mask
 
 
@@ -34,6 +36,8 @@ class Answer:
     declaration: str | None  # None where the model's prompt has none.
     answer: str
     candidates: list[Candidate]  # The best first.
+    confidence: float = nan  # The chance that `answer` is right, from 0 to 1.
+    calibrated: bool = False  # If not, the confidence is only the answer's p1.
 
 
 @dataclass(frozen=True)
@@ -73,17 +77,21 @@ def require_finite_scores(scores: Tensor) -> None:
         raise UserError("The model's scores are not numbers. Its training has diverged, or its precision overflows.")
 
 
-def decode_answers(batch: Batch, output: DptOutput, names: AnswerNames, top_k: int) -> list[Answer]:
+def decode_answers(
+    batch: Batch, output: DptOutput, names: AnswerNames, confidence: Confidence, top_k: int
+) -> list[Answer]:
     """Each question's answer, with its `top_k` best candidates."""
     if top_k < 1:
         raise UserError(f"top_k must be at least 1, not {top_k}.")
     require_finite_scores(output.scores)
     rankings = torch.stack([_ranking(output, row, top_k) for row in range(len(batch.questions))])
     texts = zip(*(names.decode(names.encode(output, labels)) for labels in rankings.T), strict=True)
+    chances = confidence(evidence_of(output)).tolist()
     decoded = []
     for row, answers in enumerate(texts):
         candidates = _candidates(output, row, rankings[row].tolist(), answers)
-        decoded.append(Answer(batch.questions[row], batch.declarations[row], candidates[0].answer, candidates))
+        asked = (batch.questions[row], batch.declarations[row])
+        decoded.append(Answer(*asked, candidates[0].answer, candidates, chances[row], confidence.is_calibrated))
     return decoded
 
 

@@ -49,6 +49,8 @@ def build_model(
     if grounder is not None:
         changes["gap"] = {"prior": "grounder", **changes.get("gap", {})}
     parsed = options_over_defaults(changes)
+    if parsed.init_from:
+        raise UserError("init_from is for mmf_run. In a loop of your own, train on the model that `load_model` gives.")
     if parsed.needs_photos:
         feature_size, detector = 0, None
     elif feature_size < 1:

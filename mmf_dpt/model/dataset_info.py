@@ -1,5 +1,6 @@
 """What a model must know about its data before it is built."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,9 @@ class DatasetInfo:
     regions: RegionSpec
     grounder: SavedGrounder | None = None
     extractor_copy: Path | None = None  # In an export: the model that makes the regions from a photo.
+    # The fingerprints of all images that the model has trained on, or None if they are not known.
+    trained_on: Sequence[str] | None = None
+    inherited: Sequence[str] = ()  # Those of them that came with `init_from`.
 
     @property
     def detector(self) -> str | None:

@@ -11,12 +11,14 @@ from mmf_dpt.backbones.attention import Refine
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.dpt.memory import MOST_REMEMBERED
 from mmf_dpt.dpt.model import Dpt, DptOutput
+from mmf_dpt.dpt.rerank import top_candidates
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.gap.model import Gap, Refiner
 from mmf_dpt.gap.rubi import Rubi
 from mmf_dpt.limits import require_within
 from mmf_dpt.model.answers import Answer, decode_answers
 from mmf_dpt.model.batch import Batch, Example
+from mmf_dpt.model.confidence import Confidence, evidence_of
 from mmf_dpt.model.losses import LOSSES
 from mmf_dpt.model.options import ModelOptions
 from mmf_dpt.model.pipeline import InputPipeline
@@ -39,6 +41,7 @@ class VqaModel(nn.Module):
         self.dpt = dpt
         self.gap = gap
         self.rubi = rubi
+        self.confidence = Confidence()
 
     @property
     def options(self) -> ModelOptions:
@@ -85,11 +88,15 @@ class VqaModel(nn.Module):
 
     def answer(self, batch: Batch, top_k: int = 5) -> list[Answer]:
         """Each question's answer, with its `top_k` best candidates. It is computed without dropout in any mode."""
-        return decode_answers(batch, self.infer(batch, self.refiner(batch)), self.pipeline.names, top_k)
+        return self.decode(batch, self.infer(batch, self.refiner(batch)), top_k)
+
+    def decode(self, batch: Batch, output: DptOutput, top_k: int) -> list[Answer]:
+        """The answers in what `infer` gave."""
+        return decode_answers(batch, output, self.pipeline.names, self.confidence, top_k)
 
     @torch.no_grad()
     def remember(self, batches: Iterable[Batch]) -> None:
-        """Fit the memory to these training `batches`, once the weights are final."""
+        """Add these training `batches` to the memory, once the weights are final."""
         memory = self.dpt.memory
         if memory is None:
             raise UserError("The model has no memory. Set its option `memory` above 0.")
@@ -105,7 +112,7 @@ class VqaModel(nn.Module):
         if not targets:
             raise UserError("The memory needs at least one batch.")
         require_within(MOST_REMEMBERED, sum(map(len, targets)), "questions", "The memory")
-        memory.fit(torch.cat(features), torch.cat(targets))
+        memory.add(torch.cat(features), torch.cat(targets))
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         """An optimizer's groups: no weight decay on biases and norms, and `head_lr_factor` x `lr` off the backbone."""
@@ -160,6 +167,11 @@ class VqaModel(nn.Module):
             "mlm_logits": output.mlm_logits if output.loss_logits is None else output.loss_logits,
             "mlm_answer": names.encode(output, output.mlm_logits.argmax(1)),
         }
+        if not self.dpt.training:
+            outputs["evidence"] = evidence_of(output)
+            outputs["confidence"] = self.confidence(outputs["evidence"])
+            shortlist = top_candidates(output.mlm_logits, max(self.dpt.most_candidates, 1))
+            outputs["shortlist"] = torch.stack([names.encode(output, labels) for labels in shortlist.T], dim=1)
         if self.backbone.sites:
             outputs["focus"] = _most_attended_box(output, batch.prompts.image_index)
         if output.candidates is not None and output.itm_logits is not None:

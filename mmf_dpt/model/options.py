@@ -62,8 +62,9 @@ class ModelOptions:
     head_dropout: float
     head_lr_factor: float
     losses: list[Any]
-    answer_from: str = "list"  # What release 1 saved lacks these two.
+    answer_from: str = "list"  # What release 1 saved lacks these three.
     memory: float = 0.0
+    init_from: str | None = None
     model: str = "dpt"  # MMF's trainer adds this key.
 
     def __post_init__(self) -> None:

@@ -29,6 +29,7 @@ from mmf_dpt.errors import UserError
 from mmf_dpt.files.pins import Pin
 from mmf_dpt.files.runs import EXTRA_STATE, final_weights, read_state
 from mmf_dpt.model import format_1
+from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.model.dataset_info import DatasetInfo, RegionSpec
 from mmf_dpt.model.saved_grounder import SavedGrounder
 from mmf_dpt.model.user_code import UserCode
@@ -51,6 +52,7 @@ class SavedModel:
     sources: Mapping[str, Pin] = field(default_factory=dict)  # By option, such as "backbone.weights".
     pretrained_tensors: Sequence[str] = ()  # The keys that are left out, as the backbone's `weights` have them.
     code: Sequence[UserCode] = ()
+    confidence: Confidence = field(default_factory=Confidence)
     run_config: Mapping[str, Any] | None = None  # MMF's whole config. Only a checkpoint has it.
     folder: Path = Path()  # What relative paths in `sources` and `code` start from.
 
@@ -110,9 +112,11 @@ class SavedModel:
         tensors: Mapping[str, Tensor],
         grounder: SavedGrounder | None,
     ) -> "SavedModel":
+        info = DatasetInfo(list(answers), RegionSpec(**header["images"]), grounder)
         return cls(
             options=header["model"],
-            info=DatasetInfo(list(answers), RegionSpec(**header["images"]), grounder),
+            info=replace(info, trained_on=header.get("trained_on"), inherited=header.get("inherited", ())),
+            confidence=Confidence(**header.get("confidence", {})),
             tensors=_upgraded(tensors),
             precision=header["precision"],
             sources={option: Pin(**pin) for option, pin in header.get("sources", {}).items()},
@@ -129,6 +133,9 @@ class SavedModel:
             "sources": {option: asdict(pin) for option, pin in self.sources.items()},
             "pretrained_tensors": list(self.pretrained_tensors),
             "code": [asdict(entry) for entry in self.code],
+            "confidence": asdict(self.confidence),
+            "trained_on": self.info.trained_on,
+            "inherited": list(self.info.inherited),
         }
 
     def to_state(self) -> dict[str, Any]:

@@ -46,6 +46,7 @@ def restore(saved: SavedModel) -> VqaModel:
     with console.silenced(), torch.random.fork_rng([]):  # Its notices are about starting to train.
         model = assemble(InputPipeline(parse_model_options(saved.pinned_options()), saved.info))
     model.load_state_dict(complete_tensors(saved, model))
+    model.confidence = saved.confidence
     return model.eval()
 
 
@@ -133,6 +134,7 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
     """Copy all that the model is built from into `folder`. Returns the model, with options that name the copies."""
     options = asdict(model.options)
     options["gap"]["grounder"] = GROUNDER_FOLDER
+    options["init_from"] = None
     sources = {}
     for name, path in model.backbone.export(folder / "backbone").items():
         options["backbone"][name] = path.relative_to(folder).as_posix() if path else None
@@ -161,7 +163,7 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
     if info.grounder:
         info = replace(info, grounder=_whole_grounder(model.pipeline, folder, options["backbone"].get("weights")))
     code = [entry.export(folder, "code") for entry in find_user_code(model.options)]
-    return SavedModel(options, info, model.state_dict(), precision, sources, code=code)
+    return SavedModel(options, info, model.state_dict(), precision, sources, code=code, confidence=model.confidence)
 
 
 def _whole_grounder(pipeline: InputPipeline, export: Path, backbone_weights: str) -> SavedGrounder:

@@ -4,29 +4,25 @@ A tower has a folder in the cache, named by its weights and its size. A photo ha
 So new photos cost only their own time, a moved one costs none, and a changed one is noticed.
 """
 
-import hashlib
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import torch
 from filelock import FileLock, Timeout
 
 from mmf_dpt.backbones.tower import ImageTower
-from mmf_dpt.console import ProgressBar, track
+from mmf_dpt.console import ProgressBar
 from mmf_dpt.data.images.photos import Photos, PhotoStore, read_photo
 from mmf_dpt.data.images.regions import PATCHES, Regions, RegionStore
 from mmf_dpt.errors import file_errors
-from mmf_dpt.files.cache import cached_folder, digest, file_stamps
-from mmf_dpt.files.tables import Row, cached_table
+from mmf_dpt.files.cache import cached_folder, digest
 
 FORMAT_VERSION = 1
 PHOTOS_IN_A_BATCH = 8
-CHECKSUM_SCHEMA = pa.schema({"checksum": pa.string()})
 
 
 class TowerCache:
@@ -44,9 +40,10 @@ class TowerCache:
         """Make these images ready to be read, or name those that `source` lacks."""
         image_ids = list(image_ids)
         self.photos.require(image_ids, source)
-        paths = [self.photos.paths[image] for image in image_ids]
-        self._checksums.update(zip(image_ids, _checksums(paths), strict=True))
-        batches = [image_ids[start : start + PHOTOS_IN_A_BATCH] for start in range(0, len(paths), PHOTOS_IN_A_BATCH)]
+        self._checksums |= self.photos.checksums(image_ids)
+        batches = [
+            image_ids[start : start + PHOTOS_IN_A_BATCH] for start in range(0, len(image_ids), PHOTOS_IN_A_BATCH)
+        ]
         waiting = [batch for batch in batches if self._missing(batch)]
         if not waiting:
             return
@@ -116,13 +113,3 @@ def _write(path: Path, states: Regions) -> None:
     with file_errors(path.parent), partial.open("wb") as file:
         np.save(file, record)
     partial.replace(path)
-
-
-def _checksums(paths: Sequence[Path]) -> list[str]:
-    """The checksum of each file's content. The files are read again only when one has a new size or time."""
-
-    def rows() -> Iterator[Row]:
-        for path in track(paths, "Reading photos", len(paths)):
-            yield {"checksum": hashlib.sha256(path.read_bytes()).hexdigest()[:32]}
-
-    return cached_table("checksums", file_stamps(paths), CHECKSUM_SCHEMA, rows).arrow["checksum"].to_pylist()

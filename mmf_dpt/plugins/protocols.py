@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.scoring.scores import MetricValue, Scores
 from mmf_dpt.training.batches import ImageGroups
 
@@ -45,6 +46,15 @@ class ScoredSplit(Protocol):
 
 
 @runtime_checkable
+class ListsScoredQuestions(Protocol):
+    """A dataset that gives the rows of scored.csv."""
+
+    set_aside: Any  # Of a training split: the dataset of its questions that only calibrate, or None.
+
+    def scored_rows(self, report: Mapping[str, Any]) -> list[dict[str, Any]]: ...
+
+
+@runtime_checkable
 class ScoresAttention(Protocol):
     """A dataset that knows where the objects are that its questions name."""
 
@@ -76,6 +86,13 @@ class MayRemember(Protocol):
     def has_memory(self) -> bool: ...
 
     def remember(self, batches: Iterable[Mapping[str, Any]]) -> None: ...
+
+
+@runtime_checkable
+class GivesConfidence(Protocol):
+    """A model whose confidence is calibrated when training ends."""
+
+    def set_confidence(self, confidence: Confidence) -> None: ...
 
 
 @runtime_checkable

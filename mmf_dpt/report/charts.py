@@ -6,13 +6,15 @@ from pathlib import Path
 from textwrap import fill, shorten
 from typing import Any
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from mmf_dpt.errors import UserError
 from mmf_dpt.model.answers import Candidate
-from mmf_dpt.report.explanations import Explanation
+from mmf_dpt.report.explanations import LEGEND, Explanation
 from mmf_dpt.report.statistics import Breakdown
 
 STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "svg.fonttype": "none"}
@@ -41,6 +43,21 @@ def curves(title: str, runs: Mapping[str, Points]) -> bytes:
 
 
 @rc_context(STYLE)
+def coverage(runs: Mapping[str, NDArray[np.float64] | None]) -> bytes:
+    """An SVG with the accuracy of each run's surest answers, by their share of all. The first few say too little."""
+    figure = Figure((5.4, 3.2), layout="constrained")
+    axes = figure.subplots()
+    lines = {}
+    for number, (name, accuracies) in enumerate(runs.items()):
+        if accuracies is not None:
+            counts = np.unique(np.linspace(max(len(accuracies) / 20, 1), len(accuracies), 200).round().astype(int))
+            [lines[name]] = axes.plot(100 * counts / len(accuracies), accuracies[counts - 1], f"C{number}")
+    axes.legend(lines.values(), lines, frameon=False)
+    axes.set(xlabel="coverage: the surest answers, %", ylabel="their accuracy, %", xlim=(0, 100))
+    return _svg(figure)
+
+
+@rc_context(STYLE)
 def bars(breakdown: Breakdown, names: Sequence[str]) -> bytes:
     """An SVG with the accuracy of the runs `names` in each group, and its interval."""
     figure = Figure((9, 2.8), layout="constrained")
@@ -65,7 +82,7 @@ def plot_explanation(explanation: Explanation, path: Path) -> None:
     """Write the pictures, three to a row, with the candidates' scores beside them."""
     pictures = explanation.pictures
     rows = 2 if len(pictures) > 3 else 1
-    figure = Figure((12, 3.2 * rows + 0.4), layout="constrained")
+    figure = Figure((12, 3.2 * rows + 0.6), layout="constrained")
     grid = figure.add_gridspec(rows, min(len(pictures), 3) + 1)
     for number, (caption, picture) in enumerate(pictures.items()):
         axes = figure.add_subplot(grid[divmod(number, 3)])
@@ -78,6 +95,7 @@ def plot_explanation(explanation: Explanation, path: Path) -> None:
     if explanation.phrases:
         lines.append("Phrases: " + "; ".join(explanation.phrases))
     figure.suptitle("\n".join(fill(shorten(line, 240), 120) for line in lines))
+    figure.supxlabel(LEGEND, fontsize="small")
     try:
         figure.savefig(path, dpi=90)
     except (OSError, ValueError) as error:

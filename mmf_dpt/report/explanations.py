@@ -10,13 +10,16 @@ from torch import Tensor
 from mmf_dpt.answering.answerer import Answerer
 from mmf_dpt.backbones.attention import Refine, RefineContext, Site
 from mmf_dpt.gap.phrases import find_phrases
-from mmf_dpt.model.answers import Answer, decode_answers
+from mmf_dpt.model.answers import Answer
 from mmf_dpt.model.batch import AnyImage
 from mmf_dpt.model.pipeline import load_photo
 
 SIDE = 360
 DARKEST = 0.25
 OUTLINES = ("#ff3b30", "#ffcc00", "#34c759")  # Of the three regions with the most weight.
+LEGEND = (
+    "A picture is bright where the weight is. Its three strongest regions are red, yellow and green, in that order."
+)
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ def explain(answerer: Answerer, image: AnyImage, question: str, top_k: int = 5) 
     if recorder and recorder.before is not None and recorder.after is not None:
         pictures["Before GAP"] = draw(recorder.before, boxes)
         pictures["After GAP"] = draw(recorder.after, boxes)
-    [answer] = decode_answers(batch, output, model.pipeline.names, top_k)
+    [answer] = model.decode(batch, output, top_k)
     return Explanation(answer, pictures, phrases)
 
 

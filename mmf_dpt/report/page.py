@@ -1,7 +1,6 @@
 """`mmf-dpt report`: one HTML file, with no script and nothing to fetch."""
 
 import io
-import os
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
@@ -17,15 +16,18 @@ from mmf_dpt.answering.images import ImageReader
 from mmf_dpt.console import notice, track
 from mmf_dpt.data.datasets.catalog import DATASETS
 from mmf_dpt.data.questions.table import accepted_answers
-from mmf_dpt.errors import UserError, file_errors
+from mmf_dpt.errors import file_errors, require_choice
 from mmf_dpt.files.runs import weights_behind_results
 from mmf_dpt.files.tables import Row
 from mmf_dpt.model.saved import SavedModel
 from mmf_dpt.model.saving import part_that_needs_mmf, restore
 from mmf_dpt.report import charts
-from mmf_dpt.report.explanations import Explanation, explain
-from mmf_dpt.report.runs import Run
-from mmf_dpt.report.statistics import LENGTHS, LONGER, Breakdown, break_down, compare, length_group
+from mmf_dpt.report.comparison import Answered, pool_seeds
+from mmf_dpt.report.errors import ErrorAnalysis
+from mmf_dpt.report.explanations import LEGEND, Explanation, explain
+from mmf_dpt.report.runs import Run, Types
+from mmf_dpt.report.statistics import LENGTHS, LONGER, MOST_GROUPS, Breakdown, break_down, compare, length_group
+from mmf_dpt.scoring.scored import ERRORS
 from mmf_dpt.scoring.tables import row_soft_score
 
 CURVES = {"loss": "Training loss", "dpt_accuracy": "Validation accuracy"}
@@ -33,24 +35,31 @@ SHOWN_ANSWERS = 5
 ALL_RERANKED = 64  # A `top_k` that holds every candidate.
 
 
-def write_report(folders: Sequence[Path], output: Path, examples: int) -> None:
-    """Compare the runs in `folders` on the questions that all of them answered, and explain so many `examples`."""
-    runs = _named_runs(folders)
-    questions = [run.questions() for run in runs]
-    in_all = set.intersection(*({_identity(row) for row in own} for own in questions))
-    rows = [row for row in questions[0] if _identity(row) in in_all]
-    if not rows or len({run.dataset for run in runs}) > 1:
-        raise UserError("The runs have no questions in common, so they cannot be compared.")
-    scores = np.array([[row_soft_score(row, run.answers[row["id"]]) for row in rows] for run in runs])
+def write_report(folders: Sequence[Path], output: Path, examples: int, by: Sequence[str] = ()) -> None:
+    """Compare the runs in `folders` on the questions that all of them answered, and explain so many `examples`.
+
+    Accuracy is also broken down by the user's columns `by`, or else by all that have only a few values.
+    """
+    answered = Answered.of(folders)
+    runs, rows, scores = answered.runs, answered.rows, answered.scores
+    breakdowns = list(_breakdowns(runs[0], rows, scores, by))
+    analyses = {run.name: ErrorAnalysis.of(run, rows, own) for run, own in zip(runs, scores, strict=True)}
+    coverage = {name: each.reliability and each.reliability.accuracy_by_coverage for name, each in analyses.items()}
+    pooled = pool_seeds(answered)
     names = [run.name for run in runs]
     shown = _pick_examples(rows, scores, examples)
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
     environment.filters |= {"jpeg": _jpeg_url, "svg": lambda content: _data_url("image/svg+xml", content)}
     page = environment.get_template("page.html").render(
         runs=runs,
-        overall=compare("all", scores, [row["image_id"] for row in rows]),
+        overall=compare("all", scores, answered.images),
         curves=_curves(runs),
-        breakdowns=[(breakdown, charts.bars(breakdown, names)) for breakdown in _breakdowns(runs[0], rows, scores)],
+        breakdowns=[(breakdown, charts.bars(breakdown, names)) for breakdown in breakdowns],
+        pooled=pooled if len(pooled) < len(runs) else [],
+        analyses=analyses,
+        causes=[error for error in ERRORS if any(each.causes.get(error) for each in analyses.values())],
+        coverage=charts.coverage(coverage) if any(run.scored for run in runs) else None,
+        legend=LEGEND,
         examples=shown,
         explanations={run.name: _explain(run, shown) for run in runs},
         soft_score=row_soft_score,
@@ -60,18 +69,6 @@ def write_report(folders: Sequence[Path], output: Path, examples: int) -> None:
     with file_errors(output):
         output.write_text(page, encoding="utf-8")
     notice(f"The report is in {output}")
-
-
-def _identity(row: Row) -> tuple[str, str, str]:
-    """An id alone may be a row's number, which is another question's in another table."""
-    return row["id"], row["image_id"], row["question"]
-
-
-def _named_runs(folders: Sequence[Path]) -> list[Run]:
-    """Each run once, named by as much of its path as tells it from the others."""
-    distinct = list(dict.fromkeys(folder.resolve() for folder in folders))
-    common = os.path.commonpath([folder.parent for folder in distinct])
-    return [Run(os.path.relpath(folder, common), folder) for folder in distinct]
 
 
 def _curves(runs: Sequence[Run]) -> dict[str, bytes]:
@@ -84,16 +81,28 @@ def _curves(runs: Sequence[Run]) -> dict[str, bytes]:
     return drawn
 
 
-def _breakdowns(first: Run, rows: Sequence[Row], scores: NDArray[np.float64]) -> Iterator[Breakdown]:
-    """The `scores` [runs, questions] by the dataset's types of question, by first word, and by length."""
+def _breakdowns(first: Run, rows: Sequence[Row], scores: NDArray[np.float64], by: Sequence[str]) -> Iterator[Breakdown]:
+    """The `scores` [runs, questions] by the dataset's types or the user's columns, by first word, and by length."""
     images = [row["image_id"] for row in rows]
-    for title, types in first.types().items():
+    for title, types in (first.types() | _chosen_columns(first, by)).items():
         keys = [types[row["id"]] for row in rows]
         if any(keys):
             yield break_down(title, [str(key or "(none given)") for key in keys], scores, images)
     yield break_down("first word", [row["question"].split()[0].lower() for row in rows], scores, images)
     lengths = [length_group(row["question"]) for row in rows]
     yield break_down("length in words", lengths, scores, images, [*LENGTHS.values(), LONGER])
+
+
+def _chosen_columns(run: Run, names: Sequence[str]) -> dict[str, Types]:
+    columns = run.own_columns()
+    for name in names:
+        require_choice("--by", name, columns)
+    if names:
+        return {name: columns[name] for name in names}
+    sizes = {name: len(set(values.values())) for name, values in columns.items()}
+    return {
+        name: columns[name] for name, size in sizes.items() if 1 < size <= min(MOST_GROUPS, len(columns[name]) // 4)
+    }
 
 
 def _pick_examples(rows: Sequence[Row], scores: NDArray[np.float64], count: int) -> list[Row]:

@@ -9,15 +9,19 @@ from typing import Any
 
 import yaml
 
+from mmf_dpt.console import notice
 from mmf_dpt.data.datasets import gqa, vqa
-from mmf_dpt.data.datasets.catalog import DATASETS, open_source
+from mmf_dpt.data.datasets.catalog import DATASETS, open_saved_source
+from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.datasets.imdb import read_imdb
 from mmf_dpt.data.datasets.source import DataSource
 from mmf_dpt.data.questions.splits import Splits
 from mmf_dpt.data.questions.table import questions_checksum
+from mmf_dpt.data.sheets.writing import without_formula
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.json_files import stream_items
 from mmf_dpt.files.tables import Row
+from mmf_dpt.scoring.scored import SCORED_FILE, read_scored
 from mmf_dpt.training.curves import read_curves
 
 # A question's type by its id. It is None where the dataset gives none.
@@ -55,6 +59,16 @@ class Run:
         entries = (entry.values() for entry in stream_items(self.folder / "predictions.json"))
         return {str(question_id): answer for question_id, answer in entries}
 
+    @cached_property
+    def scored(self) -> dict[str, dict[str, str]]:
+        """The rows of its scored.csv by question id, if it has that. Their own ids are spelled for a spreadsheet."""
+        rows = read_scored(self.folder)
+        by_cell = {row.get("id"): row for row in rows}
+        if rows and not all(without_formula(key) in by_cell for key in self.answers):
+            notice(f"{self.folder / SCORED_FILE} has been edited, so the report does without it.")
+            return {}
+        return {key: by_cell[without_formula(key)] for key in self.answers} if rows else {}
+
     @property
     def dataset(self) -> str:
         return self.config["datasets"]
@@ -65,13 +79,16 @@ class Run:
 
     @property
     def description(self) -> dict[str, str]:
-        """Its backbone, its task and GAP's prior. An MMF model without DPT has only a name."""
+        """Its backbone and weights, its task and GAP's prior. An MMF model without DPT has only a name."""
         if self.config["model"] != "dpt":
-            return {"backbone": self.config["model"], "task": "", "prior": ""}
+            return {"backbone": self.config["model"], "weights": "", "task": "", "prior": ""}
         model = self.config["model_config"]["dpt"]
         backbone = model["backbone"]
         name = f"{backbone['model']} (MMF)" if backbone["type"] == "mmf" else backbone["type"]
-        return {"backbone": name, "task": model["task"], "prior": model["gap"]["prior"]}
+        weights = backbone.get("weights") or ""
+        if start := model.get("init_from"):
+            weights = f"{weights}, by way of {start}"
+        return {"backbone": name, "weights": weights, "task": model["task"], "prior": model["gap"]["prior"]}
 
     def questions(self) -> list[Row]:
         """The questions that it answered, with their true answers."""
@@ -94,7 +111,7 @@ class Run:
     def _scored_splits(self) -> tuple[DataSource, list[str]]:
         """One of our datasets, and the splits of it that were scored."""
         options = self.dataset_options
-        source = open_source(self.dataset, options)
+        source = open_saved_source(self.config)
         split = self.metrics["split"].removesuffix("_shuffled")
         if split == "held_out":
             splits = Splits(options["splits"], options["held_out"]).splits_of("val")
@@ -114,6 +131,13 @@ class Run:
         if self.dataset == "vizwiz":  # Each photo has one question, and the leaderboard names that by the photo.
             return [{**row, "id": f"{row['image_id']}.jpg"} for row in rows]
         return rows
+
+    def own_columns(self) -> dict[str, Types]:
+        """The values in each column of a user's own table."""
+        source, splits = self._scored_splits if self.dataset in DATASETS else (None, [])
+        rows = source.other_columns(splits) if isinstance(source, Custom) else {}
+        names = dict.fromkeys(name for row in rows.values() for name in row if name)
+        return {name: {question_id: row.get(name) for question_id, row in rows.items()} for name in names}
 
     def types(self) -> dict[str, Types]:
         """The dataset's own types of question, for each way in which it divides them."""

@@ -1,12 +1,13 @@
-"""The result of scoring a split: its two files, and its line in the closing table."""
+"""The result of scoring a split: its files, and its line in the closing table."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mmf_dpt.console import show_table
+from mmf_dpt.scoring.scored import SCORED_FILE, write_scored
 from mmf_dpt.scoring.scores import Scores
 
 CONFIG_FILE = "config.yaml"
@@ -31,6 +32,7 @@ class Result:
     metrics: Mapping[str, float | None]
     scores: Scores | None = None
     made_from: Mapping[str, str | None] | None = None
+    scored: Callable[[], Iterable[Mapping[str, Any]]] | None = None  # Gives the rows of scored.csv.
 
     @property
     def unit(self) -> str:
@@ -38,11 +40,15 @@ class Result:
         return self.scores.unit if self.scores else "questions"
 
     def write(self, folder: Path, config: str | None = None) -> None:
-        """Write the predictions, the metrics of a labelled split, and any `config`."""
+        """Write the predictions, the metrics and scored questions of a labelled split, and any `config`."""
         folder.mkdir(parents=True, exist_ok=True)
         if config is not None:
             _write_atomically(folder / CONFIG_FILE, [config.rstrip()])
         _write_atomically(folder / PREDICTIONS_FILE, _stream_json_list(self.predictions))
+        if self.scored:
+            write_scored(folder, self.scored())
+        else:
+            (folder / SCORED_FILE).unlink(missing_ok=True)
         if self.metrics:
             official_scores = self.scores.as_json() if self.scores else {}
             summary = {"split": self.split, self.unit: self.count, **self.metrics, **official_scores}

@@ -16,11 +16,11 @@ from mmf_dpt.scoring.scores import Scores, percent
 
 
 def row_soft_score(row: Row, answer: str) -> float:
-    """An answer's score from 0 to 1: VQA's soft score where several people answered, and else an exact match."""
+    """An answer's score from 0 to 1: VQA's soft score where several people answered, and else a match in any case."""
     human_answers = row["answers"] or ()
     if len(human_answers) > 1:
         return soft_score(answer, human_answers)
-    return float(answer in accepted_answers(row))
+    return float(answer.casefold() in map(str.casefold, accepted_answers(row)))
 
 
 def score_rows(rows: Sequence[Row], answers: Sequence[str]) -> Scores:

@@ -13,7 +13,7 @@ model_config:
     # The weights' own size, null, shows more of a photo, and its tower takes over three times as long.
     backbone: {image_size: 224}
 dataset_config:
-  dpt_custom: {questions_per_image: 4}
+  dpt_custom: {questions_per_image: 4, calibration_share: 0.1}
 optimizer:
   params: {lr: 5.0e-5}
 training:

@@ -7,7 +7,7 @@ includes:
 - ../../configs/recipes/blip.yaml
 
 dataset_config:
-  dpt_gqa: {questions_per_image: 8}
+  dpt_gqa: {questions_per_image: 8, calibration_share: 0.05}
 training:
   batch_size: 16
   max_epochs: 1

@@ -13,6 +13,7 @@ dataset_config:
     shots: 16
 training:
   validate: false
+  max_epochs: 5
 
 sweep:
   variants: [mlm]

@@ -11,7 +11,7 @@ model_config:
   dpt:
     backbone: {tuned_layers: null}
 dataset_config:
-  dpt_vqa2: {questions_per_image: 4}
+  dpt_vqa2: {questions_per_image: 4, calibration_share: 0.005}
 training:
   update_frequency: 4
   max_epochs: 3

@@ -4,12 +4,13 @@ import json
 from statistics import stdev
 
 import pytest
+import yaml
 from PIL import Image
 from typer.testing import CliRunner
 
 from mmf_dpt.cli import app
 from mmf_dpt.errors import UserError
-from tests.support.runs import Saved, features_by_question, forked, run_here
+from tests.support.runs import Saved, features_by_question, forked, mmf_dpt, run_here
 
 DATA, MODEL = "dataset_config.dpt_gqa", "model_config.dpt"
 
@@ -77,3 +78,17 @@ def test_the_command_gives_one_seeds_interval(config, tmp_path):
     result = forked("mmf-dpt", "sweep", f"config={config}", "sweep.variants=[dynamic]", cwd=tmp_path)
     metrics = Saved(tmp_path / "save/dynamic").metrics
     assert "{:.2f} ({:.1f} to {:.1f})".format(metrics["accuracy"], *metrics["accuracy_interval"]) in result.stdout
+
+
+def test_a_grid_varies_any_option_and_the_sweep_can_be_compared_and_reported(sweep, tmp_path):
+    grid = ["sweep.variants=[mlm]", "sweep.seeds=[1,2]", "sweep.grid={optimizer.params.lr: [0.01,0.001]}"]
+    sweep(*grid, f"sweep.grid.{DATA}.fraction=[0.2]")
+    config = yaml.safe_load((tmp_path / "mlm_lr-0.001_fraction-0.2_seed2/config.yaml").read_text())
+    assert (config["optimizer"]["params"]["lr"], config["dataset_config"]["dpt_gqa"]["fraction"]) == (0.001, 0.2)
+    cells = json.loads((tmp_path / "sweep.json").read_text())
+    results = json.loads(mmf_dpt("compare", tmp_path, "--json"))["results"]
+    assert {each["name"]: each["accuracy"] for each in results} == pytest.approx(
+        {c["variant"]: c["mean"] for c in cells}
+    )
+    mmf_dpt("report", tmp_path, "--examples", 0, "-o", tmp_path / "report.html")
+    assert "Pooled over seeds" in (tmp_path / "report.html").read_text()

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from openpyxl import load_workbook
 from PIL import Image
 
 from mmf_dpt import Answerer, UserError
@@ -19,7 +20,7 @@ from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.launch.job import configure
 from mmf_dpt.report.explanations import explain, highlight
 from mmf_dpt.report.statistics import compare
-from tests.support.own_data import write_own_data
+from tests.support.own_data import write_own_data, write_workbook
 from tests.support.runs import Saved, mmf_dpt, run_here
 
 MARKUP = """<script>document.title='run'</script> & $x^{$ "so"?"""
@@ -56,11 +57,25 @@ def place(gqa, bert, extractors, tmp_path_factory):
     return folder
 
 
-def test_the_readmes_commands_tune_blip_and_answer(gqa, weights, tmp_path, monkeypatch):
-    shutil.copy(write_own_data(tmp_path / "data", gqa) / "images/n37.jpg", tmp_path / "photo.jpg")
-    small = [f"model_config.dpt.backbone.{option}" for option in (f"weights={weights['blip']}", "image_size=32")]
-    follow("README.md", "Your own photos", tmp_path, {"mmf_run": [*small, "training.max_updates=2"]})
+def test_the_readmes_commands_tune_blip_answer_and_train_on(gqa, weights, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("mmf_dpt.cli.ask.DEFAULT_MODEL", str(weights["blip"]))
+    photos = Path(shutil.copytree(gqa / "images", "data/images"))
+    shutil.copy(photos / "n37.jpg", "photo.jpg")
+    rows = [[f"n{number % 40}.jpg", f"Is thing {number} red?", "yes" if number % 3 else "no"] for number in range(200)]
+    write_workbook("data/questions.xlsx", [["Image", "Question", "Answer"], *rows])
+    write_workbook("new.xlsx", [["Photo", "Question"], ["n41.jpg", "Is it red?"], ["n42.jpg", "What is on the table?"]])
+    small = [f"model_config.dpt.backbone.{option}" for option in (f"weights={weights['blip']}", "image_size=32")]
+    small = {"mmf_run": [*small, "training.max_updates=2"], "report": ["--examples", 2]}
+    assert "Answer: " in mmf_dpt("ask", "photo.jpg", "What is on the table?")
+    follow("README.md", "Your own photos", tmp_path, small)
+    header, *answered = load_workbook("answers.xlsx").active.values
+    assert (header, len(answered)) == (("Photo", "Question", "prediction", "confidence"), 2)
+
+    rows += [[f"n{number}.jpg", "What color is the cube?", "green"] for number in range(40, 45)]
+    write_workbook("data/questions.xlsx", [["Image", "Question", "Answer"], *rows])
+    follow("README.md", "More rows and new answers", tmp_path, small)
+    assert Answerer.load("save2").model.answers == ["yes", "no", "green"]
     exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1])
     answers = [Answerer.load(model)("photo.jpg", "Is it red?") for model in ("save/export", "save")]
     of_export, of_run = ({each.answer: each.score for each in answer.candidates} for answer in answers)
@@ -119,6 +134,7 @@ def check_page(page, place):
     runs = [Saved(place / name).metrics["accuracy"] for name in ("save", "<gap>")]
     wanted = [*(f"{accuracy:.2f}" for accuracy in runs), f"{runs[1] - runs[0]:+.1f}", "By length in words"]
     wanted += [MARKUP, "<b>red</b>", "<gap>", "the cube is [MASK].", "Before reranking", "After reranking", "the cube"]
+    wanted += ["The commonest confusions", "cannot give that answer", "calibration error", "By answer"]
     assert [text for text in wanted if text not in page.texts] == []
     pictures = [attributes for tag, attributes in page.tags if tag == "img"]
     shown = {"Training loss", "Validation accuracy", "[CLS] attention", "[MASK] attention", "GAP's prior", "After GAP"}

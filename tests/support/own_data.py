@@ -5,11 +5,32 @@ import json
 import shutil
 
 import torch
+from openpyxl import Workbook
 from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig, ResNetModel, ViTConfig, ViTModel
 
+from mmf_dpt.data.sheets.columns import Columns
+from mmf_dpt.data.sheets.reading import read_rows
+from mmf_dpt.data.sheets.records import records_of
 from tests.support import tiny
 
 RESNET = {"embedding_size": 8, "hidden_sizes": [8, 8, 16, 16], "depths": [1] * 4}
+
+
+def read_records(path, **columns):
+    return [record for row in read_rows(path, Columns(**columns)) for record in records_of(row, Columns(**columns))]
+
+
+def write_workbook(path, rows, **more_sheets):
+    """A cell may be a pair of a value and its number format."""
+    workbook = Workbook()
+    workbook.remove(workbook.active)
+    for title, content in {"Sheet1": rows, **more_sheets}.items():
+        sheet = workbook.create_sheet(title)
+        for line, row in enumerate(content, 1):
+            for column, given in enumerate(row, 1):
+                cell = sheet.cell(line, column, given[0] if isinstance(given, tuple) else given)
+                cell.number_format = given[1] if isinstance(given, tuple) else cell.number_format
+    workbook.save(path)
 
 
 def write_own_data(root, gqa):

@@ -1,5 +1,6 @@
 """Running the real launcher: in this process, in a fork that has done its imports, or in a fresh process."""
 
+import csv
 import json
 import subprocess
 from contextlib import ExitStack, contextmanager
@@ -58,7 +59,9 @@ def torchrun_like(processes, *arguments, cwd=None, **environment):
 
 def mmf_dpt(*arguments):
     """What the command prints, run in this process."""
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 def run_here(arguments, predict=False):
@@ -85,6 +88,11 @@ class Saved:
     @property
     def predictions(self):
         return json.loads((self.folder / "predictions.json").read_text())
+
+    @property
+    def scored(self):
+        with (self.folder / "scored.csv").open(encoding="utf-8-sig", newline="") as file:
+            return list(csv.DictReader(file))
 
     @property
     def checkpoint(self):

@@ -14,11 +14,11 @@ from PIL import Image
 
 from mmf_dpt import UserError, save_model
 from mmf_dpt.data.images.photos import Photos, read_photo
-from mmf_dpt.data.questions.cell_lists import parse_list
-from mmf_dpt.data.questions.sheets import read_records
 from mmf_dpt.data.questions.table import question_table
+from mmf_dpt.data.sheets.cell_lists import parse_list
 from mmf_dpt.errors import exit_on_user_error, file_errors
 from tests.support.models import tiny_model
+from tests.support.own_data import read_records
 
 RAMP = np.linspace(0, 1, 32)[None].repeat(8, 0)
 

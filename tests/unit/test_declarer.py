@@ -75,6 +75,27 @@ Is the owl or the heron taller? | the [MASK] is taller.
 How long has the owl near the barn been there? | the owl has been there for [MASK].
 How many times does the letter P appear in this image? | the letter p appears [MASK] times in this image.
 Any owls in the barn? | [MASK]
+What is the owl holding? Reply in one word. | the owl is holding the [MASK].
+I have two lanterns. What color is the left one? Thank you. | the left one is [MASK].
+Is the oven on? Answer yes or no. | [MASK]
+Hi, can you please tell me what this anvil is? | this anvil is a [MASK].
+Could you tell me what color my cloak is, please? | my cloak is [MASK].
+Can you tell me what this label says? | this label says the [MASK].
+Please tell me the color of this cloak. | this cloak is [MASK].
+I need to know how many owls there are | there are [MASK] owls.
+Can you tell me if the oven is on? | [MASK]
+Do you know whether the cloak is red or green? | the cloak is [MASK].
+Can you see the owl? | [MASK]
+What is this and how old is it? | this is a [MASK].
+Is/Are the kayak wet? | [MASK]
+Which kayak is empty? | the empty kayak is the [MASK].
+Which animal is brown? | the animal is a [MASK].
+What can sink a kayak? | the [MASK] can sink a kayak.
+What is the bird (upper left) seen above the barn? | the bird is a [MASK].
+What is the wizard using to stir the soup? | the wizard is using the [MASK] to stir the soup.
+What is the shadow consistent with? | the shadow is consistent with the [MASK].
+Was a harp or flute used to play the tune? | the answer is [MASK].
+Was liegt auf dem Tisch? | the answer is [MASK].
 """
 
 

@@ -10,10 +10,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from mmf_dpt.data.datasets.catalog import open_source
-from mmf_dpt.data.datasets.custom import Custom, _split_by_image
-from mmf_dpt.data.questions.sheets import read_records
+from mmf_dpt.data.datasets.custom import Custom
+from mmf_dpt.data.datasets.own_questions import split_by_image
 from mmf_dpt.errors import UserError
 from mmf_dpt.scoring.tables import row_soft_score
+from tests.support.own_data import read_records
 
 CLEAN = 'image,question,answer\na.jpg,Which agent?,007\nb.jpg,"Any, or not?",NA\nc.jpg,Is it café?,no\n'
 READ = [("a.jpg", "Which agent?", ["007"]), ("b.jpg", "Any, or not?", ["NA"]), ("c.jpg", "Is it café?", ["no"])]
@@ -117,7 +118,7 @@ def test_more_photos_move_no_trained_one_out_of_train():
     photos = [f"IMG_{number}" for number in range(1000)]
     trained = set()
     for count in [*range(5, 100), 1000]:
-        splits = dict(zip(photos[:count], _split_by_image(photos[:count], stable_split=True), strict=True))
+        splits = dict(zip(photos[:count], split_by_image(photos[:count], stable_split=True), strict=True))
         assert all(splits[photo] == "train" for photo in trained)
         trained = {photo for photo, split in splits.items() if split == "train"}
     assert Counter(splits.values()) == pytest.approx({"train": 800, "val": 100, "test": 100}, abs=30)
@@ -139,23 +140,24 @@ def test_a_few_answers_are_all_right_and_ten_are_votes(rows_of):
 @pytest.mark.parametrize(
     ("content", "said"),
     [
-        ("picture,text\na,Q", "needs a header with the columns image, question and answer"),
+        ("pic;asked;answer\na;Q;x", "needs a header .* Its columns are 'pic', 'asked', 'answer'"),
+        ("image,question,truth\na,Q,x", "No row has an answer. If one of the columns image, truth has"),
+        ("image,question,answer,note\na,What color, roughly?,white", "line 2 has the answer 'roughly.', which looks"),
+        ("image,question,answer\nnew/a.jpg,Q,x\nold/a.jpg,Q,y", "line 3: 'old/a.jpg' and 'new/a.jpg' are two files"),
         ("image,question,answer\n", "holds no questions"),
         (CLEAN.encode("cp1252"), "line 4: this is not UTF-8"),
         (CLEAN.encode("utf-16"), "line 1: this is not UTF-8"),
         ("Title\n" + CLEAN + "a,Red, or blue?,red", "line 6 has more cells than the header's 3"),
         (CLEAN + 'a,"Open,x\nb,Q,y', "line 5: a quote is not closed"),
         (CLEAN + 'a,"Two\nlines",x\nb,,x', "line 7 has no question"),
-        (CLEAN + "a,Q", "line 5 has no answer"),
         (CLEAN + "d.jpg,Q,x", "line 5: 'd.jpg' is not among the images"),
         (CLEAN + "1.jpg,Q,x", "line 5: '1.jpg' could be any of cats/1, dogs/1"),
         (CLEAN + f"a,{'Q' * 1001},x", "line 5: the question has 1,001 characters, and the limit is 1,000"),
         (f"image,question,answer,note\na,Q,x,{'n' * 100_000}", "line 2 has 100,003 characters"),
         ("image,question,Question,answer\na,Q,R,x", "two columns for its question"),
         ("id,image,question,answer\n7,a,Q,x\n7,b,Q,x", "line 3 has the id '7', as does line 2"),
-        ("image,question,answer,split\na,Q,x,train\nb,Q,x,", "line 3 has the split ''"),
+        ("image,question,answer,split\na,Q,x,train\nb,Q,x,", "line 3 has no split"),
         ("image,question,answer,split\na,Q,x,train", "has no test rows"),
-        ("image,question,answer,split\na,Q,x,test\nb,Q,,test", "line 3 has no answer"),
     ],
 )
 def test_a_bad_table_is_refused_with_its_line(rows_of, content, said):

@@ -1,5 +1,6 @@
 """The data source of each dataset, by the name that a config gives it."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from mmf_dpt.data.datasets.gqa import Gqa
 from mmf_dpt.data.datasets.source import DataSource
 from mmf_dpt.data.datasets.vqa import Vqa2, VqaCp2
 from mmf_dpt.data.datasets.zoo import ZooGqa, ZooVizWiz, ZooVqa2
+from mmf_dpt.data.sheets.columns import Columns
 
 FOLDERS: dict[str, Callable[[Path, Sequence[Path], str | None], DataSource]] = {
     "dpt_custom": Custom,
@@ -27,11 +29,36 @@ def open_source(name: str, section: Mapping[str, Any]) -> DataSource:
     """The data source of the dataset `name`. `section` holds the dataset's options."""
     if name not in FOLDERS:
         return EasyVqa()
-    features = _as_paths(section["features"])
+    if name == "dpt_custom":
+        return open_own_data(section)
+    return FOLDERS[name](_as_path(section["data_dir"] or "."), _as_paths(section["features"]), section["detector"])
+
+
+def open_own_data(section: Mapping[str, Any]) -> Custom:
+    """`data_dir` may name the table itself. The configs that release 1 saved lack most of the options."""
     root = _as_path(section["data_dir"] or ".")
-    if name == "dpt_custom":  # The configs that release 1 saved lack the option.
-        return Custom(root, features, section["detector"], section.get("stable_split", False))
-    return FOLDERS[name](root, features, section["detector"])
+    tables = _as_paths(section.get("table"))
+    if root.is_file():
+        root, tables = root.parent, [Path(root.name)]
+    return Custom(
+        root,
+        _as_paths(section.get("features")),
+        section.get("detector"),
+        stable_split=section.get("stable_split", False),
+        tables=[root / table for table in tables],
+        images=root / _as_path(section["images"]) if section.get("images") else None,
+        columns=Columns.of(section.get("columns", {})),
+    )
+
+
+def open_saved_source(run_config: Mapping[str, Any]) -> DataSource:
+    """The data of a finished run. If that has moved, it is where the dataset's environment variable says."""
+    name = run_config["datasets"]
+    section = run_config["dataset_config"][name]
+    moved_to = os.environ.get(getattr(FOLDERS.get(name), "VARIABLE", ""))
+    if moved_to and not _as_path(section["data_dir"]).exists():
+        section = {**section, "data_dir": moved_to}
+    return open_source(name, section)
 
 
 def _as_paths(option: object) -> list[Path]:

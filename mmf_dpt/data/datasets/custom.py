@@ -1,71 +1,67 @@
-"""A user's own data: a table of questions, and a folder of photos or of their features."""
+"""A user's own data: tables of questions, and a folder of photos or of their features."""
 
-import hashlib
-import unicodedata
-from collections import Counter, defaultdict
+import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mmf_dpt.console import notice_once
+from mmf_dpt.data.datasets.own_questions import OwnQuestions, read_own_questions
+from mmf_dpt.data.datasets.own_tables import find_tables, split_of_table
 from mmf_dpt.data.datasets.source import DatasetFolder
 from mmf_dpt.data.images.features import npz
-from mmf_dpt.data.images.photos import SUFFIXES, Photos, path_id
-from mmf_dpt.data.questions import sheets
-from mmf_dpt.data.questions.answers import most_common_answer
-from mmf_dpt.data.questions.sheets import Record
-from mmf_dpt.data.questions.table import question_table, sort_by_hash
-from mmf_dpt.errors import UserError, join_names, require_choice
+from mmf_dpt.data.images.finder import ImageFinder
+from mmf_dpt.data.images.photos import Photos
+from mmf_dpt.data.questions.split_names import splits_meant
+from mmf_dpt.data.questions.table import FORMAT_VERSION, SCHEMA, question_table
+from mmf_dpt.data.sheets.columns import Columns
+from mmf_dpt.data.sheets.parquet import embedded_photos
+from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.cache import cached_folder, digest, file_stamps
-from mmf_dpt.files.tables import MappedTable, Row
+from mmf_dpt.files.tables import MappedTable, Row, write_table
 
-# The split that each name in a table's split column stands for.
-SPLITS = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "dev": "val",
-    "test": "test",
-    "testing": "test",
-    "testdev": "test",
-}
-
-# Without a split column, test and val each get this share of the images.
-HELD_OUT_SHARE = 0.1
-
-# So many answers to a question are taken for people's votes, as in VQA; fewer, for alternatives that are all right.
-MIN_VOTES = 10
+ALL_SPLITS_SCHEMA = pa.schema([*SCHEMA, ("split", pa.string()), ("others", pa.string())])
+SHOWN_ERRORS = 5
 
 
 @dataclass(frozen=True)
 class Custom(DatasetFolder):
-    """A folder with a table such as `questions.csv`, and `images/` or `features/`."""
+    """A folder with a table such as `questions.csv`, and `images/` or `features/`.
+
+    `tables` and `images` replace those that the folder would give.
+    """
 
     stable_split: bool = True
+    tables: Sequence[Path] = ()
+    images: Path | None = None
+    columns: Columns = field(default_factory=Columns)
 
     NAME = "Your data"
     VARIABLE = "DATA_DIR"
     FEATURE_FOLDERS = ("features",)
     PHOTO_FOLDERS = ("images",)
 
-    def require(self, splits: Sequence[str], images: str | None) -> None:
-        """Raise an error for an unknown split, or if the table, or the "photos" or "regions", are missing."""
-        for split in splits:
-            require_choice("A split of your own data", split, SPLITS.values())
-        self._find_table()
-        photo_folder = self.root / "images"
-        feature_folder = self.root / "features"
+    def require(self, splits: Sequence[str], images: str | None, extract_options: str = "") -> None:
+        """Raise an error if the table, or the "photos" or "regions", are missing.
+
+        `extract_options` are those with which a trained model's features were made.
+        """
+        _ = self.table_splits
         if images == "photos" and not self.photos().paths:
-            raise UserError(f"There are no photos in {photo_folder}.")
+            raise UserError(f"There are no photos in {self.photo_folder}.")
         if images == "regions" and not self._feature_paths():
-            command = f"mmf-dpt extract {photo_folder} {feature_folder}"
+            feature_folder = self.root / "features"
+            command = f"mmf-dpt extract {self.photo_folder} {feature_folder} {extract_options}".rstrip()
             raise UserError(f"There are no features in {feature_folder}. Make them: {command}")
         if images == "regions":
-            self._require_current_features()
+            self.require_current_features()
 
-    def _require_current_features(self) -> None:
+    def require_current_features(self) -> None:
         """Refuse features that `extract` made from photos that have changed since. It is checked once."""
         pairs: dict[Path, Path] = {}  # A photo, and its file of features.
         for folder in self._feature_paths():
@@ -82,178 +78,113 @@ class Custom(DatasetFolder):
 
         cached_folder("current", [file_stamps(pairs), file_stamps(pairs.values())], check)
 
+    @cached_property
+    def table_splits(self) -> dict[Path, str | None]:
+        """Each table, with the split that its name gives. The name of an only table gives none."""
+        tables = self.tables or find_tables(self.root, self.columns)
+        if missing := [str(path) for path in tables if not path.is_file()]:
+            raise UserError(f"There is no table at {join_names(missing)}.")
+        return {path: split_of_table(path, self.root) if len(tables) > 1 else None for path in tables}
+
+    @cached_property
+    def photo_folder(self) -> Path:
+        """`images/`; or else the whole folder, for a published dataset that has no `features/` either."""
+        usual = self.root / "images"
+        return self.images or (usual if usual.is_dir() or self.features or self._is_extracted() else self.root)
+
+    def _is_extracted(self) -> bool:
+        """Whether there are features, but not those of the whole folder's photos."""
+        features = self.root / "features"
+        if not features.is_dir():
+            return False
+        return not any((features / f"{image}.npz").is_file() for image in Photos.under(self.root).paths)
+
     def photos(self) -> Photos:
-        """The photos at any depth under `images/`."""
+        """The photos at any depth under `photo_folder`, and those that a parquet table holds."""
         return self._photos
 
     @cached_property
     def _photos(self) -> Photos:
-        return Photos.under(self.root / "images")
+        paths = dict(Photos.under(self.photo_folder).paths)
+        if not paths and any(path.suffix.lower() == ".parquet" for path in self._tables_if_any()):
+            for folder in filter(None, map(embedded_photos, self.table_splits)):
+                paths |= Photos.under(folder).paths
+        return Photos(paths)
+
+    def _tables_if_any(self) -> list[Path]:
+        """A trained model also looks for photos where its data is gone."""
+        try:
+            return list(self.table_splits)
+        except UserError:
+            return []
+
+    @cached_property
+    def image_ids(self) -> list[str]:
+        """Of the photos, or else of the features."""
+        has_only_features = not self.photos().paths and self._feature_paths()
+        return list(self.regions().image_ids if has_only_features else self.photos().paths)
+
+    def read(self) -> OwnQuestions:
+        """All questions and their problems, from the tables themselves."""
+        finder = ImageFinder(self.image_ids, self.photo_folder)
+        return read_own_questions(self.table_splits, self.columns, finder, self.stable_split)
+
+    @cached_property
+    def _all_splits(self) -> MappedTable:
+        """What `read` gives, from the cache. Its errors are raised, and its notices shown."""
+
+        def build(folder: Path) -> None:
+            read = self.read()
+            if read.errors:
+                more = len(read.errors) - SHOWN_ERRORS
+                ending = [f"And {more:,} more. `mmf-dpt check` lists them all."] if more > 0 else []
+                raise UserError("\n".join([*read.errors[:SHOWN_ERRORS], *ending]))
+            write_table(folder / "table.arrow", ALL_SPLITS_SCHEMA, read.rows)
+            (folder / "notices.json").write_text(json.dumps(read.notices))
+
+        tables = [file_stamps(self.table_splits), list(self.table_splits.values()), asdict(self.columns)]
+        key = [FORMAT_VERSION, tables, digest(self.image_ids), self.stable_split]
+        folder = cached_folder("own_questions", key, build)
+        for line in json.loads((folder / "notices.json").read_bytes()):
+            notice_once(line)
+        return MappedTable(folder / "table.arrow")
+
+    @cached_property
+    def split_sizes(self) -> Counter[str]:
+        """How many questions each of the tables' splits has."""
+        return Counter(self._all_splits.arrow["split"].to_pylist())
 
     def questions(self, splits: Sequence[str]) -> MappedTable:
         """The splits' questions, one split after the other. Only val may be empty."""
-        path = self._find_table()
-        image_ids = list(self.photos().paths or self.regions().image_ids)
+        return question_table(["custom", self._all_splits.key, list(splits)], lambda: self._rows(splits))
 
-        def read() -> Iterator[Row]:
-            records = sheets.read_records(path)
-            rows_by_split = _rows_by_split(records, _ImageFinder(image_ids, self.root), self.stable_split)
-            for split in splits:
-                if split != "val" and not rows_by_split[split]:
-                    raise UserError(f"{path} has no {split} rows. Name some in its split column, or leave that out.")
-            return (row for split in splits for row in rows_by_split[split])
+    def other_columns(self, splits: Sequence[str]) -> dict[str, dict[str, str]]:
+        """By question id, the short texts in its row, by the names of their columns."""
+        return {row["id"]: json.loads(row["others"]) for row in self._rows(splits)}
 
-        return question_table(["custom", file_stamps([path]), digest(image_ids), list(splits), self.stable_split], read)
+    def _rows(self, splits: Sequence[str]) -> Iterator[Row]:
+        table = self._all_splits.arrow
+        for split in splits:
+            meant = splits_meant(split, self.split_sizes)
+            if not meant and split != "val":
+                raise self._no_split_error(split)
+            yield from table.filter(pc.is_in(table["split"], pa.array(meant, pa.string()))).to_pylist()
 
-    def _find_table(self) -> Path:
-        """The folder's one table of questions."""
-        names = [f"questions{suffix}" for suffix in sheets.SUFFIXES]
-        tables = [path for path in sorted(self.root.glob("*")) if path.name.lower() in names]
-        if not tables:
-            raise UserError(
-                f"{self.root} has none of {join_names(names)}. If your data is elsewhere, name it in DATA_DIR."
+    def _no_split_error(self, split: str) -> UserError:
+        table = self._all_splits.arrow
+        if table["answer"].null_count == len(table):
+            columns = join_names(json.loads(table["others"][0].as_py()), 30)
+            advice = f"No row has an answer. If one of the columns {columns} has them, name it in `columns.answer`."
+        elif len(pc.unique(table["image_id"])) == 1:
+            advice = "All questions are on one image, so none can be set aside to score the model on."
+        else:
+            advice = (
+                f"Its splits are {join_names(self.split_sizes)}. Name those in the option `splits`, or set "
+                "`columns.split` to null, which holds out a part of the images."
             )
-        if len(tables) > 1:
-            raise UserError(f"{self.root} has both {tables[0].name} and {tables[1].name}. Keep one.")
-        return tables[0]
+        return UserError(f"{join_names(map(str, self.table_splits))} has no {split} rows. {advice}")
 
-
-class _ImageFinder:
-    """A look-up from the way that a table names an image to the image's id.
-
-    A table may give the id, any path that ends with the id, or the end of the id if only one image has that.
-    """
-
-    def __init__(self, image_ids: Sequence[str], root: Path) -> None:
-        self._root = root
-        self._image_ids = set(image_ids)
-        self._by_path: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        self._by_ending: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        for image_id in image_ids:
-            parts = _folded_parts(image_id)
-            self._by_path[parts].append(image_id)
-            for start in range(len(parts)):
-                self._by_ending[parts[start:]].append(image_id)
-
-    def find(self, record: Record) -> str:
-        """The id of the one image that `record` names."""
-        path = PurePosixPath(record.image.replace("\\", "/"))
-        if path.suffix.lower() in SUFFIXES:
-            path = path.with_suffix("")
-        name = path_id(path)
-        if name in self._image_ids:
-            return name
-        matches = self._longest_matches(name)
-        if not matches:
-            raise UserError(f"{record.where}: '{record.image}' is not among the images in {self._root}.")
-        if len(matches) > 1:
-            raise UserError(f"{record.where}: '{record.image}' could be any of {join_names(matches)}.")
-        return matches[0]
-
-    def _longest_matches(self, name: str) -> list[str]:
-        """Of the ids that end with `name` or that `name` ends with, those that share the most path parts with it."""
-        parts = _folded_parts(name)
-        if parts in self._by_ending:
-            return self._by_ending[parts]
-        endings = (parts[start:] for start in range(1, len(parts)))
-        return next((self._by_path[ending] for ending in endings if ending in self._by_path), [])
-
-
-def _folded_parts(name: str) -> tuple[str, ...]:
-    """The parts of a path, made the same whatever their case and Unicode form."""
-    folded = unicodedata.normalize("NFC", name).casefold()
-    return PurePosixPath(folded).parts
-
-
-def _rows_by_split(
-    records: Sequence[Record], image_finder: _ImageFinder, stable_split: bool
-) -> defaultdict[str, list[Row]]:
-    """The question table's rows for each split. Without an id column, a question's id is its number in the table."""
-    image_ids = [image_finder.find(record) for record in records]
-    if any(record.split for record in records):
-        splits = [_given_split(record) for record in records]
-    else:
-        splits = _split_by_image(image_ids, stable_split)
-    _check_answers_and_ids(records, splits)
-
-    spellings = _usual_spellings(records)
-    rows: defaultdict[str, list[Row]] = defaultdict(list)
-    for number, (record, image_id, split) in enumerate(zip(records, image_ids, splits, strict=True), 1):
-        answers = [spellings[answer.casefold()] for answer in record.answers]
-        row = {
-            "id": record.id or str(number),
-            "image_id": image_id,
-            "question": record.question,
-            "answer": most_common_answer(answers) if answers else None,
-            "answers": answers if len(answers) >= MIN_VOTES else None,
-            "accepted": answers if 1 < len(answers) < MIN_VOTES else None,
-        }
-        rows[split].append(row)
-    return rows
-
-
-def _check_answers_and_ids(records: Sequence[Record], splits: Sequence[str]) -> None:
-    """Raise an error for the first record that lacks an answer or an id that it needs, or that repeats an id."""
-    has_ids = any(record.id for record in records)
-    is_test_labelled = any(record.answers for record, split in zip(records, splits, strict=True) if split == "test")
-    records_by_id: dict[str, Record] = {}
-    for record, split in zip(records, splits, strict=True):
-        is_marked_as_test = split == "test" and record.split != ""
-        may_lack_answer = is_marked_as_test and not is_test_labelled
-        if not record.answers and not may_lack_answer:
-            raise UserError(f"{record.where} has no answer. Only the rows of a test split may lack one, and then all.")
-        if not has_ids:
-            continue
-        if not record.id:
-            raise UserError(f"{record.where} has no id, unlike other rows.")
-        if earlier := records_by_id.get(record.id):
-            earlier_line = earlier.where.rpartition(", ")[2]
-            raise UserError(f"{record.where} has the id '{record.id}', as does {earlier_line}.")
-        records_by_id[record.id] = record
-
-
-def _usual_spellings(records: Sequence[Record]) -> dict[str, str]:
-    """The most common spelling of each answer, by its case-folded form: "Yes" and "yes" are one answer."""
-    counts = Counter(answer for record in records for answer in record.answers)
-    spellings: dict[str, str] = {}
-    for answer, _ in counts.most_common():
-        spellings.setdefault(answer.casefold(), answer)
-    return spellings
-
-
-def _given_split(record: Record) -> str:
-    """The split that a record's split column names."""
-    name = record.split.casefold()
-    if name not in SPLITS:
-        raise UserError(f"{record.where} has the split '{record.split}', which is none of train, val and test.")
-    return SPLITS[name]
-
-
-def _split_by_image(image_ids: Sequence[str], stable_split: bool) -> list[str]:
-    """A split for each question, from its image's id. Test and train get at least one image, and val may get none."""
-    images = set(image_ids)
-    if len(images) < 2:
-        raise UserError("All questions are on one image, so none can be set aside to score the model on.")
-    held_out = _held_out_by_lot(images) if stable_split else _held_out_by_rank(images)
-    return [held_out.get(image_id, "train") for image_id in image_ids]
-
-
-def _held_out_by_lot(image_ids: set[str]) -> dict[str, str]:
-    """The val and test images. Each draws a lot from its id alone, so new photos move no trained one into those."""
-    lots = {image: int.from_bytes(hashlib.sha256(image.encode()).digest()[:6], "big") / 2**48 for image in image_ids}
-    lowest, *others, _highest = sorted(lots, key=lots.__getitem__)
-    held_out = {lowest: "test"}
-    for image in others:
-        if lots[image] < 2 * HELD_OUT_SHARE:
-            held_out[image] = "test" if lots[image] < HELD_OUT_SHARE else "val"
-    return held_out
-
-
-def _held_out_by_rank(image_ids: set[str]) -> dict[str, str]:
-    """The val and test images, as exact shares. An image's place then depends on the others."""
-    images = sort_by_hash(image_ids)
-    val_count = round(HELD_OUT_SHARE * len(images))
-    test_count = max(val_count, 1)
-    test_images = images[:test_count]
-    val_images = images[test_count : test_count + val_count]
-    return dict.fromkeys(test_images, "test") | dict.fromkeys(val_images, "val")
+    def unused_splits(self, splits: Sequence[str]) -> dict[str, int]:
+        """The sizes of the tables' splits that none of `splits` means."""
+        used = {meant for split in splits for meant in splits_meant(split, self.split_sizes)}
+        return {split: size for split, size in self.split_sizes.items() if split not in used}

@@ -110,13 +110,18 @@ def read_annotations(path: Path) -> dict[str, Annotation]:
             raise UserError(f"{where} occurs twice.")
         most_common = record.get("multiple_choice_answer") or most_common_answer(answers)
         annotations[question_id] = Annotation(
-            image_id=str(field(record, "image_id", int, where)),
+            image_id=_image_id(record, where),
             answers=answers,
             most_common_answer=str(most_common).strip(),
             answer_type=record.get("answer_type"),
             question_type=record.get("question_type"),
         )
     return annotations
+
+
+def _image_id(record: dict[str, Any], where: str) -> str:
+    """A number, as COCO's are; or text, as other datasets have in VQA's layout."""
+    return str(field(record, "image_id", str if isinstance(record.get("image_id"), str) else int, where))
 
 
 def _human_answers(record: object, where: str) -> list[str]:
@@ -132,9 +137,8 @@ def _read_split(files: SplitFiles) -> Iterator[Row]:
     """The question table's rows for one split."""
     annotations = read_annotations(files.annotations) if files.annotations else None
     for question_id, record, where in _read_records(files.questions, "questions"):
-        image_id = field(record, "image_id", int, where)
         question = field(record, "question", str, where)
-        row: dict[str, object] = {"id": question_id, "image_id": str(image_id), "question": question}
+        row: dict[str, object] = {"id": question_id, "image_id": _image_id(record, where), "question": question}
         if annotations is not None:
             if question_id not in annotations:
                 raise UserError(f"{where} is not in {files.annotations}.")

@@ -1,5 +1,6 @@
 """Photos on disk: finding them by image id, and decoding them as a viewer shows them."""
 
+import hashlib
 import os
 import re
 import warnings
@@ -9,23 +10,30 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePath
+from typing import BinaryIO
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
+from pillow_heif import register_heif_opener
 
 from mmf_dpt import limits
 from mmf_dpt.console import track
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.cache import cached_folder, digest, file_stamps
+from mmf_dpt.files.tables import Row, cached_table
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff")
+# A photo with one of these often lies beside its converted copy, which is then the one that is read.
+PHONE_SUFFIXES = (".heic", ".heif", ".avif", ".jfif")
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", *PHONE_SUFFIXES)
 
 # The longest that ViLT and DETR let a scaled photo's longer side be, as a multiple of the shorter side's target.
 LONGER_SIDE = 1333 / 800
 
 # Pillow warns from half of our limit on.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+register_heif_opener()
 
 
 def image_id(name: str) -> str:
@@ -64,21 +72,22 @@ def _to_8_bits(values: NDArray[np.number], is_16_bit: bool) -> NDArray[np.uint8]
 
 
 @contextmanager
-def open_photo(path: Path) -> Iterator[Image.Image]:
+def open_photo(file: Path | BinaryIO) -> Iterator[Image.Image]:
     """Open a photo without decoding it. Any error inside the block names the file."""
+    path = file if isinstance(file, Path) else getattr(file, "name", "in memory")
     try:
-        with Image.open(path) as photo:
+        with Image.open(file) as photo:
             limits.require_within(limits.IMAGE_PIXELS, photo.width * photo.height, "pixels", path)
             yield photo
     except Image.DecompressionBombError as error:
         raise UserError(f"{path} has more pixels than the limit of {limits.IMAGE_PIXELS:,}.") from error
-    except (OSError, SyntaxError, ValueError, EOFError) as error:  # Pillow has all of these for a damaged file.
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError) as error:  # Each decoder has its own.
         raise UserError(f"Cannot read the photo {path}: {error}") from error
 
 
-def read_photo(path: Path) -> Image.Image:
+def read_photo(file: Path | BinaryIO) -> Image.Image:
     """The decoded photo, upright and in RGB."""
-    with open_photo(path) as photo:
+    with open_photo(file) as photo:
         return to_upright_rgb(photo)
 
 
@@ -87,6 +96,10 @@ def _files_under(folder: Path) -> Iterator[Path]:
     for parent, children, names in os.walk(folder, followlinks=True):
         children[:] = sorted(child for child in children if not child.startswith("."))
         yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+
+
+def _is_from_a_phone(path: Path) -> bool:
+    return path.suffix.lower() in PHONE_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -110,12 +123,12 @@ class Photos:
     def under(cls, folder: Path) -> "Photos":
         """The photos in `folder` at any depth. `birds/1.jpg` is the image "birds/1"."""
         paths: dict[str, Path] = {}
-        for path in _files_under(folder):
-            if path.suffix.lower() in SUFFIXES:
-                image = path_id(path.relative_to(folder).with_suffix(""))
-                if image in paths:
-                    raise UserError(f"{paths[image]} and {path.name} would both be the image '{image}'. Rename one.")
-                paths[image] = path
+        photos = [path for path in _files_under(folder) if path.suffix.lower() in SUFFIXES]
+        for path in sorted(photos, key=_is_from_a_phone):
+            image = path_id(path.relative_to(folder).with_suffix(""))
+            other = paths.setdefault(image, path)
+            if other != path and not _is_from_a_phone(path):
+                raise UserError(f"{other} and {path.name} would both be the image '{image}'. Rename one.")
         return cls(paths)
 
     def others(self, folder: Path) -> list[str]:
@@ -127,6 +140,17 @@ class Photos:
         """Name the images that `source` lacks."""
         if missing := [image for image in image_ids if image not in self.paths]:
             raise UserError(f"{source} has no photos of these images: {join_names(missing)}.")
+
+    def checksums(self, image_ids: Sequence[str]) -> dict[str, str]:
+        """Of each photo's content. The files are read again only when one has a new size or time."""
+        paths = [self.paths[image] for image in image_ids]
+
+        def rows() -> Iterator[Row]:
+            for path in track(paths, "Reading photos", len(paths)):
+                yield {"checksum": hashlib.sha256(path.read_bytes()).hexdigest()[:32]}
+
+        table = cached_table("checksums", file_stamps(paths), pa.schema({"checksum": pa.string()}), rows)
+        return dict(zip(image_ids, table.arrow["checksum"].to_pylist(), strict=True))
 
     def open(self, image: str) -> AbstractContextManager[Image.Image]:
         return open_photo(self.paths[image])
@@ -155,13 +179,17 @@ class PhotoStore:
 
 
 def _require_readable(paths: Sequence[Path]) -> None:
-    with ThreadPoolExecutor() as threads:
-        faults = [fault for fault in track(threads.map(_fault, paths), "Checking photos", len(paths)) if fault]
-    if faults:
+    if faults := photo_faults(paths):
         raise UserError(join_names(faults))
 
 
-def _fault(path: Path) -> str | None:
+def photo_faults(paths: Sequence[Path]) -> list[str]:
+    """A line for each photo that cannot be decoded."""
+    with ThreadPoolExecutor() as threads:
+        return [fault for fault in track(threads.map(photo_fault, paths), "Checking photos", len(paths)) if fault]
+
+
+def photo_fault(path: Path) -> str | None:
     """Why the photo cannot be decoded, if it cannot."""
     try:
         with open_photo(path) as photo:

@@ -15,7 +15,7 @@ from mmf_dpt.errors import UserError
 from mmf_dpt.files.tables import MappedTable, Row, cached_table
 
 # Raise this when a reader comes to give other rows for the same file.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # Ids are strings: GQA has both "01827492" and "1827492". `answer` is null in an unlabelled split.
 # Where several people answered, `answers` has what each said, and `answer` is the most common.
@@ -63,6 +63,11 @@ def accepted_answers(row: Row) -> list[str]:
 def sort_by_hash(image_ids: Iterable[str]) -> list[str]:
     """The ids in an order that looks random, and depends on the ids alone."""
     return sorted(image_ids, key=lambda image_id: (zlib.crc32(image_id.encode()), image_id))
+
+
+def image_lot(image_id: str) -> float:
+    """A number from 0 to 1 that looks random, and depends on the id alone."""
+    return int.from_bytes(hashlib.sha256(image_id.encode()).digest()[:6], "big") / 2**48
 
 
 def held_out_mask(questions: MappedTable, share: float) -> NDArray[np.bool_]:

@@ -3,11 +3,17 @@
 from mmf.common.registry import registry
 from omegaconf import DictConfig
 
+from mmf_dpt.console import notice_once
+from mmf_dpt.data.datasets.catalog import open_own_data
+from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.datasets.gqa import Gqa
 from mmf_dpt.data.datasets.vqa import Vqa2
-from mmf_dpt.data.questions.splits import Selection
+from mmf_dpt.data.questions.splits import ROLES, Selection
+from mmf_dpt.extraction.extractors import Extractor
 from mmf_dpt.files.runs import EXTRA_STATE, checkpoint_to_load, read_state
 from mmf_dpt.plugins.datasets.builder import ImageQuestionsBuilder
+from mmf_dpt.plugins.datasets.dataset import BatchedDataset
+from mmf_dpt.plugins.datasets.origin import starting_model
 from mmf_dpt.scoring import submissions
 from mmf_dpt.scoring.gqa import GqaBenchmark
 from mmf_dpt.scoring.scores import Benchmark
@@ -64,6 +70,20 @@ class CustomBuilder(ImageQuestionsBuilder):
             if section := trained_by.get("dataset_config", {}).get(cls.name):
                 config.dataset_config[cls.name].stable_split = section.get("stable_split", False)
         super().check_config(config)
+
+    @classmethod
+    def require(cls, config: DictConfig, source: Custom, splits: list[str], images: str) -> None:
+        """Missing features are to be made as those of the starting model were."""
+        origin = starting_model(config) if config.model == "dpt" else None
+        extractor = Extractor.from_name(origin.info.detector) if origin else None
+        source.require(splits, images, f"--model {extractor.name}" if extractor else "")
+
+    def load(self, section: DictConfig, role: str) -> BatchedDataset | None:
+        options = self.options(registry.get("config"))
+        source = open_own_data(vars(options))
+        for split, size in source.unused_splits(options.splits_of(list(ROLES))).items():
+            notice_once(f"The {size:,} questions of the split '{split}' are left out: `splits` does not name it.")
+        return super().load(section, role)
 
     def benchmark(self, source: object, splits: list[str], questions: Selection) -> Benchmark:
         return TableBenchmark(questions.table, submissions.CUSTOM)

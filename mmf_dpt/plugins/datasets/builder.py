@@ -1,13 +1,16 @@
 """What our dataset builders have in common."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from mmf.common.registry import registry
 from mmf.datasets.base_dataset_builder import BaseDatasetBuilder
+from numpy.typing import NDArray
 from omegaconf import DictConfig
 
 from mmf_dpt.console import notice
@@ -15,20 +18,24 @@ from mmf_dpt.data.datasets.catalog import open_source
 from mmf_dpt.data.datasets.source import DataSource
 from mmf_dpt.data.images.photos import PhotoStore
 from mmf_dpt.data.questions.splits import Selection
+from mmf_dpt.data.questions.table import sort_by_hash
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.runs import checkpoint_to_load
+from mmf_dpt.model.confidence import FEWEST_QUESTIONS
 from mmf_dpt.model.saved_grounder import GROUNDER
 from mmf_dpt.options import parse_options, require_section
 from mmf_dpt.plugins.datasets.dataset import BatchedDataset, ImageQuestions, SharedInputs
 from mmf_dpt.plugins.datasets.grounder import grounder_options, load_grounder_split
 from mmf_dpt.plugins.datasets.inputs import (
     grounder_tower,
+    image_fingerprints,
     load_inputs,
     model_options,
     reconcile_processors,
     require_labels,
 )
 from mmf_dpt.plugins.datasets.options import DatasetOptions, ImageOptions
+from mmf_dpt.plugins.datasets.origin import init_from, require_unseen, without_images
 from mmf_dpt.scoring.scores import Benchmark
 from mmf_dpt.scoring.tables import TableBenchmark
 from mmf_dpt.shipped import default_config_path, with_defaults
@@ -98,7 +105,7 @@ class ImageQuestionsBuilder(OfflineBuilder):
         if isinstance(options, DatasetOptions):
             options.check_processors(f"{cls.section()}.processors")
             reconcile_processors(config, section)
-            if not (options.answers or checkpoint_to_load(config)):
+            if not (options.answers or checkpoint_to_load(config) or init_from(config)):
                 roles.append("train")  # The answer list comes from it.
         if not options.max_regions and (config.model == GROUNDER or model_options(config).uses_grounder):
             raise UserError(f"GAP's grounder needs regions, but {cls.section()}.max_regions is 0.")
@@ -106,7 +113,12 @@ class ImageQuestionsBuilder(OfflineBuilder):
         cls.fetch(config, options, set(kinds))
         source = cls.source(options)
         for kind in kinds:
-            source.require(options.splits_of(roles), kind)
+            cls.require(config, source, options.splits_of(roles), kind)
+
+    @classmethod
+    def require(cls, config: DictConfig, source: Any, splits: list[str], images: str) -> None:
+        """Raise one error for all that is missing to read these `splits`, with their "photos" or "regions"."""
+        source.require(splits, images)
 
     @classmethod
     def image_kinds(cls, config: DictConfig) -> list[str]:
@@ -151,6 +163,11 @@ class ImageQuestionsBuilder(OfflineBuilder):
 
         questions = self._narrow(options, questions, role, run.training.seed)
         shared = self._shared_inputs(run, options, source)
+        if role != "train" and shared.pipeline.info.inherited and not questions.column("answer").null_count:
+            questions = without_images(questions, self._seen_before(run, options, source, questions, shared))
+            if role == "val" and not len(questions.rows):
+                return None
+            require_unseen(questions)
         shared.images.require(questions.image_ids, source)
         if shared.grounder_regions:
             shared.grounder_regions.require(questions.image_ids, source)
@@ -161,7 +178,47 @@ class ImageQuestionsBuilder(OfflineBuilder):
                 f"'{questions.column('answer')[0]}', so there is nothing to learn. Case and spelling must agree."
             )
         benchmark = self.benchmark(source, splits, questions)
-        return ImageQuestions(self.name, section, role, questions, shared, benchmark, source.scene_graph_files(splits))
+        scene_graphs = source.scene_graph_files(splits)
+
+        def dataset(questions: Selection) -> ImageQuestions:
+            return ImageQuestions(self.name, section, role, questions, shared, benchmark, scene_graphs)
+
+        is_aside = self._set_aside(run, options, source, questions, shared) if role == "train" else None
+        if is_aside is None:
+            return dataset(questions)
+        notice(f"{is_aside.sum():,} of them are set aside, to calibrate the confidence")
+        training = dataset(replace(questions, rows=questions.rows[~is_aside]))
+        training.set_aside = dataset(replace(questions, rows=questions.rows[is_aside]))
+        return training
+
+    def _seen_before(
+        self, run: DictConfig, options: DatasetOptions, source: DataSource, questions: Selection, shared: SharedInputs
+    ) -> list[str]:
+        """The images of held-out `questions` that `init_from` trained on.
+
+        Not those that the data has in train too, as VQA-RAD does: it holds out questions, and not images.
+        """
+        inherited = set(shared.pipeline.info.inherited)
+        in_train: set[str] = set()
+        with suppress(UserError):  # Data that is only scored may have no train.
+            training = options.plan.select(source, "train")
+            in_train = set(training.image_ids if training else ())
+        known_as = image_fingerprints(run, source, questions)
+        return [image for image in known_as if known_as[image] in inherited and image not in in_train]
+
+    def _set_aside(
+        self, run: DictConfig, options: DatasetOptions, source: DataSource, questions: Selection, shared: SharedInputs
+    ) -> NDArray[np.bool_] | None:
+        """A mask of the training `questions` that only calibrate. None where val does, or where too few would."""
+        can_calibrate = options.calibration_share and options.shots is None and run.training.trainer == "dpt"
+        if not can_calibrate or options.plan.select(source, "val"):
+            return None
+        inherited = set(shared.pipeline.info.inherited)
+        known_as = image_fingerprints(run, source, questions)
+        unseen = sort_by_hash(image for image in known_as if known_as[image] not in inherited)
+        chosen = unseen[: round(options.calibration_share * len(unseen))]
+        is_aside = pc.is_in(questions.column("image_id"), pa.array(chosen, pa.string())).to_numpy()
+        return is_aside if FEWEST_QUESTIONS <= is_aside.sum() < len(is_aside) else None
 
     def _narrow(self, options: DatasetOptions, questions: Selection, role: str, seed: int) -> Selection:
         """The questions that `yes_no`, `max_scored` and `shots` leave."""

@@ -31,6 +31,7 @@ from mmf_dpt.model.saving import BUILT_IN_PROCESSORS
 from mmf_dpt.model.tower_cache import GrounderStore, TowerCache
 from mmf_dpt.model.unread_text import unread_in_prompts
 from mmf_dpt.scoring.grounding import attention_hit_rate
+from mmf_dpt.scoring.scored import scored_row
 from mmf_dpt.scoring.scores import Benchmark, MetricValue, Scores
 from mmf_dpt.training.batches import ImageGroups
 
@@ -94,6 +95,8 @@ class ImageQuestions(BatchedDataset):
         self._swapped = shuffle_image_ids(questions.column("image_id")) if shuffles else {}
         self._grounder_regions = shared.grounder_regions
         self._scene_graphs = scene_graphs
+        self._listed = {answer.casefold() for answer in self.pipeline.info.answers}
+        self.set_aside: ImageQuestions | None = None
         if config.questions_per_image > 1:
             image_ids = questions.column("image_id")
             image_numbers = pc.index_in(image_ids, pc.unique(image_ids)).to_numpy()
@@ -113,6 +116,8 @@ class ImageQuestions(BatchedDataset):
         if self._grounder_regions:
             self._priors = PriorCache(pipeline, self._grounder_regions, self.questions, self._swapped)
         self.key = [*self.questions.key, self._prompts.key, self.images.key]
+        if self.set_aside:
+            self.set_aside.init_processors()
 
     def __len__(self) -> int:
         return len(self.questions.rows)
@@ -156,6 +161,18 @@ class ImageQuestions(BatchedDataset):
         """A batch's answers as entries of the leaderboard's file."""
         answers = self._answers_by_id(report["row"], report["answer"])
         return [self.benchmark.entry(question_id, answer) for question_id, answer in answers.items()]
+
+    def scored_rows(self, report: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """A batch's rows of the table of scored questions, each with the `evidence` for its confidence."""
+        decode = self.pipeline.names.decode
+        questions = self.questions.read(report["row"].tolist())
+        columns = (decode(report["answer"]), report["confidence"].tolist(), map(decode, report["shortlist"].cpu()))
+        rows = []
+        for question, answer, confidence, candidates in zip(questions, *columns, strict=True):
+            rows.append(
+                scored_row(question, answer, confidence, candidates, self._listed, self.pipeline.options.writes)
+            )
+        return [{**row, "evidence": pair} for row, pair in zip(rows, report["evidence"].tolist(), strict=True)]
 
     def examples(self, predictions: Iterable[Mapping[str, Any]], count: int) -> list[dict[str, str]]:
         """One question for each declaration, in the split's order."""

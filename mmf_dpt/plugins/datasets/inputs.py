@@ -1,5 +1,6 @@
 """What a run's config and data decide about the dpt model's inputs: its answers, its images and its grounder."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,13 +9,14 @@ from omegaconf import DictConfig, OmegaConf
 
 from mmf_dpt.backbones.registry import complete_backbone, load_tower
 from mmf_dpt.console import notice
+from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.datasets.source import DataSource
 from mmf_dpt.data.images.photos import PhotoStore
 from mmf_dpt.data.questions.answers import YES_NO, answers_by_frequency, read_answers
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.dpt.heads import HEADS, register_head
 from mmf_dpt.errors import UserError
-from mmf_dpt.files.runs import checkpoint_to_load, read_state
+from mmf_dpt.mmf_compat.checks import splits_in_use
 from mmf_dpt.mmf_compat.yaml_files import load_yaml
 from mmf_dpt.model.dataset_info import DatasetInfo, RegionSpec
 from mmf_dpt.model.options import ModelOptions, parse_model_options
@@ -25,6 +27,7 @@ from mmf_dpt.model.tower_cache import GrounderStore, PatchStore, TowerCache
 from mmf_dpt.model.unread_text import unread_in_answers
 from mmf_dpt.plugins.datasets.dataset import ImageStore, SharedInputs
 from mmf_dpt.plugins.datasets.options import DatasetOptions
+from mmf_dpt.plugins.datasets.origin import fingerprints, init_from, starting_model
 
 # The model's options that a dataset's `processors` repeat.
 REPEATED_OPTIONS = {"declarer": "processors.declarer.params.model", "prompt": "processors.prompt.params.prompt"}
@@ -68,7 +71,8 @@ def reconcile_processors(config: DictConfig, section: DictConfig) -> None:
 def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource, min_count: int) -> SharedInputs:
     """The pipeline and the image stores of a run. A training answer is listed if it occurs `min_count` times."""
     model = model_options(config)
-    answers = _answer_list(config, options, source, min_count)
+    origin = starting_model(config)
+    answers = _answer_list(config, options, source, min_count, origin)
     regions = None if model.needs_photos else source.regions()
     spec = RegionSpec(max_regions=options.max_regions, tags=options.tags)
     if regions:
@@ -78,7 +82,8 @@ def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource,
     if model.uses_grounder and grounder is None:
         raise UserError("gap.grounder names a config, and only this package's mmf_run trains a grounder by one.")
 
-    pipeline = InputPipeline(model, DatasetInfo(answers, spec, grounder), registry.get("current_device"))
+    info = _with_training_images(DatasetInfo(answers, spec, grounder), config, options, source, origin)
+    pipeline = InputPipeline(model, info, registry.get("current_device"))
     for line in unread_in_answers(pipeline):
         notice(line)
     images: ImageStore
@@ -100,12 +105,37 @@ def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource,
     return SharedInputs(pipeline, images, grounded)
 
 
+def image_fingerprints(config: DictConfig, source: DataSource, questions: Selection) -> dict[str, str]:
+    """By id, for the images of `questions`. A benchmark's photos are not read for a model that reads features."""
+    by_content = isinstance(source, Custom) or model_options(config).needs_photos
+    return dict(zip(questions.image_ids, fingerprints(source, questions.image_ids, by_content), strict=True))
+
+
+def _with_training_images(
+    info: DatasetInfo, config: DictConfig, options: DatasetOptions, source: DataSource, origin: SavedModel | None
+) -> DatasetInfo:
+    """`info`, with the images that the `origin` has trained on and that this run will."""
+    if origin:
+        inherited = (origin.info.trained_on or ()) if init_from(config) else origin.info.inherited
+        info = replace(info, trained_on=origin.info.trained_on, inherited=inherited)
+        if init_from(config) and origin.info.trained_on is None:
+            notice(
+                "Warning: the model of init_from does not record the photos that it trained on. "
+                "Keep those out of val and test with a split column, or the scores will be too high."
+            )
+    training = options.plan.select(source, "train") if "train" in splits_in_use(config.run_type) else None
+    if training is None:
+        return info
+    own = image_fingerprints(config, source, training).values()
+    return replace(info, trained_on=sorted({*(info.trained_on or ()), *own}))
+
+
 def find_grounder(source: str, config: DictConfig) -> SavedGrounder | None:
-    """The grounder that `source` names. If that is a config to train one by: the run's checkpoint's, if it has one."""
+    """The grounder that `source` names. If that is a config to train one by: that of the starting model, if any."""
     if Path(source).suffix.lower() not in (".yaml", ".yml"):
         return SavedGrounder.read(source)
-    checkpoint = checkpoint_to_load(config)
-    return SavedModel.from_state(read_state(checkpoint)).info.grounder if checkpoint else None
+    origin = starting_model(config)
+    return origin.info.grounder if origin else None
 
 
 def grounder_tower(config: DictConfig) -> dict[str, Any] | None:
@@ -122,13 +152,18 @@ def grounder_tower(config: DictConfig) -> dict[str, Any] | None:
     return model.backbone if load_tower(model.backbone) else complete_backbone(section, f"{GROUNDER}.tower")
 
 
-def _answer_list(config: DictConfig, options: DatasetOptions, source: DataSource, min_count: int) -> list[str]:
-    """The given list; else that of the checkpoint to be loaded; else the whole training split's."""
+def _answer_list(
+    config: DictConfig, options: DatasetOptions, source: DataSource, min_count: int, origin: SavedModel | None
+) -> list[str]:
+    """The given list; else that of the checkpoint to be loaded; else the whole training split's.
+
+    Those of `init_from` come first.
+    """
     section = f"dataset_config.{config.datasets}"
     if options.answers:
         answers = read_answers(Path(options.answers).expanduser())
-    elif checkpoint := checkpoint_to_load(config):
-        answers = SavedModel.from_state(read_state(checkpoint)).info.answers
+    elif origin and not (init_from(config) and "train" in splits_in_use(config.run_type)):
+        answers = origin.info.answers
     elif training := options.plan.select(source, "train"):
         require_labels(training, "train")
         answers = answers_by_frequency(training.column("answer"), min_count)
@@ -136,6 +171,8 @@ def _answer_list(config: DictConfig, options: DatasetOptions, source: DataSource
         raise UserError(f"{section} needs `answers` or `splits.train`, for the answer list.")
     if not options.yes_no:
         answers = [answer for answer in answers if answer not in YES_NO]
+    if origin and model_options(config).init_from:
+        answers = list(dict.fromkeys([*origin.info.answers, *answers]))
     if not answers:
         raise UserError(f"The answer list is empty. See min_answer_count and yes_no in {section}.")
     return answers

@@ -50,7 +50,11 @@ class ImageOptions(SplitOptions):
     features: Any
     detector: str | None
     max_regions: int
-    stable_split: bool = field(default=False, kw_only=True)  # Only dpt_custom has it.
+    # Only dpt_custom has these.
+    stable_split: bool = field(default=False, kw_only=True)
+    table: Any = field(default=None, kw_only=True)
+    images: str | None = field(default=None, kw_only=True)
+    columns: dict[str, Any] = field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -70,6 +74,7 @@ class DatasetOptions(ImageOptions):
     shots: int | None
     shuffle_images: bool
     questions_per_image: int
+    calibration_share: float
     backbone: dict[str, Any]
     gap: dict[str, Any]
     processors: dict[str, Any]
@@ -79,6 +84,7 @@ class DatasetOptions(ImageOptions):
         require_range("min_answer_count", self.min_answer_count, 1)
         require_range("shots", self.shots, 0)
         require_range("questions_per_image", self.questions_per_image, 1)
+        require_range("calibration_share", self.calibration_share, 0, 1)
         require_choice("tags", self.tags, TAG_FORMS)
 
     def check_processors(self, path: str) -> None:

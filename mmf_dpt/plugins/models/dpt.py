@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 from mmf.common.registry import registry
@@ -17,6 +18,7 @@ from mmf_dpt.mmf_compat.checks import require_registered, splits_in_use
 from mmf_dpt.model import format_1
 from mmf_dpt.model.batch import Batch
 from mmf_dpt.model.build import assemble
+from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.model.module import VqaModel
 from mmf_dpt.model.options import SECTION, parse_model_options, part_defaults
 from mmf_dpt.model.pipeline import InputPipeline
@@ -29,9 +31,11 @@ from mmf_dpt.model.saving import (
     require_same_pretrained_weights,
 )
 from mmf_dpt.model.user_code import find_user_code
+from mmf_dpt.model.warm_start import start_from
 from mmf_dpt.options import require_section
 from mmf_dpt.plugins.datasets.builder import ImageQuestionsBuilder
 from mmf_dpt.plugins.datasets.inputs import model_options, share_heads
+from mmf_dpt.plugins.datasets.origin import follow_init_from, init_from
 from mmf_dpt.plugins.datasets.upstream import dataset_info, model_inputs, set_up_for_dpt
 from mmf_dpt.plugins.mmf_models.backbone import MmfBackbone
 from mmf_dpt.plugins.models.gap_stages import gap_stages
@@ -71,6 +75,11 @@ class DptModel(BaseModel):
 
     @classmethod
     def check_config(cls, config: DictConfig) -> None:
+        if config.model_config.dpt.init_from and not _is_ours(config.datasets):
+            raise UserError(
+                f"init_from needs one of the datasets dpt_*. On {config.datasets}, use checkpoint.resume_file."
+            )
+        follow_init_from(config)
         options = model_options(config)
         for loss in options.losses:
             require_registered(f"{SECTION}.losses", loss, "loss")
@@ -109,13 +118,26 @@ class DptModel(BaseModel):
 
         # MMF copies the parts of a checkpoint into the state dict's tensors, so that must then have all of them.
         self.pretrained_tensors = set() if loads_parts(self.run_config) else frozen_pretrained_tensors(model)
+        if source := init_from(self.run_config):
+            self._start_from(source)
         self.sources = pin_sources(model, self.pretrained_tensors)
         self.register_state_dict_post_hook(_to_saved_form)
         self.register_load_state_dict_pre_hook(_from_saved_form)
 
+    def _start_from(self, source: Path) -> None:
+        saved = SavedModel.read(source)
+        start_from(self.vqa, saved)
+        self.pretrained_tensors -= set(saved.tensors)
+        notice(f"Starting from {source}, with {len(self.vqa.answers) - len(saved.info.answers):,} new answers")
+        if saved.run_config is None:
+            notice("This run's checkpoints need that export, as they name its files. Their own export does not.")
+
     @property
     def needs_training(self) -> bool:
-        return self.dpt.scorer.needs_training
+        return self.dpt.scorer.needs_training and not self.vqa.options.init_from
+
+    def set_confidence(self, confidence: Confidence) -> None:
+        self.vqa.confidence = confidence
 
     def init_losses(self) -> None:
         self.losses = Losses(self.vqa.options.active_losses)
@@ -152,6 +174,7 @@ class DptModel(BaseModel):
             sources=self.sources,
             pretrained_tensors=sorted(self.pretrained_tensors),
             code=find_user_code(self.vqa.options),
+            confidence=self.vqa.confidence,
             run_config=run_config,
         )
 
@@ -174,7 +197,9 @@ def _to_saved_form(model: DptModel, state: dict[str, Any], prefix: str, _: objec
 
 
 def _from_saved_form(model: DptModel, state: dict[str, Any], prefix: str, *_: object) -> None:
-    tensors = model.tensors_to_load(SavedModel.from_state(_take(state, prefix)))
+    saved = SavedModel.from_state(_take(state, prefix))
+    tensors = model.tensors_to_load(saved)
+    model.set_confidence(saved.confidence)
     state.update({prefix + key: value for key, value in tensors.items()})
 
 

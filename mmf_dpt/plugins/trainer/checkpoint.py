@@ -24,10 +24,11 @@ from mmf_dpt.plugins.trainer.resuming import (
     require_same_questions,
     write_record,
 )
+from mmf_dpt.scoring.scored import SCORED_FILE
 from mmf_dpt.training.curves import CURVES
 
 # What a run replaces besides its checkpoints.
-RESULTS = ("config.yaml", "metrics.json", "predictions.json", "splits", CURVES, RECORD)
+RESULTS = ("config.yaml", "metrics.json", "predictions.json", SCORED_FILE, "splits", CURVES, RECORD)
 
 
 class SafeCheckpoint(Checkpoint):

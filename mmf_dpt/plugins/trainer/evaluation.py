@@ -13,7 +13,7 @@ from torch import Tensor, distributed
 
 from mmf_dpt.console import ProgressBar
 from mmf_dpt.model.answers import require_finite_scores
-from mmf_dpt.plugins.protocols import DescribedSplit, ScoredSplit, TracedSplit
+from mmf_dpt.plugins.protocols import DescribedSplit, ListsScoredQuestions, ScoredSplit, TracedSplit
 from mmf_dpt.plugins.trainer.metrics import OfficialMetric
 from mmf_dpt.scoring.results import Result
 from mmf_dpt.training.batches import ScoringPlan
@@ -30,6 +30,7 @@ class Outputs:
     columns: dict[str, list[Tensor]] = field(default_factory=dict)
     loss_sums: dict[str, float] = field(default_factory=dict)
     questions: int = 0
+    scored: list[dict[str, Any]] = field(default_factory=list)  # For labelled questions that our model answered.
 
     @classmethod
     def of(cls, report: Any, dataset: Any, metrics: Metrics) -> "Outputs":
@@ -45,7 +46,9 @@ class Outputs:
                     names = [name for name in metric.required_params if isinstance(report.get(name), Tensor)]
                     columns |= {name: [report[name].cpu()] for name in names}
         loss_sums = {name: loss.mean().item() * report.batch_size for name, loss in report.losses.items()}
-        return cls(dataset.format_for_prediction(report), columns, loss_sums, report.batch_size)
+        is_listed = isinstance(dataset, ListsScoredQuestions) and "confidence" in report
+        scored = dataset.scored_rows(report) if is_listed and _is_labelled(dataset, report.losses) else []
+        return cls(dataset.format_for_prediction(report), columns, loss_sums, report.batch_size, scored)
 
     @classmethod
     def joined(cls, parts: Iterable["Outputs"], with_predictions: bool = True) -> "Outputs":
@@ -55,6 +58,7 @@ class Outputs:
         for part in parts:
             if with_predictions:
                 whole.predictions += part.predictions
+                whole.scored += part.scored
             whole.questions += part.questions
             for name, pieces in part.columns.items():
                 columns[name] += pieces
@@ -67,7 +71,8 @@ class Outputs:
         """The same, with the question at `order[n]` in place n."""
         predictions = [self.predictions[place] for place in order]
         columns = {name: [torch.cat(pieces)[order]] for name, pieces in self.columns.items()}
-        return Outputs(predictions, columns, self.loss_sums, self.questions)
+        scored = [self.scored[place] for place in order] if self.scored else []
+        return Outputs(predictions, columns, self.loss_sums, self.questions, scored)
 
     def losses(self) -> dict[str, float]:
         """Each loss's mean."""

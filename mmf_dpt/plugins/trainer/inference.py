@@ -1,10 +1,12 @@
-"""Our trainer's passes over whole splits: to validate, to fill a memory, and to score what `run_type` names."""
+"""Our trainer's passes over whole splits: to validate, to fill a memory, to calibrate, and to score."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 import torch
 from mmf.common.sample import SampleList
 from mmf.utils.distributed import broadcast_scalar, get_rank, get_world_size, is_master
@@ -14,7 +16,15 @@ from mmf_dpt.console import notice, show_table
 from mmf_dpt.dpt.memory import MOST_REMEMBERED
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.runs import checkpoint_to_load
-from mmf_dpt.plugins.protocols import DescribedSplit, MayBePretrained, PrunesCandidates
+from mmf_dpt.model.confidence import FEWEST_QUESTIONS, Confidence
+from mmf_dpt.plugins.protocols import (
+    DescribedSplit,
+    GivesConfidence,
+    ListsScoredQuestions,
+    MayBePretrained,
+    MayRemember,
+    PrunesCandidates,
+)
 from mmf_dpt.plugins.trainer.evaluation import Outputs, answer_blocks, need_only_answers, split_name
 from mmf_dpt.plugins.trainer.shards import PredictionShards, answers_key
 from mmf_dpt.scoring.results import Result, show_results, write_results
@@ -42,13 +52,37 @@ class Inference:
         named = {f"{role}/{dataset.dataset_name}/{name}": value for name, value in metrics.items()}
         return {f"{role}/total_loss": sum(losses.values()), **losses, **named}
 
-    def fill_memory(self, dataset: Any) -> None:
-        """Fit the model's memory to the training split, or to an even sample of a large one. Each process reads all."""
-        if not len(dataset):
+    def finish_model(self, training: Any, validation: Any) -> None:
+        """What follows the last update: the memory, and the calibration on questions that nothing has learned from.
+
+        Those that were set aside for that are then remembered too.
+        """
+        set_aside = training.set_aside if isinstance(training, ListsScoredQuestions) else None
+        self._fill_memory(training, MOST_REMEMBERED)
+        self._calibrate(validation if set_aside is None else set_aside)
+        if set_aside is not None:
+            self._fill_memory(set_aside, MOST_REMEMBERED - len(training))
+
+    def _calibrate(self, dataset: Any) -> None:
+        if not isinstance(self.model, GivesConfidence) or self.config.model_config.dpt.gap.only_attention:
+            return
+        confidence = Confidence()
+        if isinstance(dataset, ListsScoredQuestions) and len(cast(Sized, dataset)) >= FEWEST_QUESTIONS:
+            self._set_pruning(self.config.evaluation.prune)
+            rows = [(*row["evidence"], row["correct"]) for block in self._blocks(dataset) for row in block.scored]
+            self._set_pruning(False)
+            confidence = Confidence.fit(np.array(rows)[:, :2], np.array(rows)[:, 2])
+        self.model.set_confidence(confidence)
+        reason = "" if confidence.is_calibrated else f": no {FEWEST_QUESTIONS} questions are held out for it"
+        notice(f"The confidence is {confidence}{reason}.")
+
+    def _fill_memory(self, dataset: Any, room: int) -> None:
+        """Add a split to any memory, or an even sample of one that lacks the `room`. Each process reads all."""
+        count = min(len(dataset), room)
+        if count < 1 or not (isinstance(self.model, MayRemember) and self.model.has_memory):
             return
         image_groups = dataset.image_groups if isinstance(dataset, DescribedSplit) else None
         by_image = list(chain.from_iterable(ScoringPlan(len(dataset), 1, image_groups=image_groups)))
-        count = min(len(dataset), MOST_REMEMBERED)
         rows = [by_image[number * len(dataset) // count] for number in range(count)]
         notice(f"Remembering {count:,} of the {len(dataset):,} training questions")
         size = self.batch_size()
@@ -122,7 +156,8 @@ class Inference:
         return shards
 
     def _result(self, dataset: Any, shards: PredictionShards) -> Result:
-        return Outputs.joined(shards.blocks(), with_predictions=False).result(self.metrics, dataset, shards)
+        result = Outputs.joined(shards.blocks(), with_predictions=False).result(self.metrics, dataset, shards)
+        return replace(result, scored=shards.scored_rows) if any(shards.scored_rows()) else result
 
     def batch_size(self) -> int:
         """How many questions one process scores at a time."""

@@ -1,11 +1,12 @@
 """What has changed between a checkpoint and the run that trains on from it. Each change is applied or refused."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from mmf_dpt.errors import UserError
+from mmf_dpt.options import leaves
 
 # In a run's folder: {"format_version": 1, "questions": {role: checksum}}.
 RECORD = "run.json"
@@ -16,7 +17,7 @@ COMPARED_SECTIONS = ("model_config", "dataset_config", "optimizer", "scheduler",
 
 def changed_options(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
     """For each key that both configs have with different values: "key was 1 and is 2"."""
-    old, new = (dict(_leaves({name: config.get(name) for name in COMPARED_SECTIONS})) for config in (before, now))
+    old, new = (dict(leaves({name: config.get(name) for name in COMPARED_SECTIONS})) for config in (before, now))
     return {key: f"{key} was {old[key]} and is {new[key]}" for key in new if key in old and old[key] != new[key]}
 
 
@@ -49,11 +50,3 @@ def require_same_questions(folder: Path, checksums: Mapping[str, str]) -> None:
                 f"The {role} questions are not those that the run in {folder} began with. Put them back to go on with "
                 "it, or leave out checkpoint.resume to start a new run."
             )
-
-
-def _leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, object]]:
-    for key, value in section.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value

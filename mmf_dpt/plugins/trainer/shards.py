@@ -55,6 +55,9 @@ class PredictionShards:
     def __iter__(self) -> Iterator[dict[str, Any]]:
         return (prediction for block in self.blocks() for prediction in block.predictions)
 
+    def scored_rows(self) -> Iterator[dict[str, Any]]:
+        return (row for block in self.blocks() for row in block.scored)
+
     def delete(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
         with suppress(OSError):  # It may hold another job's.

@@ -25,9 +25,10 @@ from mmf_dpt.console import ProgressBar, notice
 from mmf_dpt.errors import UserError
 from mmf_dpt.mmf_compat.checks import splits_in_use
 from mmf_dpt.mmf_compat.trainer import HostTrainer
+from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.modules.encoder import compile_layers
 from mmf_dpt.plugins.datasets.upstream import with_official_scoring
-from mmf_dpt.plugins.protocols import DescribedSplit, MayRemember, WritesHubFolder
+from mmf_dpt.plugins.protocols import DescribedSplit, GivesConfidence, WritesHubFolder
 from mmf_dpt.plugins.trainer.checkpoint import SafeCheckpoint
 from mmf_dpt.plugins.trainer.config import complete_trainer_config
 from mmf_dpt.plugins.trainer.inference import Inference
@@ -145,6 +146,8 @@ class DptTrainer(HostTrainer):
         if "train" in self.roles:
             self.checkpoint.begin()
             self.begin_training()
+            if isinstance(self.model, GivesConfidence):  # A loaded calibration is that of other weights.
+                self.model.set_confidence(Confidence())
             with deferred_stop(self.device) as stop_request:
                 # A checkpoint may be from just before its update's validation.
                 if not (self.num_updates and self._validation_ends_training()):
@@ -275,8 +278,7 @@ class DptTrainer(HostTrainer):
         has_best = self.val_loader is not None and self.early_stopping.best_monitored_iteration > 0
         if broadcast_scalar(has_best, device=self.device):
             self.checkpoint.restore()
-        if isinstance(self.model, MayRemember) and self.model.has_memory:
-            Inference(self).fill_memory(self.datasets["train"])
+        Inference(self).finish_model(self.datasets["train"], self.val_loader)
         self.checkpoint.finalize()
         if is_master() and isinstance(self.model, WritesHubFolder):
             self.model.export(Path(self.config.env.save_dir, self.model.export_folder))

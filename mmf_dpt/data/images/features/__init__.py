@@ -75,6 +75,11 @@ def open_features(places: Sequence[Path], detector: str | None, photos: Photos) 
     return region_store([file_stamps(inputs), detector, len(photos.paths)], read)
 
 
+def read_features(path: Path, detector: str | None, photos: Photos) -> Iterator[Regions]:
+    """The images of one feature file, past the store and the cache."""
+    return _read_images(list(_find_files(path)), detector, photos)
+
+
 def _read_images(files: Sequence[_FeatureFile], detector: str | None, photos: Photos) -> Iterator[Regions]:
     parents = {file.path.parent for file in files}
     folders = {parent: FeatureFolder(parent, photos) for parent in parents}

@@ -1,0 +1,34 @@
+"""`mmf-dpt predict`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mmf_dpt.cli.check import ColumnOption
+from mmf_dpt.errors import UserError
+
+
+def predict(
+    model: Annotated[str, typer.Argument(help="A run, an export, or pretrained weights on the hub or in a folder.")],
+    table: Annotated[Path, typer.Argument(help="With an image and a question in each row.")],
+    images: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, images/ beside the table.")] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help=".csv, .tsv, .xlsx or .jsonl.")] = Path("answers.csv"),
+    choices: Annotated[str | None, typer.Option(metavar="A,B,C", help="Pick one of these.")] = None,
+    column: ColumnOption = None,
+    device: Annotated[str | None, typer.Option(help="By default, a GPU if there is one.")] = None,
+) -> None:
+    """Answer a table, and write it again with each row's prediction and confidence. After a stop, it goes on."""
+    from mmf_dpt.data.datasets.catalog import open_own_data
+    from mmf_dpt.data.sheets.columns import Columns
+
+    if not table.is_file():
+        raise UserError(f"There is no table at {table}.")
+    columns = Columns.parse(column or [])
+    source = open_own_data({"data_dir": table, "images": images and images.absolute(), "columns": asdict(columns)})
+    if not source.photos().paths:
+        raise UserError(f"There are no photos in {source.photo_folder}. Name their folder in --images.")
+    from mmf_dpt.answering.predict import TableJob
+
+    TableJob(model, source, None if choices is None else choices.split(",")).run(output, device)

@@ -1,0 +1,84 @@
+"""What a run would read of a user's own data, and every problem with it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from mmf_dpt.data.datasets.custom import Custom
+from mmf_dpt.data.datasets.own_questions import OwnQuestions
+from mmf_dpt.data.images.photos import photo_faults
+from mmf_dpt.data.questions.split_names import splits_meant
+from mmf_dpt.errors import UserError
+
+
+@dataclass(frozen=True)
+class FirstQuestion:
+    """The first question as it is read. `image` is the photo's path in its folder."""
+
+    image: str
+    question: str
+    answers: list[str]
+
+
+@dataclass
+class Findings:
+    """The data can be used if there are no `errors`."""
+
+    tables: list[str] = field(default_factory=list)
+    questions: int = 0
+    images: int = 0
+    answers: int = 0  # Distinct ones.
+    splits: dict[str, int] = field(default_factory=dict)
+    first: FirstQuestion | None = None
+    errors: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+
+
+def check_own_data(source: Custom) -> Findings:
+    """Read the tables, and decode each photo that they name."""
+    try:
+        read = source.read()
+    except UserError as error:
+        return Findings(errors=[str(error)])
+    image_ids = list(dict.fromkeys(row["image_id"] for row in read.rows))
+    photos = source.photos().paths
+    findings = Findings(
+        tables=[str(path) for path in source.table_splits],
+        questions=len(read.rows),
+        images=len(image_ids),
+        answers=len({row["answer"] for row in read.rows} - {None}),
+        splits=dict(Counter(row["split"] for row in read.rows)),
+        first=_first_question(read, source),
+        errors=[*read.errors, *photo_faults([photos[image] for image in image_ids if image in photos])],
+        notices=read.notices,
+    )
+    findings.notices += _split_notices(findings, read)
+    try:
+        source.require_current_features()
+    except UserError as error:
+        findings.notices.append(str(error))
+    return findings
+
+
+def _first_question(read: OwnQuestions, source: Custom) -> FirstQuestion | None:
+    if read.first is None:
+        return None
+    image = read.first.image_id
+    if photo := source.photos().paths.get(image):
+        is_in_folder = photo.is_relative_to(source.photo_folder)
+        image = photo.relative_to(source.photo_folder).as_posix() if is_in_folder else photo.name
+    return FirstQuestion(image, read.first.record.question, read.first.record.answers)
+
+
+def _split_notices(findings: Findings, read: OwnQuestions) -> list[str]:
+    if not read.rows:
+        return []
+    if not findings.answers:
+        return ["No question has an answer, so the table can be answered, but not trained on."]
+    meant = {role: splits_meant(role, findings.splits) for role in ("train", "val", "test")}
+    notices = [
+        f"There is no {role} split, which a run needs by default." for role in ("train", "test") if not meant[role]
+    ]
+    for split, size in findings.splits.items():
+        if not any(split in splits for splits in meant.values()):
+            notices.append(f"A run reads the {size:,} questions of '{split}' only if its option `splits` names that.")
+    return notices
