@@ -44,7 +44,9 @@ def write_report(folders: Sequence[Path], output: Path, examples: int, by: Seque
     runs, rows, scores = answered.runs, answered.rows, answered.scores
     breakdowns = list(_breakdowns(runs[0], rows, scores, by))
     analyses = {run.name: ErrorAnalysis.of(run, rows, own) for run, own in zip(runs, scores, strict=True)}
-    coverage = {name: each.reliability and each.reliability.accuracy_by_coverage for name, each in analyses.items()}
+    coverage = {
+        name: each.reliability.accuracy_by_coverage if each.reliability else None for name, each in analyses.items()
+    }
     pooled = pool_seeds(answered)
     names = [run.name for run in runs]
     shown = _pick_examples(rows, scores, examples)

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -115,7 +115,7 @@ def _as_json(value: object) -> object:
     return [_as_json(item) for item in value] if isinstance(value, list) else value
 
 
-WRITERS = {
+WRITERS: dict[str, Callable[[Path, Sequence[str], Iterable[Values]], None]] = {
     ".csv": partial(_write_delimited, ","),
     ".tsv": partial(_write_delimited, "\t"),
     ".xlsx": _write_workbook,
