@@ -16,6 +16,7 @@ from openpyxl import load_workbook
 from PIL import Image
 
 from mmf_dpt import Answerer, UserError
+from mmf_dpt.cli import ask
 from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.launch.job import configure
 from mmf_dpt.report.explanations import explain, highlight
@@ -59,7 +60,7 @@ def place(gqa, bert, extractors, tmp_path_factory):
 
 def test_the_readmes_commands_tune_blip_answer_and_train_on(gqa, weights, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("mmf_dpt.cli.ask.DEFAULT_MODEL", str(weights["blip"]))
+    monkeypatch.setitem(ask.__globals__, "DEFAULT_MODEL", str(weights["blip"]))
     photos = Path(shutil.copytree(gqa / "images", "data/images"))
     shutil.copy(photos / "n37.jpg", "photo.jpg")
     rows = [[f"n{number % 40}.jpg", f"Is thing {number} red?", "yes" if number % 3 else "no"] for number in range(200)]
@@ -126,7 +127,7 @@ def report(place, bert, grounder_config):
     options = [f"dataset_config.dpt_custom.data_dir={place / 'data'}", f"env.save_dir={place / '<gap>'}"]
     options += ["model=dpt", "dataset=dpt_custom", "training.max_updates=2", "training.num_workers=0"]
     run_here([*options, *(f"model_config.dpt.{option}" for option in model)])
-    mmf_dpt("report", place / "save", place / "<gap>", "--examples", 30, "--output", place / "both.html")
+    mmf_dpt("report", place / "save", place / "<gap>", "--examples", 30, "--by", "answer", "-o", place / "both.html")
     return place / "both.html"
 
 

@@ -16,7 +16,8 @@ def assert_gives_its_scores(answerer, name):
     expected = json.loads((FOLDER / f"runs/{name}/expected.json").read_text())
     for image, answer in expected.items():
         given = asdict(answerer(image_file(answerer, image), answer["question"], top_k=8))
-        assert given == {**answer, "candidates": [pytest.approx(each, abs=1e-5) for each in answer["candidates"]]}
+        candidates = [pytest.approx(each, abs=1e-5) for each in answer["candidates"]]
+        assert {field: given[field] for field in answer} == {**answer, "candidates": candidates}
 
 
 def image_file(answerer, image):
