@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-unit test-pretrained lint
+.PHONY: demo test test-unit test-pretrained test-gpu lint
 
 demo: .venv/installed
 	$(BIN)/mmf_run config=projects/dpt/demo.yaml
@@ -15,6 +15,10 @@ test-unit: .venv/installed
 
 test-pretrained: .venv/installed
 	HF_HUB_OFFLINE=0 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests/pretrained
+
+# It needs no network and no dataset, once `mmf-dpt setup` has run.
+test-gpu: .venv/installed
+	HF_HUB_OFFLINE=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m tests.gpu gpu_results.txt
 
 lint: .venv/installed
 	$(BIN)/ruff check .

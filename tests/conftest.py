@@ -4,6 +4,7 @@ import gc
 import os
 import shutil
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,8 @@ import torch
 from hypothesis import settings
 
 from mmf_dpt.dpt.model import TEXTS_IN_A_PASS
-from tests.support import models, oscar, published, tiny, uniter
+from tests.support import chat_models, models, oscar, published, tiny, uniter
+from tests.support.fake_cuda import fake_cuda
 from tests.support.own_data import write_extractors
 from tests.support.speedups import speed_up_tiny_runs
 
@@ -30,6 +32,7 @@ for name in (
     "UNITER_WEIGHTS",
     "VILT_WEIGHTS",
     "BLIP_WEIGHTS",
+    "VLM_WEIGHTS",
     "DECLARER_DIR",
     "GLOVE_FILE",
     "GROUNDER_DIR",
@@ -65,6 +68,7 @@ def weights(bert, tmp_path_factory):
         "vilt": published.write_vilt(folder / "vilt"),
         "lxmert": published.write_lxmert(folder / "lxmert"),
         "blip": published.write_blip(folder / "blip"),
+        "vlm": chat_models.write_chat_model(folder / "vlm", "smolvlm"),
         **dict.fromkeys(tiny.RECURRENT, bert),
         "t5": published.write_t5(folder / "t5"),
     }
@@ -89,6 +93,12 @@ def gqa(tmp_path_factory):
 def own_gqa(gqa, tmp_path):
     """A copy that a test may change."""
     return Path(shutil.copytree(gqa, tmp_path / "gqa"))
+
+
+@pytest.fixture
+def gpu():
+    """A context in which the device "cuda" works: the real one if there is one, or else a fake."""
+    return nullcontext if torch.cuda.is_available() else fake_cuda
 
 
 @pytest.fixture

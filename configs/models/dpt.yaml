@@ -56,7 +56,7 @@ model_config:
       attention_epochs: 1
       # true: this run is only the attention stage.
       only_attention: false
-    # blip, vinvl, uniter, vilt, lxmert, updn, mac or ban; mmf for an MMF model; or your own (docs/extending.md).
+    # blip, vlm, vinvl, uniter, vilt, lxmert, updn, mac or ban; mmf for an MMF model; or your own (docs/extending.md).
     # The built-in types' options are in configs/backbones/.
     backbone: {type: vinvl}
 

@@ -9,7 +9,7 @@ from typing import TypeVar, cast, overload
 import torch
 
 from mmf_dpt.answering.choices import limit_to_choices
-from mmf_dpt.answering.images import ImageReader, as_image
+from mmf_dpt.answering.images import GivenImage, ImageReader, as_image
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.hub import local_path
 from mmf_dpt.files.runs import final_weights
@@ -66,23 +66,23 @@ class Answerer:
         return cls(build_zero_shot(str(weights), choices), ImageReader(), "auto", device)
 
     @overload
-    def __call__(self, image: AnyImage, question: str, top_k: int = 5) -> Answer: ...  # type: ignore[overload-overlap]
+    def __call__(self, image: GivenImage, question: str, top_k: int = 5) -> Answer: ...  # type: ignore[overload-overlap]
 
     @overload
     def __call__(
-        self, image: AnyImage | Sequence[AnyImage], question: str | Sequence[str], top_k: int = 5
+        self, image: GivenImage | Sequence[GivenImage], question: str | Sequence[str], top_k: int = 5
     ) -> list[Answer]: ...
 
     def __call__(
-        self, image: AnyImage | Sequence[AnyImage], question: str | Sequence[str], top_k: int = 5
+        self, image: GivenImage | Sequence[GivenImage], question: str | Sequence[str], top_k: int = 5
     ) -> Answer | list[Answer]:
         """The answer, with its `top_k` best candidates. For a list of images, of questions or of both, a list."""
-        lengths = [len(given) for given in (image, question) if isinstance(given, list | tuple)]
+        lengths = [len(each) for each in (image, question) if isinstance(each, list | tuple)]
         if len(set(lengths)) > 1:
             raise UserError(f"There are {lengths[0]} images for {lengths[1]} questions.")
         count = lengths[0] if lengths else 1
-        images: list[AnyImage] = _repeated(image, count)
-        mentioned, image_index = distinct(images, id)
+        given: list[GivenImage] = _repeated(image, count)
+        mentioned, image_index = distinct(given, id)
         opened = [as_image(each) for each in mentioned]
         images = [opened[index] for index in image_index]
         questions: list[str] = _repeated(question, count)
@@ -104,12 +104,12 @@ class Answerer:
         """An example on `image`, with what the backbone and the grounder read of it, and no question yet."""
         pipeline = self.model.pipeline
         if not pipeline.processor.reads_photos:
-            return Example(self.images.regions(image, pipeline.info.regions.detector), "")
+            return Example(self.images.regions(image, pipeline.info.regions.detector, self.device), "")
         photo = self.images.require_photo(image)
         grounder = pipeline.info.grounder
         if grounder is None or pipeline.grounder_tower:
             return Example(photo, "")
-        return Example(photo, "", grounder_regions=self.images.regions(image, grounder.detector))
+        return Example(photo, "", grounder_regions=self.images.regions(image, grounder.detector, self.device))
 
 
 def _is_pretrained(source: str, choices: Sequence[str] | None) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, cast
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
@@ -25,6 +26,9 @@ from mmf_dpt.model.batch import AnyImage
 from mmf_dpt.model.pipeline import load_photo
 
 CHANNELS = (1, 3, 4)
+
+# Also a photo's bytes, its open file, or its pixels.
+GivenImage = AnyImage | bytes | BinaryIO | NDArray[Any] | Tensor
 
 
 class ImageReader:
@@ -64,7 +68,7 @@ class ImageReader:
             raise UserError(f"The model reads photos, and '{name}' is neither one nor the id of one in its dataset.")
         return photo
 
-    def regions(self, image: AnyImage, detector: str | None) -> Regions:
+    def regions(self, image: AnyImage, detector: str | None, device: torch.device | None = None) -> Regions:
         """The image's regions. A photo gets those of `detector`, if that is one that runs here."""
         if isinstance(image, Regions):
             return image
@@ -72,7 +76,7 @@ class ImageReader:
         if path and is_feature_file(path):
             return self._read_feature_file(path)
         if path or isinstance(image, Image.Image):
-            if extractor := self._extractor(detector):
+            if extractor := self._extractor(detector, device=device):
                 photo = load_photo(path or image)
                 return extractor.extract([""], [photo.size], [extractor.preprocess(photo)])[0]
             if detector == PIXELS:

@@ -36,7 +36,7 @@ def build_zero_shot(weights: str, choices: Sequence[str] | None) -> VqaModel:
     # An untrained decoder has no use for a declaration. It reads all choices to their end.
     by_decoder = {"task": "baseline", "candidates": len(answers), "answer_from": "list" if choices else "free"}
     method = by_decoder if has_decoder else PRETRAINED_HEADS
-    backbone_section = {"type": backbone_type, "weights": weights}
+    backbone_section = {"type": backbone_type, "weights": weights, **BACKBONES[backbone_type].zero_shot_options}
     options = options_over_defaults({"backbone": backbone_section, "declarer": "rules", **method})
     transformers_logging.set_verbosity_error()
     with console.silenced(), torch.random.fork_rng([]):  # Its notices are about starting to train.
@@ -49,7 +49,7 @@ def build_zero_shot(weights: str, choices: Sequence[str] | None) -> VqaModel:
 
 def _identify(checkpoint: PretrainedCheckpoint) -> tuple[str, RegionSpec]:
     """The backbone's type, and the regions that it reads. A BERT that has never seen an image reads DETR's tags."""
-    for name in BACKBONES:
+    for name in sorted(BACKBONES, key=lambda name: not BACKBONES[name].comes_with_decoder):  # These read no tensors.
         feature_size = BACKBONES[name].recognize(checkpoint)
         if feature_size is not None:
             return name, RegionSpec(feature_size, max_regions=MAX_REGIONS)

@@ -26,7 +26,7 @@ Written = TypeVar("Written", bound=Hypotheses)
 
 
 class AnswerDecoder(nn.Module, ABC, Generic[Output, Written]):
-    """An answer is the tokens that the processor's `encode_answers` gives, and then `end_id`."""
+    """An answer is the tokens that the processor's `encode_replies` gives, and then `end_id`."""
 
     end_id: int
 

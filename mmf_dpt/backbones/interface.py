@@ -1,7 +1,7 @@
 """The one interface between the methods and the models that they run on. Shape letters as in `batches`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
@@ -39,6 +39,12 @@ class Backbone(nn.Module, ABC, Generic[Options, Images]):
     source_options: ClassVar[Sequence[str]] = ("weights", "tokenizer")
     # Whether `load` gives every frozen parameter its value from `weights`. A checkpoint then leaves those out.
     frozen_are_pretrained: ClassVar[bool] = False
+    # Whether `export` writes those weights too, so that an export's own tensors leave them out.
+    export_has_weights: ClassVar[bool] = False
+    # Whether p1 can read the blank. A causal model cannot see past it.
+    reads_blank: ClassVar[bool] = True
+    # What changes in its options when its pretrained weights answer as they are.
+    zero_shot_options: ClassVar[Mapping[str, object]] = {}
     # Whether its weights have an `answer_decoder`, and so can answer with no list.
     comes_with_decoder: ClassVar[bool] = False
     # Whether all its published weights have seen Visual Genome and COCO. Those that name a `detector` have.

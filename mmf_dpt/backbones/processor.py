@@ -48,6 +48,14 @@ class Processor(ABC):
         encodings = self.tokenizer.encode([f" {answer}" for answer in answers])
         return [encoding.ids or [self.tokenizer.unk_id] for encoding in encodings]
 
+    def encode_replies(self, answers: Sequence[str]) -> list[list[int]]:
+        """Each answer's token ids as a decoder writes it."""
+        return self.encode_answers(answers)
+
+    def reply_as_answer(self, tokens: list[int]) -> list[int]:
+        """What a decoder wrote, as it stands in the blank."""
+        return tokens
+
     @abstractmethod
     def batch_images(self, images: Sequence[Any]) -> ImageBatch:
         """The input of the backbone's `encode_images`, from upright RGB photos or from `Regions`."""

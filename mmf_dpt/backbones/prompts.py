@@ -54,14 +54,11 @@ class PromptBuilder:
 
     def declared(self, questions: Sequence[str], declarations: Sequence[str]) -> list[Prompt]:
         """Each question with its declaration, which has one [MASK]."""
-        for declaration in declarations:
-            if declaration.count(MASK) != 1:
-                raise UserError(f"A declaration needs exactly one {MASK}, unlike '{declaration}'.")
         if self.form == "declaration_only":
             questions = [""] * len(questions)
         else:
             declarations = [f" {declaration}" for declaration in declarations]
-        halves = [declaration.split(MASK) for declaration in declarations]
+        halves = [split_at_mask(declaration) for declaration in declarations]
         encoded_questions = self.tokenizer.encode(questions)
         before_masks = self.tokenizer.encode([before for before, _ in halves])
         after_masks = self.tokenizer.encode([after for _, after in halves])
@@ -83,6 +80,12 @@ class PromptBuilder:
             word_index=[NO_INDEX, *question.words[:length], *[NO_INDEX] * (len(rest) + 1)],
             blank=0 if blank is None else len(start) + blank,
         )
+
+
+def split_at_mask(declaration: str) -> list[str]:
+    if declaration.count(MASK) != 1:
+        raise UserError(f"A declaration needs exactly one {MASK}, unlike '{declaration.strip()}'.")
+    return declaration.split(MASK)
 
 
 def _share(room: int, first: int, second: int) -> tuple[int, int]:

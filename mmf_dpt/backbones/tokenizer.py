@@ -69,6 +69,8 @@ class Tokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         """The text of `ids`. WordPiece does not keep spaces, so "t - shirt" and "10 : 30" are joined up."""
         text = self._backend.decode(list(ids)).strip()
+        if not isinstance(self._backend.model, tokenizers.models.WordPiece):
+            return text
         text = re.sub(r"(?<=\w) ([-/']) (?=\w)", r"\1", text)
         return re.sub(r"(?<=\d) ?([.,:]) (?=\d)", r"\1", text)
 

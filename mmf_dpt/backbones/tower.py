@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from PIL import Image
 from torch import nn
 
-from mmf_dpt.backbones.batches import ImageStates, PhotoBatch
+from mmf_dpt.backbones.batches import ImageBatch, ImageStates, PhotoBatch
 from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.files.pins import Pin, copy_source
 
@@ -21,6 +21,8 @@ class ImageTower(ABC):
     The network is loaded on first use, which a run with a full cache never comes to, and is not pickled.
     """
 
+    dtype: ClassVar[torch.dtype] = torch.float16  # Of its states in the cache.
+
     def __init__(self, source: str, size: int) -> None:
         self.source = source
         self.size = size
@@ -29,8 +31,12 @@ class ImageTower(ABC):
     def load(self) -> nn.Module:
         """The network, with its weights from `source`."""
 
+    def batch(self, photos: Sequence[Image.Image]) -> ImageBatch:
+        """The input of `forward`."""
+        return PhotoBatch.of(photos, self.size)
+
     @abstractmethod
-    def forward(self, network: Any, photos: PhotoBatch) -> ImageStates:
+    def forward(self, network: Any, photos: Any) -> ImageStates:
         """What the `network` of `load` makes of `photos`."""
 
     @cached_property
@@ -45,11 +51,11 @@ class ImageTower(ABC):
 
     @torch.no_grad()
     def encode(self, photos: Sequence[Image.Image], device: torch.device) -> list[Regions]:
-        """Each photo's states as regions, rounded to float16 as the cache has them."""
-        output = self.forward(self._network.to(device), PhotoBatch.of(photos, self.size).to(device))
+        """Each photo's states as regions, rounded as the cache has them."""
+        output = self.forward(self._network.to(device), self.batch(photos).to(device))
         encoded = []
         for photo, states, boxes, mask in zip(photos, output.states, output.boxes, output.mask, strict=True):
-            features = states[mask].half().cpu().numpy()
+            features = states[mask].to(self.dtype).cpu().numpy()
             encoded.append(Regions("", features, boxes[mask].float().cpu().numpy(), *photo.size))
         return encoded
 
@@ -62,7 +68,7 @@ class ImageTower(ABC):
     def bytes_for_a_photo(self) -> int:
         """What one photo's states and their boxes take in the cache."""
         count, size = self.shape()
-        return count * (size * torch.float16.itemsize + 4 * torch.float32.itemsize)
+        return count * (size * self.dtype.itemsize + 4 * torch.float32.itemsize)
 
     def export(self, folder: Path) -> Path:
         """Write what `load` reads into `folder`. Returns the new `source`."""

@@ -40,10 +40,13 @@ def ask(
     answerer = Answerer.load(model, choices=None if choices is None else choices.split(","))
 
     if plot:
+        from mmf_dpt.console import notice
         from mmf_dpt.report.charts import plot_explanation
         from mmf_dpt.report.explanations import explain
 
         explanation = explain(answerer, image, question, top_k)
+        if len(explanation.pictures) == 1:
+            notice("This model shows no attention, so the picture has only the image.")
         plot_explanation(explanation, plot)
         answer = explanation.answer
     else:

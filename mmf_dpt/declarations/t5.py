@@ -19,7 +19,7 @@ from mmf_dpt.declarations.interface import MASK, Declarer
 from mmf_dpt.declarations.rules import RuleDeclarer, declare
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.cache import digest, file_stamps
-from mmf_dpt.files.hub import WEIGHT_FILES, read_config, require_file
+from mmf_dpt.files.hub import NO_HUB_KERNELS, WEIGHT_FILES, read_config, require_file
 
 MAX_TOKENS = 96
 BATCH_SIZES = {"cpu": 64, "cuda": 1024}
@@ -73,7 +73,9 @@ def load_t5(source: str, text: T5Text, **settings: Any) -> T5ForConditionalGener
     transformers_logging.disable_progress_bar()
     folder = require_file(source, *WEIGHT_FILES).parent
     try:
-        loaded: Any = T5ForConditionalGeneration.from_pretrained(folder, output_loading_info=True, **settings)
+        loaded: Any = T5ForConditionalGeneration.from_pretrained(
+            folder, output_loading_info=True, **NO_HUB_KERNELS, **settings
+        )
     except (OSError, RuntimeError, ValueError, SafetensorError) as error:
         raise UserError(f"Cannot load a T5 from '{source}': {str(error).splitlines()[0]}") from error
     model, report = loaded

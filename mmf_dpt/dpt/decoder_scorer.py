@@ -15,7 +15,14 @@ from mmf_dpt.backbones.decoder import AnswerDecoder, Hypotheses
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.dpt.answers import AnswerTokens
 from mmf_dpt.dpt.heads import ItmHead
-from mmf_dpt.dpt.likelihood import AnswerTrie, WrittenAnswer, log_likelihoods, taught_log_likelihoods, write_answers
+from mmf_dpt.dpt.likelihood import (
+    AnswerTrie,
+    WrittenAnswer,
+    log_likelihoods,
+    taught_log_likelihoods,
+    write_answers,
+    write_greedily,
+)
 from mmf_dpt.dpt.rerank import NEVER
 from mmf_dpt.dpt.scorer import Proposal, Questions, Scorer
 
@@ -48,6 +55,7 @@ class DecoderScorer(Scorer):
         self.uses_mask = uses_mask
         self.answer_from = answer_from
         self.spell = backbone.processor.tokenizer.decode
+        self.as_answer = backbone.processor.reply_as_answer
         self.beam = max(candidates, SMALLEST_BEAM)
         self._list(backbone, answers)
         self.blank = nn.Linear(backbone.hidden_size, backbone.hidden_size, bias=False) if uses_mask else None
@@ -59,9 +67,9 @@ class DecoderScorer(Scorer):
             nn.init.zeros_(itm_head.output.bias)
 
     def _list(self, backbone: Backbone, answers: Sequence[str]) -> None:
-        tokens = backbone.processor.encode_answers(answers)
-        self.trie = AnswerTrie.of(tokens, _decoder(backbone).end_id)
-        self.listed_texts = {self.spell(ids) for ids in tokens} if self.answer_from == "both" else set()
+        self.trie = AnswerTrie.of(backbone.processor.encode_replies(answers), _decoder(backbone).end_id)
+        competing = backbone.processor.encode_answers(answers) if self.answer_from == "both" else []
+        self.listed_texts = {self.spell(ids).casefold() for ids in competing}
 
     def limit_to(self, backbone: Backbone, answers: Sequence[str]) -> None:
         """Score only `answers` from now on."""
@@ -83,7 +91,8 @@ class DecoderScorer(Scorer):
         if self.answer_from == "list" or self.training:
             return Proposal(listed, output, loss_logits=loss_logits)
         count = max(self.beam, FEWEST_WRITTEN_ANSWERS)
-        written, written_logits = self._as_columns(write_answers(decoder, start, next_token, count), count)
+        write = write_greedily if self.answer_from == "free" else write_answers
+        written, written_logits = self._as_columns(write(decoder, start, next_token, count), count)
         if self.answer_from == "free":
             listed = torch.full_like(listed, NEVER)
         logits = torch.cat([listed, written_logits.to(listed.device)], dim=1)
@@ -106,8 +115,8 @@ class DecoderScorer(Scorer):
         for answers in written:
             earlier: set[str] = set()
             for answer in islice(cycle(answers), count):
-                text = self.spell(answer.tokens)
-                tokens.append(answer.tokens)
+                tokens.append(self.as_answer(answer.tokens))
+                text = self.spell(tokens[-1]).casefold()
                 logits.append(NEVER if text in earlier or text in self.listed_texts else answer.log_likelihood)
                 earlier.add(text)
         return AnswerTokens.of_ids(tokens), torch.tensor(logits).view(-1, count)

@@ -1,10 +1,10 @@
-"""Answers' likelihoods by a decoder: taught in training, and else by a beam search that keeps to a list or is free.
+"""Answers' likelihoods by a decoder: taught in training, and else by a search that keeps to a list or is free.
 
 Shape letters: B questions, C answers, P tokens of the longest answer with its end token, M hypotheses, V vocabulary.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from heapq import nlargest
 from math import inf, log
@@ -22,6 +22,7 @@ from mmf_dpt.modules.tensors import NO_INDEX, TensorGroup, length_mask, pad_rows
 NextToken = Callable[[Hypotheses], Tensor]
 
 LONGEST_WRITTEN_ANSWER = 20
+UNLIKELY_SHARE = 0.01
 
 
 @dataclass(frozen=True)
@@ -166,3 +167,42 @@ def write_answers(
         tokens = start.text_index.new_tensor([answer.tokens[-1] for answer in unfinished])
         hypotheses = decoder.extend(hypotheses, parents, tokens)
     return finished
+
+
+def write_greedily(
+    decoder: AnswerDecoder, start: Hypotheses, next_token: NextToken, count: int
+) -> list[list[WrittenAnswer]]:
+    """Each question's answer by greedy search, and then those that it writes after the next likeliest first tokens.
+
+    None counts as likelier than the first. Once that has ended, any under UNLIKELY_SHARE of its likelihood is given up.
+    """
+    log_probabilities = next_token(start)
+    log_probabilities[:, decoder.end_id] = -inf
+    first = log_probabilities.topk(min(count, log_probabilities.shape[1] - 1), dim=1)
+    parents = start.text_index.repeat_interleave(first.indices.shape[1])
+    hypotheses = decoder.extend(start, parents, first.indices.flatten())
+    ranks = list(range(first.indices.shape[1])) * len(first.indices)
+    unfinished = list(map(WrittenAnswer, first.indices.view(-1, 1).tolist(), first.values.flatten().tolist()))
+    finished: list[dict[int, WrittenAnswer]] = [{} for _ in start.text_index]  # By the first token's rank.
+    for length in range(1, LONGEST_WRITTEN_ANSWER + 1):
+        best = next_token(hypotheses).max(1)
+        steps = zip(hypotheses.text_index.tolist(), best.indices.tolist(), best.values.tolist(), strict=True)
+        kept = {}
+        for row, (question, token, score) in enumerate(steps):
+            answer = WrittenAnswer(unfinished[row].tokens, unfinished[row].log_likelihood + score)
+            greedy = finished[question].get(0)
+            if token == decoder.end_id or length == LONGEST_WRITTEN_ANSWER:
+                finished[question][ranks[row]] = answer
+            elif greedy is None or answer.log_likelihood > greedy.log_likelihood + log(UNLIKELY_SHARE):
+                kept[row] = WrittenAnswer([*answer.tokens, token], answer.log_likelihood)
+        if not kept:
+            break
+        rows = parents.new_tensor(list(kept))
+        hypotheses = decoder.extend(hypotheses, rows, best.indices[rows])
+        ranks, unfinished = [ranks[row] for row in kept], list(kept.values())
+    return [_led_by(answers.pop(0), answers.values()) for answers in finished]
+
+
+def _led_by(first: WrittenAnswer, others: Iterable[WrittenAnswer]) -> list[WrittenAnswer]:
+    ceiling = first.log_likelihood - 1e-3
+    return [first, *(WrittenAnswer(other.tokens, min(other.log_likelihood, ceiling)) for other in others)]

@@ -62,6 +62,7 @@ class Extractor:
     size: int
     regions: int
     copy: Path | None = None  # An export's copy of the model, which is read in its place.
+    device: torch.device | None = None  # By default, a GPU if there is one.
 
     @classmethod
     def of(cls, model: str = DETR, size: int | None = None, regions: int = 36) -> "Extractor":
@@ -81,13 +82,15 @@ class Extractor:
         return f"{self.model} --size {self.size} --regions {self.regions}"
 
     @classmethod
-    def from_name(cls, detector: str | None, copy: Path | None = None) -> "Extractor | None":
+    def from_name(
+        cls, detector: str | None, copy: Path | None = None, device: torch.device | None = None
+    ) -> "Extractor | None":
         """The extractor whose `name` is `detector`, or None if that is not an extractor's name."""
         match = re.fullmatch(r"(.+) --size (\d+) --regions (\d+)", detector or "")
         if match is None:
             return None
         model, size, regions = match.groups()
-        return cls(model, int(size), int(regions), copy)
+        return cls(model, int(size), int(regions), copy, device)
 
     @property
     def _source(self) -> str:
@@ -191,7 +194,7 @@ class Extractor:
     @cached_property
     def _network(self) -> PreTrainedModel:
         network = load_detector(self._source) if self.is_detector else load_image_model(self._source)
-        device = "cuda" if torch.cuda.is_available() else "cpu"
+        device = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
         return network.eval().to(device)
 
     @cached_property

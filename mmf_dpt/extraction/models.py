@@ -9,6 +9,7 @@ from transformers.utils import logging as transformers_logging
 
 from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
 from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.files.hub import NO_HUB_KERNELS
 
 # The values of `model_type` that are detectors.
 DETECTORS = ("detr",)
@@ -87,7 +88,9 @@ def _load_strictly(
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
     try:
-        model, loading_info = from_pretrained(path, output_loading_info=True, dtype="float32", **options)
+        model, loading_info = from_pretrained(
+            path, output_loading_info=True, dtype="float32", **NO_HUB_KERNELS, **options
+        )
     except (OSError, ValueError, ImportError) as error:
         reason = str(error).strip().splitlines()[0]
         raise UserError(f"Cannot load '{source}': {reason}") from error

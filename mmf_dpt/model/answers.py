@@ -59,7 +59,7 @@ class AnswerNames:
         rows = questions * written_for_each + (labels - len(self.listed)).clamp(min=0)
         ids = output.written.ids[rows]
         ids = ids.masked_fill(~length_mask(output.written.lengths[rows], ids.shape[1]), NO_INDEX)
-        ids = F.pad(ids, (0, LONGEST_WRITTEN_ANSWER - ids.shape[1]), value=NO_INDEX)
+        ids = F.pad(ids, (0, 4 * LONGEST_WRITTEN_ANSWER - ids.shape[1]), value=NO_INDEX)  # A blank may take more.
         return torch.cat([labels[:, None], ids], dim=1)
 
     def decode(self, encoded: Tensor) -> list[str]:

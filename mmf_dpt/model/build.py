@@ -120,7 +120,7 @@ def _build_scorer(options: ModelOptions, backbone: Backbone, answers: Sequence[s
         backbone,
         answers,
         _build_itm_head(options, backbone),
-        uses_mask=options.uses_mask,
+        uses_mask=options.uses_mask and backbone.reads_blank,
         candidates=options.candidates,
         answer_from=options.answer_from,
     )

@@ -17,7 +17,7 @@ from mmf_dpt.backbones.checkpoints.pretrained import require_fit
 from mmf_dpt.declarations.registry import RULES, is_t5
 from mmf_dpt.errors import UserError, file_errors, join_names, require_choice
 from mmf_dpt.extraction.extractors import Extractor
-from mmf_dpt.files.pins import Pin
+from mmf_dpt.files.pins import Pin, weights_checksum
 from mmf_dpt.model.build import assemble
 from mmf_dpt.model.module import BACKBONE, MEMORY, VqaModel
 from mmf_dpt.model.options import parse_model_options
@@ -136,10 +136,12 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
     options["gap"]["grounder"] = GROUNDER_FOLDER
     options["init_from"] = None
     sources = {}
+    left_out = frozen_pretrained_tensors(model) if model.backbone.export_has_weights else set()
     for name, path in model.backbone.export(folder / "backbone").items():
         options["backbone"][name] = path.relative_to(folder).as_posix() if path else None
         if path:
-            sources[f"backbone.{name}"] = Pin(path=options["backbone"][name])
+            checksum = weights_checksum(path) if left_out else None
+            sources[f"backbone.{name}"] = Pin(path=options["backbone"][name], sha256=checksum)
     if is_t5(model.options.declarer):
         from mmf_dpt.declarations.t5 import T5Declarer
 
@@ -163,7 +165,8 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
     if info.grounder:
         info = replace(info, grounder=_whole_grounder(model.pipeline, folder, options["backbone"].get("weights")))
     code = [entry.export(folder, "code") for entry in find_user_code(model.options)]
-    return SavedModel(options, info, model.state_dict(), precision, sources, code=code, confidence=model.confidence)
+    tensors = {key: value for key, value in model.state_dict().items() if key not in left_out}
+    return SavedModel(options, info, tensors, precision, sources, sorted(left_out), code, model.confidence)
 
 
 def _whole_grounder(pipeline: InputPipeline, export: Path, backbone_weights: str) -> SavedGrounder:

@@ -105,7 +105,7 @@ GrounderStore = RegionStore | PatchStore
 
 def _write(path: Path, states: Regions) -> None:
     """One record of features, boxes and size. The file appears whole."""
-    fields = [("features", np.float16, states.features.shape), ("boxes", np.float32, states.boxes.shape)]
+    fields = [("features", states.features.dtype, states.features.shape), ("boxes", np.float32, states.boxes.shape)]
     record = np.array(
         [(states.features, states.boxes, (states.width, states.height))], [*fields, ("size", np.int64, 2)]
     )

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from mmf.common.registry import registry
 from torch.testing import assert_close
 from transformers import ViTConfig, ViTModel
 
@@ -13,6 +14,7 @@ from mmf_dpt import Answerer, UserError
 from mmf_dpt.mmf_compat.trainer import UPSTREAM_TRAINER
 from tests.support import tiny
 from tests.support.runs import Saved, forked, main_only, mmf_dpt
+from tests.support.trainers import batch_of, launch, scores
 
 OWN_MODEL = Path(__file__).parents[1] / "support/own_model"
 QUIET = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
@@ -81,10 +83,22 @@ def test_it_learns_from_the_image_whatever_the_batch_and_reloads(run, preset, ou
     counted = [f"dataset_config.{dataset}.min_answer_count=1"] if dataset != "vqa2" else []
     saved = run("training.max_updates=60", *counted, config=config)
     assert (saved.metrics["accuracy"] > 70, "does not change" in capsys.readouterr().err) == (True, False)
-    scores = torch.cat([output["scores"] for _, output in outputs[-2:]])
+    batched = torch.cat([output["scores"] for _, output in outputs[-2:]])
     scoring = ["run_type=" + ("val" if dataset == "vqa2" else "test"), "training.batch_size=1"]
     run(*scoring, f"checkpoint.resume_file={saved.folder / 'dpt_final.pth'}", config=config)
-    assert_close(torch.cat([output["scores"] for _, output in outputs[-29:]]), scores, atol=1e-4, rtol=0)
+    assert_close(torch.cat([output["scores"] for _, output in outputs[-29:]]), batched, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["visual_bert", "vilbert", "own"])
+def test_it_scores_on_a_gpu(gpu, preset, tmp_path, monkeypatch, name):
+    settings = yaml.safe_load(preset(name, "dpt_zoo_vqa2").read_text())
+    trainer = launch(settings, tmp_path / "save")
+    monkeypatch.setitem(registry.mapping["state"], "config", trainer.config)
+    batch = batch_of(trainer, [0, 1, 2])
+    expected = scores(trainer, batch.to(trainer.device)).cpu()
+    with gpu():
+        trainer.model.to("cuda")
+        assert_close(scores(trainer, batch.to("cuda")).cpu(), expected, atol=1e-2, rtol=0)
 
 
 @main_only

@@ -1,8 +1,6 @@
 """Salesforce/blip-vqa-base, on a picture that is drawn here."""
 
-import pytest
 import torch
-from PIL import Image, ImageDraw
 from torch.testing import assert_close
 
 from mmf_dpt import Answerer, Example, build_model
@@ -11,15 +9,6 @@ from tests.support.blip import Reference
 BLIP = "Salesforce/blip-vqa-base"
 QUESTIONS = ["What color is the circle?", "What is the color of the square on the right side of the picture?"]
 ANSWERS = ["red", "blue", "light blue", "black and white"]
-
-
-@pytest.fixture(scope="module")
-def photo():
-    picture = Image.new("RGB", (480, 320), "white")
-    draw = ImageDraw.Draw(picture)
-    draw.ellipse((40, 80, 200, 240), "red")
-    draw.rectangle((280, 80, 440, 240), "blue")
-    return picture
 
 
 @torch.no_grad()

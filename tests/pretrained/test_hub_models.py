@@ -4,10 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from torch.testing import assert_close
 from transformers import AutoTokenizer, BertModel
 
+from mmf_dpt import Answerer
 from mmf_dpt.backbones.processor import RegionProcessor
 from mmf_dpt.backbones.prompts import batch_prompts
 from mmf_dpt.backbones.tokenizer import Tokenizer
@@ -36,6 +38,16 @@ def test_robertas_prompt_with_an_answer_is_what_its_tokenizer_makes_of_that_text
     filled = fill_blanks(prompts, torch.tensor([0]), AnswerTokens.of(processor, ["dark red"]))
     expected = AutoTokenizer.from_pretrained(name)(f"{QUESTION} Answer: the gloves are dark red.")
     assert filled.ids[0].tolist() == expected["input_ids"]
+
+
+@pytest.mark.parametrize("name", ["Salesforce/blip-vqa-base", "HuggingFaceTB/SmolVLM-256M-Instruct"])
+def test_it_answers_on_a_gpu(gpu, photo, name):
+    with gpu():
+        answerer = Answerer.load(name, "cuda")
+        assert (answerer(photo, "What color is the circle?").answer.lower(), answerer.model.device.type) == (
+            "red",
+            "cuda",
+        )
 
 
 def test_the_pytorch_example_learns_and_needs_no_mmf(tmp_path, monkeypatch):

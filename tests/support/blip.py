@@ -1,6 +1,7 @@
 """What transformers' own BLIP gives, one question at a time: in a padded batch its decoder attends to the padding."""
 
 import torch
+from PIL import Image
 from transformers import AutoTokenizer, BlipForQuestionAnswering, BlipImageProcessorPil
 
 
@@ -24,6 +25,13 @@ class Reference:
         tokens = self.tokenizer(answer, return_tensors="pt").input_ids
         tokens[0, 0] = self.model.config.text_config.bos_token_id
         return self.model.text_decoder(tokens, encoder_hidden_states=states).logits[0, :-1], tokens[0, 1:]
+
+    def generate(self, example):
+        """The answer's tokens, without its start and its end."""
+        ids = self.tokenizer(example.question, return_tensors="pt").input_ids
+        pixels = self.processor(Image.open(example.image), return_tensors="pt").pixel_values
+        written = self.model.generate(ids, pixels, max_new_tokens=20, min_new_tokens=1)[0, 1:].tolist()
+        return [token for token in written if token != self.tokenizer.sep_token_id]
 
     def log_likelihood(self, image_states, question, answer):
         logits, tokens = self.token_logits(image_states, question, answer)

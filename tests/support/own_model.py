@@ -16,6 +16,6 @@ class Own(BaseModel):
 
     def forward(self, batch):
         regions, text = self.regions(batch.image_feature_0), self.reader(self.words(batch.tokens))[0]
-        is_region = torch.arange(regions.shape[1]) < batch.image_info_0.max_features[:, None]
+        is_region = torch.arange(regions.shape[1], device=regions.device) < batch.image_info_0.max_features[:, None]
         mask = torch.cat([is_region, batch.present.bool()], dim=1)
         return {"scores": self.head(self.joiner(torch.cat([regions, text], dim=1), src_key_padding_mask=~mask)[:, 0])}

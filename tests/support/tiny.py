@@ -40,6 +40,8 @@ def write_bert(folder):
 def backbone_section(weights, kind):
     if kind == "blip":
         return {"type": kind, "weights": str(weights), "tuned_layers": 1}
+    if kind == "vlm":
+        return {"type": kind, "weights": str(weights), "lora_rank": 2}
     own = {"hidden_size": 24} if kind in RECURRENT else {"attention_dropout": 0.0}
     quiet = {"notice_if_text_only": False}
     own |= {"vinvl": quiet, "uniter": quiet, "vilt": {"shorter_side": 32}, "ban": {"glimpses": 2}}.get(kind, {})

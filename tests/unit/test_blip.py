@@ -167,7 +167,15 @@ def test_a_token_that_was_not_read_counts_as_one_in_the_vocabulary(blip, example
     assert_close(narrow[dropped], by_first_token[dropped] - log(first.shape[1]), atol=1e-4, rtol=0)
 
 
-def test_free_answers_are_the_likeliest_of_all_texts(blip, examples, monkeypatch):
+def test_a_free_answer_is_generates(blip, examples):
+    reference = Reference(blip)
+    model = model_of(blip, backbone={"tower": "frozen"}, task="baseline", answer_from="free")
+    for example, answer in zip(examples[:2], model.answer(model.batch(examples[:2])), strict=True):
+        assert answer.answer == model.backbone.processor.tokenizer.decode(reference.generate(example))
+
+
+def test_the_beam_finds_the_likeliest_of_all_texts(blip, examples, monkeypatch):
+    monkeypatch.setattr("mmf_dpt.dpt.decoder_scorer.write_greedily", likelihood.write_answers)
     monkeypatch.setattr(likelihood, "LONGEST_WRITTEN_ANSWER", 2)
     model = model_of(blip, task="baseline", answer_from="free").eval()
     scorer = model.dpt.scorer

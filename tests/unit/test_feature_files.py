@@ -206,6 +206,23 @@ def test_a_bad_line_is_named(tmp_path, change, message):
         store_of(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("change", "said"),
+    [
+        ({"features": np.full((12, 10), "a")}, "not arrays of numbers"),
+        ({"features": np.zeros((12, 0))}, "hold no regions"),
+        ({"tags": np.arange(3)}, "not text"),
+        ({"img_w": np.nan}, "the size nan x 200"),
+        ({"img_w": [1, 2]}, "has the size"),
+    ],
+)
+def test_a_field_of_another_kind_is_named(tmp_path, change, said):
+    fields = {"features": IMAGES[0].features, "boxes": IMAGES[0].boxes, "img_w": 300, "img_h": 200, "tags": ["ball"]}
+    np.savez(tmp_path / "42.npz", **fields | change, image_id="42", detector="mine", format_version=1)
+    with pytest.raises(UserError, match=said):
+        store_of(tmp_path)
+
+
 def test_vinvls_tags_keep_their_words_and_what_is_amiss_is_told(tmp_path, capsys):
     vinvl_pt(tmp_path)
     (tmp_path / "val2014_qla_mrcnn.json").write_text('[{"img_id": 42, "o": "dining table;cup"}]')

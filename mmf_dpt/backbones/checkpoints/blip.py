@@ -12,7 +12,15 @@ from transformers.utils import logging as transformers_logging
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from mmf_dpt.errors import UserError, join_names
-from mmf_dpt.files.hub import PREPROCESSOR, WEIGHT_FILES, find_file, read_config, require_file, split_revision
+from mmf_dpt.files.hub import (
+    NO_HUB_KERNELS,
+    PREPROCESSOR,
+    WEIGHT_FILES,
+    find_file,
+    read_config,
+    require_file,
+    split_revision,
+)
 
 # In an export's config: the prefixes of the weights that the export's own tensors will replace.
 LEFT_OUT = "mmf_dpt_left_out"
@@ -49,7 +57,7 @@ def load_blip(source: str, dropout: float = 0.0) -> BlipForQuestionAnswering:
     transformers_logging.disable_progress_bar()
     name, revision = split_revision(source)
     loaded: Any = BlipForQuestionAnswering.from_pretrained(
-        name, revision=revision or "main", config=config, dtype="float32", output_loading_info=True
+        name, revision=revision or "main", config=config, dtype="float32", output_loading_info=True, **NO_HUB_KERNELS
     )
     model, loading = loaded
     left_out = tuple(getattr(config, LEFT_OUT, ()))

@@ -11,6 +11,7 @@ import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -145,7 +146,7 @@ def _write(folder: Path, images: Iterable[Regions]) -> None:
                 boxes.write(image.boxes.astype(np.float32).tobytes())
                 yield _table_row(image, start)
                 start += len(image.features)
-        if not start:
+        if not (start and description["feature_size"]):
             raise UserError("The feature files hold no regions.")
 
     write_table(folder / "images.arrow", SCHEMA, rows())
@@ -167,8 +168,8 @@ def _table_row(image: Regions, start: int) -> Row:
         "id": image.image_id,
         "start": start,
         "count": len(image.features),
-        "width": image.width,
-        "height": image.height,
+        "width": int(image.width),
+        "height": int(image.height),
         "tags": list(image.tags),
         "attributes": list(image.attributes),
     }
@@ -178,15 +179,24 @@ def check_regions(image: Regions) -> None:
     """Refuse regions whose parts do not fit each other, or that float16 cannot hold."""
     name = f"Image {image.image_id}"
     features, boxes = image.features, image.boxes
+    if not all(isinstance(array, np.ndarray) and array.dtype.kind in "fiu" for array in (features, boxes)):
+        raise UserError(f"{name} has features or boxes that are not arrays of numbers.")
+    lists = (image.tags, image.attributes, [image.image_id, image.detector or ""])
+    if not all(isinstance(texts, Iterable) and all(map(_is_text, texts)) for texts in lists):
+        raise UserError(f"{name} has an id, tags, attributes or a detector that are not text.")
     if features.ndim != 2 or boxes.shape != (len(features), 4):
         raise UserError(f"{name} has features {features.shape} and boxes {boxes.shape}, not (n, size) and (n, 4).")
     limits.require_within(limits.REGIONS, len(features), "regions", name)
     if not ((np.abs(features) <= np.finfo(np.float16).max).all() and np.isfinite(boxes).all()):
         raise UserError(f"{name} has features or boxes that are NaN or too large for float16.")
-    if min(image.width, image.height) <= 0:
+    if not all(isinstance(side, Real) and 1 <= side < 2**31 for side in (image.width, image.height)):
         raise UserError(f"{name} has the size {image.width} x {image.height}.")
     if image.attributes and len(image.attributes) != len(image.tags):
         raise UserError(f"{name} has {len(image.attributes)} attributes for {len(image.tags)} objects.")
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) and limits.is_unicode(value)
 
 
 def _require_alike(image: Regions, earlier: Mapping[str, Any]) -> None:

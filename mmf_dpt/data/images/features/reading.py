@@ -1,13 +1,11 @@
 """What the readers of feature files share."""
 
-import pickle
 from base64 import b64decode
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -24,9 +22,6 @@ NOMINAL_SIZE = (1000, 1000)
 
 # An image's width and height in pixels.
 Size = tuple[int, int]
-
-# What a parser raises for a file that is missing, cut short or in another format.
-READ_ERRORS = (OSError, ValueError, IndexError, TypeError, AttributeError, EOFError, BadZipFile, pickle.PickleError)
 
 
 class FeatureFolder:
@@ -92,7 +87,9 @@ def report_read_errors(where: str | Path) -> Iterator[None]:
         yield
     except KeyError as error:
         raise UserError(f"Cannot read {where}: it lacks {error}") from error
-    except READ_ERRORS as error:
+    except UserError:
+        raise
+    except Exception as error:  # Libraries raise errors of any type for a damaged file.
         raise UserError(f"Cannot read {where}: {error}") from error
 
 
