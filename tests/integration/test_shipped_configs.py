@@ -92,3 +92,13 @@ def test_it_is_headed_by_its_command_and_runs(shrink, path, gqa, trained_grounde
     if "train" in config.run_type:
         steps = {state["step"].item() for state in saved.checkpoint["optimizer"]["state"].values()}
         assert steps == {1}
+
+
+def test_the_published_settings_are_their_sources():
+    """UNITER's batch is 5 x 5,120 tokens on each of 4 GPUs. The declarer trains on "all", as in appendix A."""
+    uniter, declarer = (
+        OmegaConf.load(SHIPPED_ROOT / f"projects/dpt/{name}.yaml") for name in ("vqa2_uniter", "declarer")
+    )
+    tokens_of_a_question = 80
+    assert uniter.training.batch_size * uniter.training.update_frequency * tokens_of_a_question == 4 * 5 * 5120
+    assert declarer.dataset_config.dpt_declarations.splits.train == ["train_all"]

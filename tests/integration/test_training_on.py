@@ -149,3 +149,13 @@ def test_a_mistyped_key_gets_the_nearest_in_any_section(key, meant):
 def test_the_config_is_printed_whole_with_no_data():
     config = yaml.safe_load(mmf_dpt("config", "config=projects/dpt/custom_blip.yaml", "training.batch_size=3"))
     assert (config["training"]["batch_size"], config["model_config"]["dpt"]["backbone"]["tower"]) == (3, "cached")
+
+
+def test_a_resumed_run_names_the_photos_that_have_changed(train, data, blip, capsys):
+    options = [*blip, "run_type=train", "checkpoint.resume=true", "model_config.dpt.memory=0"]
+    train("run", *options)
+    train("run", *options, "training.max_updates=3")
+    assert "have changed" not in capsys.readouterr().err
+    shutil.copy(data / "images/n40.jpg", data / "images/n3.jpg")
+    train("run", *options, "training.max_updates=4")
+    assert "new or have changed: n3." in " ".join(capsys.readouterr().err.split())

@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 from mmf_dpt.data.datasets.catalog import open_source
 from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.datasets.own_questions import split_by_image
+from mmf_dpt.data.images import finder
+from mmf_dpt.data.questions.split_names import canonical_split
 from mmf_dpt.errors import UserError
 from mmf_dpt.scoring.tables import row_soft_score
 from tests.support.own_data import read_records
@@ -168,3 +170,18 @@ def test_a_bad_table_is_refused_with_its_line(rows_of, content, said):
 def test_an_accent_that_is_stored_apart_makes_no_other_answer(tmp_path):
     (path := tmp_path / "questions.csv").write_text("image,question,answer\na,Where?,cafe\u0301", encoding="utf-8")
     assert read_records(path)[0].answers == ["caf\xe9"]
+
+
+@pytest.mark.parametrize("typed", ["Train.", "TRAINING", "\uff54\uff52\uff41\uff49\uff4e"])
+def test_a_split_as_people_type_it(typed):
+    assert canonical_split(typed) == "train"
+
+
+def test_finding_one_name_in_many_folders_looks_at_each_once(tmp_path, monkeypatch):
+    looks = []
+    fold = finder._folded_parts
+    monkeypatch.setattr(finder, "_folded_parts", lambda name: looks.append(name) or fold(name))
+    image_ids = [f"{number}/photo" for number in range(400)]
+    found = finder.ImageFinder(image_ids, tmp_path)
+    assert [found.find(f"images/{image}.jpg", "", tmp_path) for image in image_ids] == image_ids
+    assert len(looks) < 10 * len(image_ids)

@@ -1,6 +1,7 @@
 """What people call the splits of their own data: in a column, in a file's name, or on a sheet's tab."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 
 # The split that each name stands for. Any other name is a split of its own.
@@ -12,7 +13,8 @@ ALIASES = {
 
 
 def canonical_split(name: str) -> str:
-    return ALIASES.get(name.casefold(), name.casefold())
+    typed = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+    return ALIASES.get(typed, typed)
 
 
 def split_in_name(name: str) -> str | None:

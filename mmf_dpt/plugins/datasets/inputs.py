@@ -15,7 +15,7 @@ from mmf_dpt.data.images.photos import PhotoStore
 from mmf_dpt.data.questions.answers import YES_NO, answers_by_frequency, read_answers
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.dpt.heads import HEADS, register_head
-from mmf_dpt.errors import UserError
+from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.mmf_compat.checks import splits_in_use
 from mmf_dpt.mmf_compat.yaml_files import load_yaml
 from mmf_dpt.model.dataset_info import DatasetInfo, RegionSpec
@@ -126,8 +126,12 @@ def _with_training_images(
     training = options.plan.select(source, "train") if "train" in splits_in_use(config.run_type) else None
     if training is None:
         return info
-    own = image_fingerprints(config, source, training).values()
-    return replace(info, trained_on=sorted({*(info.trained_on or ()), *own}))
+    own = image_fingerprints(config, source, training)
+    earlier = set(info.trained_on or ())
+    changed = [image for image in own if own[image] not in earlier]
+    if changed and earlier and config.checkpoint.resume and not init_from(config):
+        notice(f"Since the checkpoint, these training photos are new or have changed: {join_names(changed)}.")
+    return replace(info, trained_on=sorted({*earlier, *own.values()}))
 
 
 def find_grounder(source: str, config: DictConfig) -> SavedGrounder | None:
