@@ -13,7 +13,6 @@ dataset_config:
     shots: 16
 training:
   validate: false
-  max_epochs: 5
 
 sweep:
   variants: [mlm]

@@ -9,7 +9,7 @@ from tests.support import own_parts, tiny
 
 
 def test_each_shipped_file_and_yaml_is_a_backbone():
-    assert set(BACKBONES.built_in) == {*tiny.BACKBONES, "blip"}
+    assert set(BACKBONES.built_in) == {*tiny.BACKBONES, "blip", "vlm"}
 
 
 def test_defaults_come_from_a_file_and_may_read_the_environment(tmp_path, monkeypatch):
