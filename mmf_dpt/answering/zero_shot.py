@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import torch
 from transformers.utils import logging as transformers_logging
@@ -49,7 +50,10 @@ def build_zero_shot(weights: str, choices: Sequence[str] | None) -> VqaModel:
 
 def _identify(checkpoint: PretrainedCheckpoint) -> tuple[str, RegionSpec]:
     """The backbone's type, and the regions that it reads. A BERT that has never seen an image reads DETR's tags."""
-    for name in sorted(BACKBONES, key=lambda name: not BACKBONES[name].comes_with_decoder):  # These read no tensors.
+    # Those with a decoder come first, as they know a model by its config. A backbone is imported only once reached.
+    with_decoder = (name for name in BACKBONES if BACKBONES[name].comes_with_decoder)
+    others = (name for name in BACKBONES if not BACKBONES[name].comes_with_decoder)
+    for name in chain(with_decoder, others):
         feature_size = BACKBONES[name].recognize(checkpoint)
         if feature_size is not None:
             return name, RegionSpec(feature_size, max_regions=MAX_REGIONS)

@@ -83,6 +83,7 @@ class PromptBuilder:
 
 
 def split_at_mask(declaration: str) -> list[str]:
+    """The text before the declaration's one [MASK], and the text after it."""
     if declaration.count(MASK) != 1:
         raise UserError(f"A declaration needs exactly one {MASK}, unlike '{declaration.strip()}'.")
     return declaration.split(MASK)

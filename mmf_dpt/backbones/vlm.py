@@ -42,7 +42,6 @@ from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.console import notice
 from mmf_dpt.errors import UserError, join_names, require_choice
 from mmf_dpt.files.hub import NO_HUB_KERNELS, read_config, split_revision
-from mmf_dpt.files.pins import Pin
 from mmf_dpt.modules.packing import Packing
 from mmf_dpt.modules.shared_attention import KeysValues
 from mmf_dpt.modules.tensors import NO_INDEX, length_mask, masked_mean
@@ -282,8 +281,7 @@ class ChatTower(ImageTower):
 
     @cached_property
     def key(self) -> list[object]:
-        version = Pin.of(self.source, with_checksum=True).version
-        return [type(self).__qualname__, version, self.processor.options.dtype, self.processor.image_key]
+        return [*super().key, self.processor.options.dtype, self.processor.image_key]
 
     def load(self) -> nn.Module:
         model = _load_model(self.processor.options)

@@ -23,6 +23,7 @@ NextToken = Callable[[Hypotheses], Tensor]
 
 LONGEST_WRITTEN_ANSWER = 20
 UNLIKELY_SHARE = 0.01
+GREEDY_MARGIN = 1e-3  # By which the log-likelihood of the greedy answer leads any other.
 
 
 @dataclass(frozen=True)
@@ -179,10 +180,12 @@ def write_greedily(
     log_probabilities = next_token(start)
     log_probabilities[:, decoder.end_id] = -inf
     first = log_probabilities.topk(min(count, log_probabilities.shape[1] - 1), dim=1)
-    parents = start.text_index.repeat_interleave(first.indices.shape[1])
-    hypotheses = decoder.extend(start, parents, first.indices.flatten())
-    ranks = list(range(first.indices.shape[1])) * len(first.indices)
-    unfinished = list(map(WrittenAnswer, first.indices.view(-1, 1).tolist(), first.values.flatten().tolist()))
+    questions, branches = first.indices.shape
+    tokens, scores = first.indices.flatten(), first.values.flatten()
+    parents = start.text_index.repeat_interleave(branches)
+    hypotheses = decoder.extend(start, parents, tokens)
+    ranks = list(range(branches)) * questions
+    unfinished = [WrittenAnswer([token], score) for token, score in zip(tokens.tolist(), scores.tolist(), strict=True)]
     finished: list[dict[int, WrittenAnswer]] = [{} for _ in start.text_index]  # By the first token's rank.
     for length in range(1, LONGEST_WRITTEN_ANSWER + 1):
         best = next_token(hypotheses).max(1)
@@ -199,10 +202,12 @@ def write_greedily(
             break
         rows = parents.new_tensor(list(kept))
         hypotheses = decoder.extend(hypotheses, rows, best.indices[rows])
-        ranks, unfinished = [ranks[row] for row in kept], list(kept.values())
+        ranks = [ranks[row] for row in kept]
+        unfinished = list(kept.values())
     return [_led_by(answers.pop(0), answers.values()) for answers in finished]
 
 
 def _led_by(first: WrittenAnswer, others: Iterable[WrittenAnswer]) -> list[WrittenAnswer]:
-    ceiling = first.log_likelihood - 1e-3
+    """`first`, and then the `others`, each with its log-likelihood capped below that one's."""
+    ceiling = first.log_likelihood - GREEDY_MARGIN
     return [first, *(WrittenAnswer(other.tokens, min(other.log_likelihood, ceiling)) for other in others)]

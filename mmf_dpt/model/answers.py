@@ -17,6 +17,9 @@ from mmf_dpt.model.batch import Batch
 from mmf_dpt.model.confidence import Confidence, evidence_of
 from mmf_dpt.modules.tensors import NO_INDEX, length_mask
 
+# Spelled for the blank, an answer may take more tokens than the decoder wrote.
+WRITTEN_ANSWER_WIDTH = 4 * LONGEST_WRITTEN_ANSWER
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -59,7 +62,7 @@ class AnswerNames:
         rows = questions * written_for_each + (labels - len(self.listed)).clamp(min=0)
         ids = output.written.ids[rows]
         ids = ids.masked_fill(~length_mask(output.written.lengths[rows], ids.shape[1]), NO_INDEX)
-        ids = F.pad(ids, (0, 4 * LONGEST_WRITTEN_ANSWER - ids.shape[1]), value=NO_INDEX)  # A blank may take more.
+        ids = F.pad(ids, (0, WRITTEN_ANSWER_WIDTH - ids.shape[1]), value=NO_INDEX)
         return torch.cat([labels[:, None], ids], dim=1)
 
     def decode(self, encoded: Tensor) -> list[str]:
@@ -90,8 +93,15 @@ def decode_answers(
     decoded = []
     for row, answers in enumerate(texts):
         candidates = _candidates(output, row, rankings[row].tolist(), answers)
-        asked = (batch.questions[row], batch.declarations[row])
-        decoded.append(Answer(*asked, candidates[0].answer, candidates, chances[row], confidence.is_calibrated))
+        answer = Answer(
+            question=batch.questions[row],
+            declaration=batch.declarations[row],
+            answer=candidates[0].answer,
+            candidates=candidates,
+            confidence=chances[row],
+            calibrated=confidence.is_calibrated,
+        )
+        decoded.append(answer)
     return decoded
 
 

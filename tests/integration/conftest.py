@@ -10,6 +10,7 @@ import torch
 
 from mmf_dpt.launch.commands import gc_frozen_imports
 from mmf_dpt.mmf_compat.locate import find_host
+from tests.support.own_data import write_own_data
 from tests.support.runs import Saved, run_here
 from tests.support.zoo import write_zoo
 
@@ -71,6 +72,15 @@ def grounder_config(bert, gqa, tmp_path_factory):
     path = tmp_path_factory.mktemp("config") / "grounder.yaml"
     path.write_text(GROUNDER.format(weights=bert, data=gqa))
     return path
+
+
+@pytest.fixture
+def data(gqa, tmp_path):
+    """Own data in which no two photos are the same file."""
+    folder = write_own_data(tmp_path / "data", gqa)
+    for photo in folder.glob("images/*"):
+        photo.write_bytes(photo.read_bytes() + photo.name.encode())
+    return folder
 
 
 @pytest.fixture

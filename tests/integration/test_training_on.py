@@ -9,20 +9,10 @@ from torch.testing import assert_close
 
 from mmf_dpt import Answerer, Example, UserError, load_model
 from mmf_dpt.model.saved import SavedModel
-from tests.support.own_data import write_own_data
 from tests.support.runs import Saved, mmf_dpt, run_here
 
 DATA = "dataset_config.dpt_gqa"
 NEW_ROWS = "n1.jpg,What animal is it?,cat,train\nn2.jpg,What animal is it?,dog,train\n"
-
-
-@pytest.fixture
-def data(gqa, tmp_path):
-    """No two of its photos are the same file."""
-    folder = write_own_data(tmp_path / "data", gqa)
-    for photo in folder.glob("images/*"):
-        photo.write_bytes(photo.read_bytes() + photo.name.encode())
-    return folder
 
 
 @pytest.fixture

@@ -8,17 +8,7 @@ import yaml
 from torch.testing import assert_close
 
 from mmf_dpt import Answerer
-from tests.support.own_data import write_own_data
 from tests.support.runs import Saved, mmf_dpt, torchrun_like
-
-
-@pytest.fixture
-def data(gqa, tmp_path):
-    """No two of its photos are the same file."""
-    folder = write_own_data(tmp_path / "data", gqa)
-    for photo in folder.glob("images/*"):
-        photo.write_bytes(photo.read_bytes() + photo.name.encode())
-    return folder
 
 
 @pytest.fixture

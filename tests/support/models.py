@@ -1,8 +1,11 @@
 """Tiny models on the tiny GQA, through the public API: no MMF and no launcher."""
 
-import torch
+import shutil
 
-from mmf_dpt import Example, build_grounder, build_model, grounder_batch
+import torch
+from torch.testing import assert_close
+
+from mmf_dpt import Example, build_grounder, build_model, grounder_batch, load_model, save_model
 from mmf_dpt.data.datasets.gqa import Gqa
 from tests.support import tiny
 
@@ -53,6 +56,17 @@ def step(model, batch, optimizer):
 def scores(model, batch):
     """p1 + p2 of every answer."""
     return model.infer(batch, model.refiner(batch)).scores
+
+
+def assert_exports_whole(model, examples, source, tmp_path):
+    """An export of its export gives its scores, once the pretrained `source` and the first export are gone."""
+    expected = scores(model, model.batch(examples))
+    save_model(model, tmp_path / "export")
+    shutil.rmtree(source)
+    save_model(load_model(tmp_path / "export"), tmp_path / "again")
+    shutil.rmtree(tmp_path / "export")
+    again = load_model(tmp_path / "again")
+    assert_close(scores(again, again.batch(examples)), expected, atol=1e-6, rtol=0)
 
 
 def accuracy(model, batch):

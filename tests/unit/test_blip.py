@@ -12,14 +12,14 @@ from PIL import Image
 from torch.testing import assert_close
 from transformers import BlipConfig, BlipForConditionalGeneration
 
-from mmf_dpt import Answerer, Example, UserError, build_model, load_model, save_model
+from mmf_dpt import Answerer, Example, UserError, build_model, save_model
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.dpt import likelihood
 from mmf_dpt.report.explanations import explain
 from tests.support import tiny
 from tests.support.blip import Reference
-from tests.support.models import ANSWERS, gqa_examples, scores, step, tiny_model
+from tests.support.models import ANSWERS, assert_exports_whole, gqa_examples, scores, step, tiny_model
 from tests.support.runs import mmf_dpt
 
 # Some share a beginning, and one is the beginning of others.
@@ -251,13 +251,7 @@ def test_each_way_of_tuning_moves_its_weights_and_exports_whole(blip, examples, 
         loss = sum(model(model.batch(examples)).values())
     assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(loss, list(tuned.values())))
 
-    expected = scores(train(model, examples), model.batch(examples))
-    save_model(model, tmp_path / "export")
-    shutil.rmtree(source)
-    save_model(load_model(tmp_path / "export"), tmp_path / "again")
-    shutil.rmtree(tmp_path / "export")
-    again = load_model(tmp_path / "again")
-    assert_close(scores(again, again.batch(examples)), expected, atol=1e-6, rtol=0)
+    assert_exports_whole(train(model, examples), examples, source, tmp_path)
 
 
 def test_the_prior_changes_the_answers_scores(blip, examples, trained_grounder):

@@ -8,11 +8,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mmf_dpt import Answerer, Example, UserError, build_model, load_model, save_model
+from mmf_dpt import Answerer, Example, UserError, build_model
 from mmf_dpt.backbones import vlm
 from mmf_dpt.dpt.model import TEXTS_IN_A_PASS
 from tests.support.chat_models import FAMILIES, Reference, write_chat_model
-from tests.support.models import scores, step
+from tests.support.models import assert_exports_whole, step
 from tests.support.runs import mmf_dpt
 from tests.support.tiny import random_photo
 
@@ -114,13 +114,7 @@ def test_only_lora_trains_and_an_export_is_whole(chat, tmp_path, backbone):
     tuned = {name: weight for name, weight in model.backbone.named_parameters() if weight.requires_grad}
     assert all("lora" in name and "vision" not in name and tuned[name].dtype == torch.float32 for name in tuned)
     assert any(".0." in name for name in tuned) == ("tuned_layers" not in backbone)
-    expected = scores(model, model.batch(EXAMPLES))
-    save_model(model, tmp_path / "export")
-    shutil.rmtree(source)
-    save_model(load_model(tmp_path / "export"), tmp_path / "again")
-    shutil.rmtree(tmp_path / "export")
-    again = load_model(tmp_path / "again")
-    assert_close(scores(again, again.batch(EXAMPLES)), expected, atol=1e-6, rtol=0)
+    assert_exports_whole(model, EXAMPLES, source, tmp_path)
 
 
 def test_logits_that_the_model_changes_after_its_head_are_its_own(chat):
@@ -140,7 +134,7 @@ def test_a_users_text_stays_text(chat):
     assert model.answer(batch)[0].answer in ANSWERS
 
 
-def test_it_answers_by_name_with_choices_and_draws_no_attention(chat, tmp_path, capsys):
+def test_it_answers_by_name_with_choices_and_draws_no_attention(chat, tmp_path):
     PHOTOS[0].save(tmp_path / "photo.png")
     arguments = ["--choices", ",".join(ANSWERS), "--json", "--plot", tmp_path / "why.png"]
     chosen = json.loads(mmf_dpt("ask", chat("llava"), tmp_path / "photo.png", EXAMPLES[0].question, *arguments))
