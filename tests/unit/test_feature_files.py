@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from mmf_dpt.data.images.features import open_features
 from mmf_dpt.data.images.photos import Photos
 from mmf_dpt.errors import UserError
+from mmf_dpt.files.pickles import load_plain
 from tests.support.tiny import random_photo, random_regions
 
 IMAGES = [random_regions(12, image_id="42", seed=1), random_regions(11, image_id="7", seed=2)]
@@ -267,6 +268,32 @@ def test_pickled_code_is_not_run(tmp_path, name):
     with pytest.raises(UserError, match=name):
         store_of(tmp_path)
     assert not (tmp_path / "touched").exists()
+
+
+def test_a_damaged_index_in_a_pickle_takes_no_memory(tmp_path):
+    np.save(tmp_path / "1.npy", {"features": IMAGES[0].features})
+    sound = (tmp_path / "1.npy").read_bytes()
+    (tmp_path / "1.npy").write_bytes(sound[:-1] + pickle.LONG_BINPUT + (10**7).to_bytes(4, "little") + pickle.STOP)
+    with pytest.raises(UserError, match=r"1\.npy: it is damaged"):
+        store_of(tmp_path)
+
+
+@pytest.mark.parametrize("protocol", [2, 3, 4, 5])
+def test_every_kind_of_pickled_array_and_scalar_is_read(protocol):
+    block = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+    arrays = [block, block.T, block.transpose(1, 0, 2), block.astype(">f8"), np.array(["a", "çé"]), np.array([{}, 1])]
+    values = [*arrays, block[:0], np.int64(7), np.float16(0.5), np.bool_(True), np.str_("é"), np.str_("")]
+    for read, written in zip(load_plain(pickle.dumps(values, protocol)), values, strict=True):
+        assert np.array_equal(read, written)
+        assert read.dtype.newbyteorder("=") == written.dtype.newbyteorder("=")
+
+
+def test_damage_on_which_numpy_would_crash_is_survived():
+    short_dtype = pickle.dumps(np.arange(3.0), 3).replace(b"NNNJ", b"NJ")
+    assert load_plain(short_dtype).tolist() == [0, 1, 2]
+    too_few_objects = pickle.dumps(np.array([{}] * 3), 3).replace(b"K\x03\x85", b"K\xff\x85")
+    with pytest.raises(pickle.UnpicklingError, match="damaged"):
+        load_plain(too_few_objects)
 
 
 def test_a_cut_off_database_and_a_missing_info_file_are_named(tmp_path):
