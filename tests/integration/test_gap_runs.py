@@ -73,6 +73,12 @@ def test_a_checkpoint_brings_its_grounder_and_priors_come_from_the_cache(run, ga
     assert (again.predictions, stages(again.folder)) == (trained.predictions, {})
 
 
+def test_a_resumed_run_names_no_change_of_its_grounder(run, gap, capsys):
+    stopped = run(*gap, f"{GAP}.attention_epochs=0", "training.max_updates=1")
+    run(*gap, f"{GAP}.attention_epochs=0", "training.max_updates=2", "checkpoint.resume=true", save=stopped.folder)
+    assert "Since the checkpoint: training.max_updates was 1 and is 2." in capsys.readouterr().err
+
+
 def test_priors_have_their_marginals_and_follow_a_shuffled_image(run, gap, outputs):
     run(*gap, f"{GAP}.attention_epochs=0", "dataset_config.dpt_gqa.shuffle_images=true")
     for batch, _ in outputs:

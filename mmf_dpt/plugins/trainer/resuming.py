@@ -13,11 +13,15 @@ RECORD = "run.json"
 RECORD_FORMAT = 1
 
 COMPARED_SECTIONS = ("model_config", "dataset_config", "optimizer", "scheduler", "training")
+GROUNDER_OPTION = ".gap.grounder"  # In the model's section, and its copy in the dataset's.
 
 
 def changed_options(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
     """For each key that both configs have with different values: "key was 1 and is 2"."""
     old, new = (dict(leaves({name: config.get(name) for name in COMPARED_SECTIONS})) for config in (before, now))
+    for key in list(new):
+        if key.endswith(GROUNDER_OPTION) and str(new[key]).lower().endswith((".yaml", ".yml")):
+            del new[key]  # The checkpoint's own grounder goes on.
     return {key: f"{key} was {old[key]} and is {new[key]}" for key in new if key in old and old[key] != new[key]}
 
 
