@@ -21,6 +21,9 @@ model_config:
     candidates: 8
     # How many of the K candidates are sampled for each training question. null: all.
     training_candidates: null
+    # When answering, a candidate whose p1 is under this share of the best is not verified, nor is a best one that is
+    # left alone. That is faster, and changes a few answers (docs/speed.md). 0 is exact.
+    candidate_floor: 0.0
     # dpt_mlm is equation 2. dpt_mlm_tags adds each answer's similarity to the tags and the question.
     # dpt_mlm_pretrained and dpt_itm_pretrained are equations 13 and 14, for few-shot and zero-shot use.
     # dpt_classifier is the classifier of UpDn and BAN.

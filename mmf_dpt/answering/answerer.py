@@ -8,21 +8,27 @@ from typing import TypeVar, cast, overload
 
 import torch
 
+from mmf_dpt.answering.batching import batches_by_image, read_ahead
 from mmf_dpt.answering.choices import limit_to_choices
 from mmf_dpt.answering.images import GivenImage, ImageReader, as_image
-from mmf_dpt.errors import UserError
+from mmf_dpt.console import notice
+from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.files.hub import local_path
 from mmf_dpt.files.runs import final_weights
 from mmf_dpt.model.answers import Answer
 from mmf_dpt.model.batch import AnyImage, Batch, Example, distinct, image_key
 from mmf_dpt.model.module import VqaModel
+from mmf_dpt.model.pipeline import load_photo
 from mmf_dpt.model.saved import SavedModel, is_checkpoint, is_export
 from mmf_dpt.model.saving import restore
+from mmf_dpt.modules.frozen import MOST_PREPARED_WEIGHTS, prepared_linears
+from mmf_dpt.modules.int8 import has_fast_int8
+from mmf_dpt.options import require_range
 from mmf_dpt.training.precision import Precision
 
 Item = TypeVar("Item")
 
-BATCH_SIZE = 32
+PRECISIONS = ("auto", "fp32", "bf16", "fp16", "int8")
 
 
 class Answerer:
@@ -35,27 +41,63 @@ class Answerer:
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.model = model.to(self.device)
         self.images = images
+        if precision == "int8" and not has_fast_int8(self.device):
+            notice("int8 needs an x86 CPU with AVX2, so the device's usual precision is used.")
+            precision = "auto"
         self.precision = Precision(precision, self.device)
+        model.pipeline.tower_precision = self.precision.autocast
+        self._prepare()
+
+    @torch.no_grad()
+    def _prepare(self) -> None:
+        """Load any image tower, and convert the linear layers' weights, so that no question waits for that."""
+        layers = prepared_linears(self.model)
+        if self.precision.name == "int8" and not layers:
+            raise UserError(f"int8 is for BLIP, and for chat models of up to {MOST_PREPARED_WEIGHTS:,} weights.")
+        if tower := self.model.pipeline.processor.tower:
+            layers += prepared_linears(tower.network_on(self.device))
+        with self.precision.autocast():
+            for layer in layers:
+                layer.is_final = True
+                layer.prepare()
 
     @classmethod
     def load(
-        cls, path: str | PathLike[str], device: str | torch.device | None = None, choices: Sequence[str] | None = None
+        cls,
+        path: str | PathLike[str],
+        device: str | torch.device | None = None,
+        choices: Sequence[str] | None = None,
+        *,
+        precision: str | None = None,
+        candidate_floor: float | None = None,
     ) -> "Answerer":
         """The model in a run's folder, one of its checkpoints or an export; or a pretrained one, by name or folder.
 
-        With `choices` it picks one of those.
+        With `choices` it picks one of those. `precision` and `candidate_floor` replace the model's own.
         """
+        require_choice("precision", precision or "auto", PRECISIONS)
+        require_range("candidate_floor", candidate_floor, 0, 1)
         if _is_pretrained(str(path), choices):
-            return cls.zero_shot(str(path), choices, device)
-        saved = SavedModel.read(Path(path).expanduser())
-        model = restore(saved)
-        if choices is not None:
-            limit_to_choices(model, choices)
-        return cls(model, ImageReader(saved.run_config, saved.info.extractor_copy), saved.precision, device)
+            answerer = cls.zero_shot(str(path), choices, device, precision=precision or "auto")
+        else:
+            saved = SavedModel.read(Path(path).expanduser())
+            model = restore(saved, maps_weights=True)
+            if choices is not None:
+                limit_to_choices(model, choices)
+            images = ImageReader(saved.run_config, saved.info.extractor_copy)
+            answerer = cls(model, images, precision or saved.precision, device)
+        if candidate_floor is not None:
+            answerer.model.dpt.candidate_floor = candidate_floor
+        return answerer
 
     @classmethod
     def zero_shot(
-        cls, weights: str, choices: Sequence[str] | None = None, device: str | torch.device | None = None
+        cls,
+        weights: str,
+        choices: Sequence[str] | None = None,
+        device: str | torch.device | None = None,
+        *,
+        precision: str = "auto",
     ) -> "Answerer":
         """A model that picks one of `choices` with pretrained `weights`, from the hub or from disk.
 
@@ -63,7 +105,8 @@ class Answerer:
         """
         from mmf_dpt.answering.zero_shot import build_zero_shot
 
-        return cls(build_zero_shot(str(weights), choices), ImageReader(), "auto", device)
+        require_choice("precision", precision, PRECISIONS)
+        return cls(build_zero_shot(str(weights), choices), ImageReader(), precision, device)
 
     @overload
     def __call__(self, image: GivenImage, question: str, top_k: int = 5) -> Answer: ...  # type: ignore[overload-overlap]
@@ -86,19 +129,29 @@ class Answerer:
         opened = [as_image(each) for each in mentioned]
         images = [opened[index] for index in image_index]
         questions: list[str] = _repeated(question, count)
-        answers: list[Answer] = []
-        for start in range(0, count, BATCH_SIZE):
-            batch = self.batch(images[start : start + BATCH_SIZE], questions[start : start + BATCH_SIZE])
-            with self.precision.autocast():
-                answers += self.model.answer(batch, top_k)
+        answers = self._answer(images, questions, top_k)
         return answers if lengths else answers[0]
 
+    def _answer(self, images: Sequence[AnyImage], questions: Sequence[str], top_k: int) -> list[Answer]:
+        """In batches of whole images. A batch's photos are decoded while the one before it is answered."""
+        plan = batches_by_image(map(image_key, images))
+        found = (self._examples([images[n] for n in numbers], [questions[n] for n in numbers]) for numbers in plan)
+        answers: dict[int, Answer] = {}
+        for numbers, examples in zip(plan, read_ahead(_with_decoded_photos, found), strict=True):
+            batch = self.model.batch(examples)
+            with self.precision.autocast():
+                answers.update(zip(numbers, self.model.answer(batch, top_k), strict=True))
+        return [answers[number] for number in range(len(questions))]
+
     def batch(self, images: Sequence[AnyImage], questions: Sequence[str]) -> Batch:
-        """The model's batch. Each image is looked up once, however often it is named."""
+        """The model's batch."""
+        return self.model.batch(self._examples(images, questions))
+
+    def _examples(self, images: Sequence[AnyImage], questions: Sequence[str]) -> list[Example]:
+        """Each image is looked up once, however often it is named."""
         mentioned, image_index = distinct(images, image_key)
         found = [self._find(image) for image in mentioned]
-        examples = [replace(found[index], question=text) for index, text in zip(image_index, questions, strict=True)]
-        return self.model.batch(examples)
+        return [replace(found[index], question=text) for index, text in zip(image_index, questions, strict=True)]
 
     def _find(self, image: AnyImage) -> Example:
         """An example on `image`, with what the backbone and the grounder read of it, and no question yet."""
@@ -110,6 +163,13 @@ class Answerer:
         if grounder is None or pipeline.grounder_tower:
             return Example(photo, "")
         return Example(photo, "", grounder_regions=self.images.regions(image, grounder.detector, self.device))
+
+
+def _with_decoded_photos(examples: Sequence[Example]) -> list[Example]:
+    """The examples, with each photo in place of its path."""
+    paths = dict.fromkeys(example.image for example in examples if isinstance(example.image, Path))
+    photos = {image_key(path): load_photo(path) for path in paths}
+    return [replace(example, image=photos.get(image_key(example.image), example.image)) for example in examples]
 
 
 def _is_pretrained(source: str, choices: Sequence[str] | None) -> bool:

@@ -8,9 +8,11 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from mmf_dpt.answering.answerer import BATCH_SIZE, Answerer
+from mmf_dpt.answering.answerer import Answerer
+from mmf_dpt.answering.batching import QUESTIONS_ON_ONE_IMAGE
 from mmf_dpt.console import ProgressBar, notice
 from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.datasets.own_questions import labels_of
@@ -28,6 +30,7 @@ from mmf_dpt.model.saved import TENSORS, is_export
 from mmf_dpt.scoring.scored import score_cell
 from mmf_dpt.scoring.tables import row_soft_score
 
+QUESTIONS_IN_A_STEP = QUESTIONS_ON_ONE_IMAGE  # Between two saves.
 ADDED_COLUMNS = ("prediction", "confidence", "correct", "problem")
 SCHEMA = """
     CREATE TABLE IF NOT EXISTS answers (
@@ -56,14 +59,20 @@ class Asked:
 class TableJob:
     """`mmf-dpt predict`, for a `source` of one table."""
 
-    def __init__(self, model: str, source: Custom, choices: Sequence[str] | None = None) -> None:
-        self.model = model
+    def __init__(
+        self,
+        model: str,
+        source: Custom,
+        choices: Sequence[str] | None = None,
+        precision: str | None = None,
+        candidate_floor: float | None = None,
+    ) -> None:
+        self.load = partial(Answerer.load, model, choices=choices, precision=precision, candidate_floor=candidate_floor)
         [self.table] = source.table_splits
         self.photos = source.photos()
         self.folder = source.photo_folder
         self.columns = source.columns
-        self.choices = choices
-        self.model_key = digest([_model_stamp(model), choices])
+        self.model_key = digest([_model_stamp(model), choices, precision, candidate_floor])
         self.names: dict[tuple[str, int], None] = {}  # The table's columns, each with how often its name came before.
         self.has_answers = False
         self.first_problem: str | None = None
@@ -126,7 +135,7 @@ class TableJob:
             notice(f"Going on after the {done:,} questions that are answered already.")
         if not waiting:
             return
-        answerer = Answerer.load(self.model, device, self.choices)
+        answerer = self.load(device)
         notice(f"The confidence is {answerer.model.confidence}.")
         with ProgressBar("Answering", done + waiting, done) as bar:
             while keys := _next_batch(database):
@@ -193,12 +202,12 @@ class _Summary:
 
 def _next_batch(database: sqlite3.Connection) -> list[Key]:
     """Waiting questions, on whole photos where those fit."""
-    query = f"SELECT photo, version, question FROM answers WHERE {IS_WAITING} ORDER BY photo LIMIT {BATCH_SIZE + 1}"
-    keys: list[Key] = database.execute(query).fetchall()
-    if len(keys) <= BATCH_SIZE:
+    query = f"SELECT photo, version, question FROM answers WHERE {IS_WAITING} ORDER BY photo LIMIT ?"
+    keys: list[Key] = database.execute(query, [QUESTIONS_IN_A_STEP + 1]).fetchall()
+    if len(keys) <= QUESTIONS_IN_A_STEP:
         return keys
     cut_photo = keys[-1][0]
-    return [key for key in keys if key[0] != cut_photo] or keys[:BATCH_SIZE]
+    return [key for key in keys if key[0] != cut_photo] or keys[:QUESTIONS_IN_A_STEP]
 
 
 def _results(database: sqlite3.Connection, asked: Asked) -> dict[str, object]:

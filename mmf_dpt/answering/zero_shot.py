@@ -14,6 +14,8 @@ from mmf_dpt.backbones.registry import BACKBONES
 from mmf_dpt.data.questions.answers import YES_NO
 from mmf_dpt.errors import UserError
 from mmf_dpt.extraction.extractors import DETR, Extractor
+from mmf_dpt.files.hub import local_path
+from mmf_dpt.files.pins import Pin
 from mmf_dpt.model.build import assemble, load_pretrained_backbone
 from mmf_dpt.model.dataset_info import DatasetInfo, RegionSpec
 from mmf_dpt.model.module import VqaModel
@@ -30,6 +32,8 @@ def build_zero_shot(weights: str, choices: Sequence[str] | None) -> VqaModel:
     Only one with a decoder can do without `choices`.
     """
     answers = list(YES_NO) if choices is None else clean_choices(choices)
+    if not local_path(weights):  # With its commit named, the hub is not asked again about each file.
+        weights = Pin.of(weights, with_checksum=False).resolve(weights)
     backbone_type, regions = _identify(PretrainedCheckpoint(weights))
     has_decoder = BACKBONES[backbone_type].comes_with_decoder
     if choices is None and not has_decoder:

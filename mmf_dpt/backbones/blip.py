@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers import BlipForQuestionAnswering, BlipVisionModel
+from transformers.models.blip.modeling_blip import BlipEncoderLayer
 from transformers.models.blip.modeling_blip_text import (
     BlipTextAttention,
     BlipTextLayer,
@@ -40,8 +41,9 @@ from mmf_dpt.backbones.registry import register_backbone
 from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.errors import require_choice
+from mmf_dpt.modules.frozen import activated, prepare_linears
 from mmf_dpt.modules.packing import Packing
-from mmf_dpt.modules.shared_attention import KeysValues, SharedSources, attend, split_heads
+from mmf_dpt.modules.shared_attention import KeysValues, SharedSources, SourceSlots, attend, split_heads
 from mmf_dpt.modules.tensors import grid_boxes, masked_mean
 from mmf_dpt.options import require_range
 from mmf_dpt.shipped import default_config_path
@@ -90,10 +92,22 @@ class BlipTower(ImageTower):
 
     def forward(self, network: BlipVisionModel, photos: PhotoBatch) -> ImageStates:
         pixels = photos.normalized(self.mean, self.std)
-        states = network(pixels, interpolate_pos_encoding=True).last_hidden_state
+        states = network.embeddings(pixels, interpolate_pos_encoding=True)
+        for layer in network.encoder.layers:
+            states = _vit_layer(cast(BlipEncoderLayer, layer), states)
+        states = network.post_layernorm(states)
         side = isqrt(states.shape[1] - 1)
         boxes = F.pad(grid_boxes(side, side, photos.sizes), (0, 0, 1, 0))
         return ImageStates(states, torch.ones_like(states[..., 0], dtype=torch.bool), boxes, photos.sizes)
+
+
+def _vit_layer(layer: BlipEncoderLayer, states: Tensor) -> Tensor:
+    """What `layer` computes, without keeping its attention."""
+    attention, mlp = layer.self_attn, layer.mlp
+    projections = attention.qkv(layer.layer_norm1(states)).chunk(3, dim=-1)
+    queries, keys, values = (split_heads(projection, attention.num_heads) for projection in projections)
+    states = states + attention.projection(attend(queries, KeysValues(keys, values)))
+    return states + mlp.fc2(activated(mlp.fc1, mlp.activation_fn, layer.layer_norm2(states)))
 
 
 class _QuestionApart(Processor):
@@ -126,7 +140,16 @@ class BlipOutput(BackboneOutput):
 
     question_states: Tensor  # [N, T, H]
     question_mask: Tensor  # [N, T]
-    memory: Sequence[KeysValues]  # Of each layer's self-attention.
+    memory: Sequence[KeysValues]  # Of each layer's self-attention, with all texts' tokens as one source.
+    places: Tensor  # [N, T]: each token's place in that
+
+
+class _Tokens(Packing):
+    """The K tokens that the encoder computes, and their attention to the `images` of their texts."""
+
+    def __init__(self, mask: Tensor, image_index: Tensor) -> None:
+        super().__init__(mask)
+        self.images = SharedSources(self.pack(image_index[:, None].expand_as(mask)))
 
 
 @dataclass(frozen=True)
@@ -148,9 +171,14 @@ class BlipDecoder(AnswerDecoder[BlipOutput, BlipHypotheses]):
         self.start_id = cast(int, decoder.config.bos_token_id)
         self.end_id = cast(int, decoder.config.sep_token_id)
 
+    def _read_questions(self, output: BlipOutput) -> list[KeysValues]:
+        """Each layer's keys and values of the N questions."""
+        packing = Packing(output.question_mask)
+        states = packing.pack(output.question_states)
+        return [_unpacked_keys_values(layer.crossattention, states, packing) for layer in _layers(self.bert)]
+
     def start(self, output: BlipOutput) -> BlipHypotheses:
-        layers = _layers(self.bert)
-        questions = [_keys_values(layer.crossattention, output.question_states) for layer in layers]
+        questions = self._read_questions(output)
         no_tokens = [KeysValues(layer.keys[:, :, :0], layer.values[:, :, :0]) for layer in questions]
         texts = torch.arange(len(output.pooled), device=output.pooled.device)
         empty = BlipHypotheses(output.pooled, texts, no_tokens, questions, output.question_mask)
@@ -158,15 +186,15 @@ class BlipDecoder(AnswerDecoder[BlipOutput, BlipHypotheses]):
 
     def extend(self, hypotheses: BlipHypotheses, parents: Tensor, tokens: Tensor) -> BlipHypotheses:
         texts = hypotheses.text_index[parents]
-        question_mask = hypotheses.question_mask[texts][:, None, None]
+        slots = SourceSlots(texts, len(hypotheses.question_mask))
         position = torch.full_like(tokens[:, None], hypotheses.past[0].keys.shape[2])
         states = self.bert.embeddings(tokens[:, None], position)
         past = []
         for layer, earlier, questions in zip(_layers(self.bert), hypotheses.past, hypotheses.questions, strict=True):
             past.append(earlier.select(parents).followed_by(_keys_values(layer.attention, states)))
             states = layer.attention.output(attend(_queries(layer.attention, states), past[-1]), states)
-            context = attend(_queries(layer.crossattention, states), questions.select(texts), question_mask)
-            states = _feed_forward(layer, layer.crossattention.output(context, states))
+            context = slots.attend(layer.crossattention.self.query(states[:, 0]), questions, hypotheses.question_mask)
+            states = _feed_forward(layer, layer.crossattention.output(context[:, None], states))
         return BlipHypotheses(states[:, 0], texts, past, hypotheses.questions, hypotheses.question_mask)
 
     def teacher_forced(self, output: BlipOutput, text_index: Tensor, tokens: Tensor, packing: Packing) -> Tensor:
@@ -174,12 +202,12 @@ class BlipDecoder(AnswerDecoder[BlipOutput, BlipHypotheses]):
         length = tokens.shape[1]
         is_earlier = torch.ones(length, length, dtype=torch.bool, device=tokens.device).tril()
         question_mask = output.question_mask[text_index][:, None, None]
-        for layer in _layers(self.bert):
-            queries, memory = _unpacked_projections(layer.attention, states, packing)
+        for layer, questions in zip(_layers(self.bert), self._read_questions(output), strict=True):
+            queries = _unpacked_queries(layer.attention, states, packing)
+            memory = _unpacked_keys_values(layer.attention, states, packing)
             states = layer.attention.output(packing.pack(attend(queries, memory, is_earlier)), states)
             cross = layer.crossattention
-            queries = split_heads(packing.unpack(cross.self.query(states)), cross.self.num_attention_heads)
-            context = attend(queries, _keys_values(cross, output.question_states).select(text_index), question_mask)
+            context = attend(_unpacked_queries(cross, states, packing), questions.select(text_index), question_mask)
             states = _feed_forward(layer, cross.output(packing.pack(context), states))
         return states
 
@@ -215,6 +243,7 @@ class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
             self._choose_what_trains(blip.text_decoder.bert)
         self.tower = _tower(options)
         self.vit = None if options.tower == "cached" else blip.vision_model.requires_grad_(options.tower == "tuned")
+        prepare_linears(self)
 
     @classmethod
     def needs_photos(cls, options: BlipOptions) -> bool:
@@ -292,33 +321,40 @@ class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
         embedded = self.encoder.embeddings(inputs_embeds=self.embed_tokens(texts.ids).clone())  # It adds in place.
         question = masked_mean(embedded, in_question)
         image = images.states.mean(1).index_select(0, texts.image_index)
-        packing = Packing(texts.mask & ~in_question if known else texts.mask)
-        sources = SharedSources(packing.pack(texts.image_index[:, None].expand_as(texts.ids)))
-        states = packing.pack(embedded)  # [K, H]
+        tokens = _Tokens(texts.mask & ~in_question if known else texts.mask, texts.image_index)
+        read = _Tokens(tokens.mask & in_question.scatter(1, texts.output_positions, True), texts.image_index)
+        longest_question = int(in_question.sum(1).max())
+        places = tokens.places()
+        if known:
+            known_places = F.pad(known.places[texts.question_index], (0, places.shape[1] - known.places.shape[1]))
+            places = torch.where(in_question, known_places, places + known.memory[0].keys.shape[2])
+        states = tokens.pack(embedded)  # [K, H]
         text_memory = []
 
-        for number, (layer, image_memory) in enumerate(zip(_layers(self.encoder), images.memory, strict=True)):
-            queries, memory = _unpacked_projections(layer.attention, states, packing)
-            if known:
-                memory = memory.starting_with(known.memory[number].select(texts.question_index), in_question)
-            text_memory.append(memory)
-            states = layer.attention.output(packing.pack(attend(queries, memory, visible)), states)
+        layers = _layers(self.encoder)
+        for number, (layer, image_memory) in enumerate(zip(layers, images.memory, strict=True)):
+            memory = _keys_values(layer.attention, states[None])
+            text_memory.append(known.memory[number].followed_by(memory) if known else memory)
+            if number == len(layers) - 1 > self.attention_layer:  # Only the question and the outputs are read of it.
+                states = read.pack(tokens.unpack(states))
+                tokens = read
+            queries = _unpacked_queries(layer.attention, states, tokens)
+            context = attend(queries, text_memory[-1].gather(places), visible)
+            states = layer.attention.output(tokens.pack(context), states)
 
             queries = _queries(layer.crossattention, states[:, None])  # Each token attends to its image on its own.
             if number == self.attention_layer:
-                refine_context = RefineContext(question, image, texts, images, query_mask=packing.mask)
-                attention = self._softmax(sources.logits(queries, image_memory), packing, refine_context, refine)
-                context = sources.context(attention, image_memory)
+                refine_context = RefineContext(question, image, texts, images, query_mask=tokens.mask)
+                attention = self._softmax(tokens.images.logits(queries, image_memory), tokens, refine_context, refine)
+                context = tokens.images.context(attention, image_memory)
+                mean_attention = tokens.unpack(attention.detach().mean((1, 2)))
             else:
-                context = sources.attend(queries, image_memory)
+                context = tokens.images.attend(queries, image_memory)
             states = _feed_forward(layer, layer.crossattention.output(context[:, 0], states))
 
-        states = packing.unpack(states)
-        longest_question = int(in_question.sum(1).max())
+        states = tokens.unpack(states)
         question_states = states[:, :longest_question]
-        to_patches = _attention_to_patches(
-            packing.unpack(attention.detach().mean((1, 2))), in_question, texts.output_positions
-        )
+        to_patches = _attention_to_patches(mean_attention, in_question, texts.output_positions)
         if known:
             question_states = known.question_states[:, :longest_question].index_select(0, texts.question_index)
             to_patches[:, 0] = known.attention[texts.question_index, 0]
@@ -331,6 +367,7 @@ class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
             question_states=question_states,
             question_mask=in_question[:, :longest_question],
             memory=text_memory,
+            places=places,
         )
 
     def _softmax(self, logits: Tensor, packing: Packing, context: RefineContext, refine: Refine | None) -> Tensor:
@@ -378,16 +415,20 @@ def _keys_values(attention: BlipTextAttention, states: Tensor) -> KeysValues:
     return KeysValues.of(attention.self.key, attention.self.value, states, attention.self.num_attention_heads)
 
 
-def _unpacked_projections(attention: BlipTextAttention, states: Tensor, packing: Packing) -> tuple[Tensor, KeysValues]:
-    """The queries [N, h, T, d], keys and values of packed `states` [K, H]."""
-    projections = (attention.self.query, attention.self.key, attention.self.value)
-    heads = attention.self.num_attention_heads
-    queries, keys, values = (split_heads(packing.unpack(project(states)), heads) for project in projections)
-    return queries, KeysValues(keys, values)
+def _unpacked_queries(attention: BlipTextAttention, states: Tensor, packing: Packing) -> Tensor:
+    """The queries [N, h, T, d] of packed `states` [K, H]."""
+    return split_heads(packing.unpack(attention.self.query(states)), attention.self.num_attention_heads)
+
+
+def _unpacked_keys_values(attention: BlipTextAttention, states: Tensor, packing: Packing) -> KeysValues:
+    keys = split_heads(packing.unpack(attention.self.key(states)), attention.self.num_attention_heads)
+    values = split_heads(packing.unpack(attention.self.value(states)), attention.self.num_attention_heads)
+    return KeysValues(keys, values)
 
 
 def _feed_forward(layer: BlipTextLayer, states: Tensor) -> Tensor:
-    return layer.output(layer.intermediate(states), states)
+    hidden = activated(layer.intermediate.dense, layer.intermediate.intermediate_act_fn, states)
+    return layer.output(hidden, states)
 
 
 def _attention_to_patches(attention: Tensor, in_question: Tensor, output_positions: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from torch import nn
 from mmf_dpt.backbones.batches import ImageBatch, ImageStates, PhotoBatch
 from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.files.pins import Pin, copy_source
+from mmf_dpt.modules.frozen import prepare_linears
 
 
 class ImageTower(ABC):
@@ -47,12 +48,19 @@ class ImageTower(ABC):
     @cached_property
     def _network(self) -> nn.Module:
         with torch.random.fork_rng([]):  # Whether the cache was full must not change what is drawn later.
-            return self.load().eval().requires_grad_(False)
+            network = self.load().eval().requires_grad_(False)
+        prepare_linears(network)
+        return network
+
+    def network_on(self, device: torch.device) -> nn.Module:
+        return self._network.to(device)
 
     @torch.no_grad()
     def encode(self, photos: Sequence[Image.Image], device: torch.device) -> list[Regions]:
         """Each photo's states as regions, rounded as the cache has them."""
-        output = self.forward(self._network.to(device), self.batch(photos).to(device))
+        if device.type == "cpu" and len(photos) > 1:  # It is fastest on what its caches hold.
+            return [states for photo in photos for states in self.encode([photo], device)]
+        output = self.forward(self.network_on(device), self.batch(photos).to(device))
         encoded = []
         for photo, states, boxes, mask in zip(photos, output.states, output.boxes, output.mask, strict=True):
             features = states[mask].to(self.dtype).cpu().numpy()

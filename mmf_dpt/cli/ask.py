@@ -9,6 +9,7 @@ import typer
 
 from mmf_dpt import limits
 from mmf_dpt.errors import UserError
+from mmf_dpt.imports import gc_frozen_imports
 
 if TYPE_CHECKING:
     from mmf_dpt.model.answers import Answer
@@ -34,10 +35,13 @@ def ask(
     if not (named or Path(image).expanduser().is_file()):
         raise UserError(f"'{image}' is not a photo. ask takes [MODEL] IMAGE QUESTION.")
     limits.require_question(question)
-    from mmf_dpt.answering.answerer import Answerer
+    with gc_frozen_imports():
+        from mmf_dpt.answering.answerer import Answerer
+        from mmf_dpt.modules.frozen import unprepared_linears
 
     model = named[0] if named else DEFAULT_MODEL
-    answerer = Answerer.load(model, choices=None if choices is None else choices.split(","))
+    with unprepared_linears():
+        answerer = Answerer.load(model, choices=None if choices is None else choices.split(","))
 
     if plot:
         from mmf_dpt.console import notice

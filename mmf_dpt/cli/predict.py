@@ -8,6 +8,7 @@ import typer
 
 from mmf_dpt.cli.check import ColumnOption
 from mmf_dpt.errors import UserError
+from mmf_dpt.imports import gc_frozen_imports
 
 
 def predict(
@@ -18,6 +19,10 @@ def predict(
     choices: Annotated[str | None, typer.Option(metavar="A,B,C", help="Pick one of these.")] = None,
     column: ColumnOption = None,
     device: Annotated[str | None, typer.Option(help="By default, a GPU if there is one.")] = None,
+    precision: Annotated[str | None, typer.Option(help="auto, fp32, bf16, fp16 or int8.")] = None,
+    candidate_floor: Annotated[
+        float | None, typer.Option(help="Verify no candidate whose p1 is under this share of the best.")
+    ] = None,
 ) -> None:
     """Answer a table, and write it again with each row's prediction and confidence. After a stop, it goes on."""
     from mmf_dpt.data.datasets.catalog import open_own_data
@@ -29,6 +34,8 @@ def predict(
     source = open_own_data({"data_dir": table, "images": images and images.absolute(), "columns": asdict(columns)})
     if not source.photos().paths:
         raise UserError(f"There are no photos in {source.photo_folder}. Name their folder in --images.")
-    from mmf_dpt.answering.predict import TableJob
+    with gc_frozen_imports():
+        from mmf_dpt.answering.predict import TableJob
 
-    TableJob(model, source, None if choices is None else choices.split(",")).run(output, device)
+    listed = None if choices is None else choices.split(",")
+    TableJob(model, source, listed, precision, candidate_floor).run(output, device)

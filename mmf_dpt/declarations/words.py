@@ -2,11 +2,10 @@
 
 import re
 import unicodedata
-from collections.abc import Container
-from functools import lru_cache
+from collections.abc import Container, Mapping
+from functools import cache, lru_cache
 
 from lemminflect import getAllLemmas, getInflection
-from textblob.en import lexicon
 
 Words = list[str]
 
@@ -101,10 +100,18 @@ def trailing_long_preposition(words: Words) -> Words:
     return []
 
 
+@cache
+def _lexicon() -> Mapping[str, str]:
+    """Each word's commonest tag. Its import takes seconds, which a model without declarations need not spend."""
+    from textblob.en import lexicon
+
+    return lexicon
+
+
 @lru_cache(maxsize=65_536)
 def _tag(word: str) -> str:
     """The word's commonest Penn Treebank tag."""
-    if tag := lexicon.get(word):
+    if tag := _lexicon().get(word):
         return tag
     if word.endswith(("able", "ible", "ous", "ic", "ive")):
         return "JJ"

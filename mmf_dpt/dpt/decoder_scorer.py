@@ -25,6 +25,7 @@ from mmf_dpt.dpt.likelihood import (
 )
 from mmf_dpt.dpt.rerank import NEVER
 from mmf_dpt.dpt.scorer import Proposal, Questions, Scorer
+from mmf_dpt.modules.int8 import int8_matmuls
 
 ANSWER_SOURCES = ("list", "free", "both")
 SMALLEST_BEAM = 4
@@ -86,7 +87,10 @@ class DecoderScorer(Scorer):
             return Proposal(listed, output, loss_logits=self._loss_logits(listed))
 
         start = decoder.start(output)
-        listed = log_likelihoods(decoder, start, next_token, trie, self.beam)
+        if self.answer_from == "free" and questions.only_answers:
+            listed = output.pooled.new_full((len(output.pooled), len(trie.lengths)), NEVER, dtype=torch.float32)
+        else:
+            listed = log_likelihoods(decoder, start, next_token, trie, self.beam)
         loss_logits = self._loss_logits(listed)
         if self.answer_from == "list" or self.training:
             return Proposal(listed, output, loss_logits=loss_logits)
@@ -123,7 +127,7 @@ class DecoderScorer(Scorer):
 
     def _next_token(self, decoder: AnswerDecoder, output: BackboneOutput, hypotheses: Hypotheses) -> Tensor:
         """The log-probabilities [M, V], in fp32 as a head's scores are."""
-        with torch.autocast(output.pooled.device.type, enabled=False):
+        with torch.autocast(output.pooled.device.type, enabled=False), int8_matmuls(enabled=False):
             states = hypotheses.states.float()
             if self.blank is not None:
                 states = states + self.blank(output.states[:, 0].float()).index_select(0, hypotheses.text_index)

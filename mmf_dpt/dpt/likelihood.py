@@ -115,8 +115,7 @@ def taught_log_likelihoods(
     # [M, C, P]: a truth's pass scores an answer's token if the two agree before it.
     agrees_before = F.pad(leaders[labels, None] == leaders, (1, -1), value=True)
     is_read = agrees_before & is_token & packing.mask[:, None]
-    packed_row = packing.mask.flatten().cumsum(0).view_as(packing.mask) - 1
-    places = packed_row[:, None] * log_probabilities.shape[1] + tokens
+    places = packing.places()[:, None] * log_probabilities.shape[1] + tokens
     token_scores = log_probabilities.flatten().index_select(0, places.flatten()).view_as(places)
     depth = is_read.sum(2)
     scores = (token_scores * is_read).sum(2) - answers.sharers.gather(1, depth.T - 1).T.log()

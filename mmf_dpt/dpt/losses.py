@@ -7,6 +7,8 @@ listed. Shape letters: B questions, C answers, K candidates.
 from torch import Tensor
 from torch.nn import functional as F
 
+from mmf_dpt.dpt.rerank import NEVER
+
 
 def mlm_loss(logits: Tensor, targets: Tensor) -> Tensor:
     """Equations 3 and 4, for answer scores [B, C]."""
@@ -19,9 +21,12 @@ def bce_loss(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def itm_loss(logits: Tensor, candidates: Tensor, targets: Tensor) -> Tensor:
-    """Equations 8 to 10, for the matching scores [B, K] of `candidates` [B, K]. One beyond the list counts as wrong."""
+    """Equations 8 to 10, for the matching scores [B, K] of `candidates` [B, K].
+
+    One beyond the list counts as wrong, and one that had no pass adds nothing.
+    """
     is_right = F.pad(targets, (0, 1)).gather(1, candidates.clamp(max=targets.shape[1]))
-    return F.binary_cross_entropy_with_logits(logits.float(), is_right)
+    return F.binary_cross_entropy_with_logits(logits.float(), is_right * (logits != NEVER))
 
 
 def _padded(targets: Tensor, logits: Tensor) -> Tensor:

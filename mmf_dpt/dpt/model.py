@@ -19,7 +19,15 @@ from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.data.questions.answers import UNKNOWN
 from mmf_dpt.dpt.answers import AnswerTokens
 from mmf_dpt.dpt.memory import Memory
-from mmf_dpt.dpt.rerank import NEVER, match_all, match_contenders, rerank, sample_candidates, top_candidates
+from mmf_dpt.dpt.rerank import (
+    NEVER,
+    match_all,
+    match_contenders,
+    match_survivors,
+    rerank,
+    sample_candidates,
+    top_candidates,
+)
 from mmf_dpt.dpt.scorer import Questions, Scorer
 
 # Bounds the memory of reranking, whatever K is. A CPU is fastest on what its caches hold.
@@ -46,7 +54,7 @@ class Dpt(nn.Module):
 
     `training_candidates` is the size of the sample of candidates that p2 trains on.
     When answering, `calibration` times the answers' logits for a blank image are taken off their logits, and
-    any `memory` gives its share of p1.
+    any `memory` gives its share of p1. A candidate whose p1 is under `candidate_floor` times the best then gets no p2.
     """
 
     answer_ids: Tensor
@@ -61,6 +69,7 @@ class Dpt(nn.Module):
         *,
         candidates: int = 8,
         training_candidates: int | None = None,
+        candidate_floor: float = 0.0,
         calibration: float = 0.0,
         memory: Memory | None = None,
     ) -> None:
@@ -69,6 +78,7 @@ class Dpt(nn.Module):
         self.scorer = scorer
         self.memory = memory
         self.training_candidates = training_candidates
+        self.candidate_floor = candidate_floor
         self.calibration = calibration
         self.most_candidates = candidates
         self.set_answers(answers)
@@ -100,7 +110,7 @@ class Dpt(nn.Module):
         `prune` is for answers alone: the score of a candidate that cannot win lacks its p2.
         `targets` [B, C] reach the scorer only in training, so that they can never help to answer.
         """
-        questions = self.prepare(prompts, images, refine)
+        questions = replace(self.prepare(prompts, images, refine), only_answers=targets is None and not self.training)
         proposal = self.scorer.propose(replace(questions, targets=targets) if self.training else questions)
         mlm_logits = proposal.logits
         if self.calibration and not self.training:
@@ -124,7 +134,13 @@ class Dpt(nn.Module):
                 draw = torch.rand(len(candidates), device=candidates.device)
             candidates = sample_candidates(candidates, self.training_candidates, draw)
         match = partial(self.match, replace(questions, prompt_output=proposal.output), written=written)
-        itm_logits = match_contenders(mlm_logits, candidates, match) if prune else match_all(candidates, match)
+        floor = 0.0 if self.training else self.candidate_floor
+        if prune:
+            itm_logits = match_contenders(mlm_logits, candidates, match, floor)
+        elif floor:
+            itm_logits = match_survivors(mlm_logits, candidates, match, floor)
+        else:
+            itm_logits = match_all(candidates, match)
         scores, answers = rerank(mlm_logits.detach(), candidates, itm_logits.detach())
         return replace(output, answers=answers, scores=scores, candidates=candidates, itm_logits=itm_logits)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-# A logit whose probability is 0, and which still gives a finite loss.
+# A logit whose probability is 0, and which still gives a finite loss. It is the p2 of a candidate that had no pass.
 NEVER = -1e4
 
 # The matching scores [N] of N pairs of a question's index and an answer.
@@ -36,16 +36,35 @@ def match_all(candidates: Tensor, match: Match) -> Tensor:
     return match(questions.flatten(), candidates.flatten()).view_as(candidates)
 
 
-def match_contenders(mlm_logits: Tensor, candidates: Tensor, match: Match) -> Tensor:
-    """The same, but NEVER for each candidate that cannot win, which so needs no pass. `rerank` gives the same answers.
+def above_floor(p1: Tensor, floor: float) -> Tensor:
+    """[B, K]: true for the candidates whose `p1` is at least `floor` times the best, unless the best is alone."""
+    if not floor:
+        return torch.ones_like(p1, dtype=torch.bool)
+    survives = p1 >= floor * p1[:, :1]
+    return survives & (survives.sum(1, keepdim=True) > 1)
+
+
+def match_survivors(mlm_logits: Tensor, candidates: Tensor, match: Match, floor: float) -> Tensor:
+    """The same, but NEVER for each candidate that is not `above_floor`."""
+    p1 = mlm_logits.float().softmax(1).gather(1, candidates)
+    logits = torch.full_like(p1, NEVER)
+    questions, ranks = above_floor(p1, floor).nonzero(as_tuple=True)
+    if len(questions):
+        logits[questions, ranks] = match(questions, candidates[questions, ranks]).float()
+    return logits
+
+
+def match_contenders(mlm_logits: Tensor, candidates: Tensor, match: Match, floor: float = 0.0) -> Tensor:
+    """The same, and NEVER for each that cannot win, which so needs no pass. `rerank` gives the same answers.
 
     p2 is at most 1, so p1 + 1 bounds a score, rounding included. A candidate that could only tie would lose.
     """
     p1 = mlm_logits.float().softmax(1).gather(1, candidates)
+    survives = above_floor(p1, floor)
     logits = torch.full_like(p1, NEVER)
     best = torch.zeros_like(p1[:, 0])
     for rank in range(candidates.shape[1]):
-        questions = (p1[:, rank] + 1 > best).nonzero().squeeze(1)
+        questions = (survives[:, rank] & (p1[:, rank] + 1 > best)).nonzero().squeeze(1)
         if not len(questions):
             break
         logits[questions, rank] = match(questions, candidates[questions, rank]).float()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from transformers import AutoModel, DetrConfig, DetrForObjectDetection, PreTrainedModel, ResNetConfig
+from transformers import AutoModel, PreTrainedModel
 from transformers.utils import logging as transformers_logging
 
 from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
@@ -53,6 +53,8 @@ def _block_name(match: re.Match[str]) -> str:
 
 def load_detector(source: str) -> PreTrainedModel:
     """The DETR in a folder or on the hub. A ResNet from timm is loaded as transformers' own."""
+    from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
+
     checkpoint = PretrainedCheckpoint(source)
     settings = dict(checkpoint.config)
     tensors = checkpoint.tensors

@@ -1,11 +1,10 @@
 """The `mmf_run` and `mmf_predict` commands."""
 
-import gc
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from mmf_dpt.errors import exit_on_user_error
+from mmf_dpt.imports import gc_frozen_imports
 
 USAGE = """\
 usage: {command} config=FILE [key=value ...] [--config_override JSON]
@@ -15,20 +14,6 @@ usage: {command} config=FILE [key=value ...] [--config_override JSON]
   {command} config=projects/dpt/demo.yaml{example}
   mmf-dpt config config=FILE    prints every option
   mmf-dpt --help                lists the other commands"""
-
-
-@contextmanager
-def gc_frozen_imports() -> Iterator[None]:
-    """Keep the garbage collector away from what the block imports.
-
-    Searching those objects for garbage is slow, and makes each forked worker copy them all.
-    """
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 def launch(arguments: Sequence[str], predict: bool = False) -> None:

@@ -121,7 +121,9 @@ def _candidates(output: DptOutput, row: int, labels: Sequence[int], answers: Seq
     p1 = logits.softmax(0)
     p2: dict[int, float] = {}
     if output.candidates is not None and output.itm_logits is not None:
-        p2 = dict(zip(output.candidates[row].tolist(), output.itm_logits[row].sigmoid().tolist(), strict=True))
+        had_a_pass = output.itm_logits[row] != NEVER
+        verified = output.candidates[row, had_a_pass].tolist()
+        p2 = dict(zip(verified, output.itm_logits[row, had_a_pass].sigmoid().tolist(), strict=True))
     return [
         Candidate(answer, output.scores[row, label].item(), p1[label].item(), p2.get(label))
         for label, answer in zip(labels, answers, strict=True)

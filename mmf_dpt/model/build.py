@@ -89,6 +89,7 @@ def assemble(pipeline: InputPipeline, backbone: Backbone | None = None) -> VqaMo
         answers,
         candidates=options.candidates,
         training_candidates=options.training_candidates,
+        candidate_floor=options.candidate_floor,
         calibration=options.calibration,
         memory=Memory(options.memory) if options.memory else None,
     )

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mmf_dpt.dpt.model import DptOutput
+from mmf_dpt.dpt.rerank import NEVER
 
 FEWEST_QUESTIONS = 20  # To calibrate on.
 SMALLEST_PROBABILITY = 1e-4
@@ -18,29 +19,23 @@ class Confidence:
     """Platt scaling: a logistic regression on the log-odds of the answer's p1 and p2.
 
     It was fitted to so many held-out `questions`. With none it is uncalibrated, and gives p1.
+    An answer that `candidate_floor` left without a p2 has a second regression, on p1 alone.
     """
 
     p1_weight: float = 1.0
     p2_weight: float = 0.0
     bias: float = 0.0
     questions: int = 0
+    p1_alone_weight: float = 1.0
+    p1_alone_bias: float = 0.0
 
     @classmethod
     def fit(cls, evidence: NDArray[np.float64], soft_scores: NDArray[np.float64]) -> "Confidence":
-        """From the answers' `evidence` [B, 2] and scores [B]. A unit Gaussian prior keeps a small sample near p1."""
-        from scipy.optimize import minimize
-        from scipy.special import expit
-
-        inputs = np.column_stack([evidence, np.ones(len(evidence))])
-        start = np.array([cls.p1_weight, cls.p2_weight, cls.bias])
-
-        def loss_and_gradient(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-            log_odds = inputs @ weights
-            loss = (np.logaddexp(0, log_odds) - soft_scores * log_odds).sum() + ((weights - start) ** 2).sum() / 2
-            return loss, inputs.T @ (expit(log_odds) - soft_scores) + weights - start
-
-        p1_weight, p2_weight, bias = minimize(loss_and_gradient, start, jac=True).x.tolist()
-        return cls(p1_weight, p2_weight, bias, len(evidence))
+        """From the answers' `evidence` [B, 2] and scores [B]."""
+        has_p2 = evidence[:, 1] != NEVER
+        p1_weight, p2_weight, bias = _logistic_regression(evidence[has_p2], soft_scores[has_p2])
+        p1_alone_weight, p1_alone_bias = _logistic_regression(evidence[:, :1], soft_scores)
+        return cls(p1_weight, p2_weight, bias, len(evidence), p1_alone_weight, p1_alone_bias)
 
     @property
     def is_calibrated(self) -> bool:
@@ -48,14 +43,34 @@ class Confidence:
 
     def __call__(self, evidence: Tensor) -> Tensor:
         """The chances [B]."""
-        return (self.p1_weight * evidence[:, 0] + self.p2_weight * evidence[:, 1] + self.bias).sigmoid()
+        p1, p2 = evidence.unbind(1)
+        by_both = self.p1_weight * p1 + self.p2_weight * p2 + self.bias
+        by_p1 = self.p1_alone_weight * p1 + self.p1_alone_bias
+        return torch.where(p2 == NEVER, by_p1, by_both).sigmoid()
 
     def __str__(self) -> str:
         return f"calibrated on {self.questions:,} held-out questions" if self.is_calibrated else "uncalibrated"
 
 
+def _logistic_regression(log_odds: NDArray[np.float64], soft_scores: NDArray[np.float64]) -> list[float]:
+    """A weight for each column of `log_odds`, and a bias. A unit Gaussian prior keeps a small sample near the first."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    inputs = np.column_stack([log_odds, np.ones(len(log_odds))])
+    start = np.zeros(inputs.shape[1])
+    start[0] = 1
+
+    def loss_and_gradient(weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        fitted = inputs @ weights
+        loss = (np.logaddexp(0, fitted) - soft_scores * fitted).sum() + ((weights - start) ** 2).sum() / 2
+        return loss, inputs.T @ (expit(fitted) - soft_scores) + weights - start
+
+    return minimize(loss_and_gradient, start, jac=True).x.tolist()
+
+
 def evidence_of(output: DptOutput) -> Tensor:
-    """The log-odds [B, 2] of each answer's p1 and p2. Without reranking the second is 0."""
+    """The log-odds [B, 2] of each answer's p1 and p2. Without reranking the second is 0; without a pass, NEVER."""
     chosen = output.answers[:, None]
     p1 = output.mlm_logits.detach().float().softmax(1).gather(1, chosen)[:, 0]
     p2_log_odds = torch.zeros_like(p1)

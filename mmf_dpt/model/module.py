@@ -88,7 +88,7 @@ class VqaModel(nn.Module):
 
     def answer(self, batch: Batch, top_k: int = 5) -> list[Answer]:
         """Each question's answer, with its `top_k` best candidates. It is computed without dropout in any mode."""
-        return self.decode(batch, self.infer(batch, self.refiner(batch)), top_k)
+        return self.decode(batch, self.infer(batch, self.refiner(batch), prune=top_k == 1), top_k)
 
     def decode(self, batch: Batch, output: DptOutput, top_k: int) -> list[Answer]:
         """The answers in what `infer` gave."""
@@ -137,10 +137,10 @@ class VqaModel(nn.Module):
         return Refiner(self.gap, self.backbone, batch.priors, self.options.gap.only_attention)
 
     @torch.no_grad()
-    def infer(self, batch: Batch, refine: Refine | None) -> DptOutput:
-        """Every score for `batch`, in evaluation mode."""
+    def infer(self, batch: Batch, refine: Refine | None, prune: bool = False) -> DptOutput:
+        """Every score for `batch`, in evaluation mode. `prune` is as for `Dpt`."""
         with self._evaluating():
-            return self.dpt(batch.prompts, batch.images, refine=refine)
+            return self.dpt(batch.prompts, batch.images, refine=refine, prune=prune)
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:

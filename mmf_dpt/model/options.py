@@ -62,7 +62,8 @@ class ModelOptions:
     head_dropout: float
     head_lr_factor: float
     losses: list[Any]
-    answer_from: str = "list"  # What release 1 saved lacks these three.
+    answer_from: str = "list"  # What release 1 saved lacks these four.
+    candidate_floor: float = 0.0
     memory: float = 0.0
     init_from: str | None = None
     model: str = "dpt"  # MMF's trainer adds this key.
@@ -76,6 +77,7 @@ class ModelOptions:
             raise UserError("memory must be 0 with answer_from: free, as it holds only listed answers.")
         require_range("candidates", self.candidates, 0)
         require_range("training_candidates", self.training_candidates, 1)
+        require_range("candidate_floor", self.candidate_floor, 0, 1)
         require_range("calibration", self.calibration, 0)
         require_range("head_dropout", self.head_dropout, 0, 1)
         require_range("head_lr_factor", self.head_lr_factor, 0)

@@ -3,7 +3,8 @@
 `Answerer` and a PyTorch loop call the pipeline whole. A dataset calls its steps, and caches what each gives.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
@@ -65,6 +66,7 @@ class InputPipeline:
         self.options = options
         self.info = info
         self.device = torch.device(device)
+        self.tower_precision: Callable[[], AbstractContextManager[object]] = nullcontext  # By default as its cache's.
         self.processor = backbone_class.load_processor(backbone_options)
         self.prompt_encoder = PromptEncoder(self.processor, options.task, options.prompt)
         self.answer_length = self.prompt_encoder.answer_length(info.answers)
@@ -115,7 +117,10 @@ class InputPipeline:
         if not self.processor.reads_photos:
             return [self._checked_regions(image) for image in images]
         photos = [load_photo(image) for image in images]
-        return self.processor.tower.encode(photos, self.device) if self.processor.tower else photos
+        if self.processor.tower is None:
+            return photos
+        with self.tower_precision():
+            return self.processor.tower.encode(photos, self.device)
 
     def _checked_regions(self, image: AnyImage) -> Regions:
         if not isinstance(image, Regions):

@@ -36,8 +36,11 @@ def load_model(path: str | PathLike[str], device: str | torch.device = "cpu") ->
     return restore(SavedModel.read(Path(path).expanduser())).to(device)
 
 
-def restore(saved: SavedModel) -> VqaModel:
-    """The model that was `saved`, on the CPU and in evaluation mode."""
+def restore(saved: SavedModel, maps_weights: bool = False) -> VqaModel:
+    """The model that was `saved`, on the CPU and in evaluation mode.
+
+    With `maps_weights` it takes the file's mapped tensors and copies none. That unties tied ones, so it must not train.
+    """
     if part := part_that_needs_mmf(saved):
         raise UserError(f"The model has {part} that only MMF builds. mmf_predict answers with it.")
     for code in saved.code:
@@ -45,7 +48,7 @@ def restore(saved: SavedModel) -> VqaModel:
     transformers_logging.set_verbosity_error()
     with console.silenced(), torch.random.fork_rng([]):  # Its notices are about starting to train.
         model = assemble(InputPipeline(parse_model_options(saved.pinned_options()), saved.info))
-    model.load_state_dict(complete_tensors(saved, model))
+    model.load_state_dict(complete_tensors(saved, model), assign=maps_weights)
     model.confidence = saved.confidence
     return model.eval()
 

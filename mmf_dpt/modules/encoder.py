@@ -17,7 +17,7 @@ from transformers.activations import ACT2FN
 
 from mmf_dpt.modules.dropout import Dropout
 from mmf_dpt.modules.fused import FusedLayer
-from mmf_dpt.modules.matmul import Linear
+from mmf_dpt.modules.matmul import Linear, weight_stamp
 from mmf_dpt.modules.packing import Packing
 
 # Maps the last layer's log-attention [N, E, Q, S] to another.
@@ -205,11 +205,7 @@ class Encoder(nn.Module):
 
     def _fused_layers(self, dtype: torch.dtype) -> list[FusedLayer]:
         """The layers in `dtype`. They are made again when a weight has moved or changed."""
-        weight_states = [
-            (weight.data_ptr(), None if weight.is_inference() else weight._version)
-            for weight in self.layers.parameters()
-        ]
-        key = (dtype, weight_states)
+        key = (dtype, [weight_stamp(weight) for weight in self.layers.parameters()])
         if self._fused is None or self._fused.key != key:
             layers = [FusedLayer(cast(Layer, layer), dtype) for layer in self.layers]
             self._fused = _FusedLayers(key, layers)

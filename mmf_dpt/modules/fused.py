@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmf_dpt.modules.matmul import Linear, Matmul, OneDnnMatmul, has_one_dnn
+from mmf_dpt.modules.matmul import Linear, fastest_matmul
 from mmf_dpt.modules.packing import Packing
 
 
@@ -51,11 +51,10 @@ class FusedLayer:
         self.heads = layer.heads
         self.norm_first = layer.norm_first
         self.dtype = dtype
-        matmul_class = OneDnnMatmul if has_one_dnn(dtype, layer.out_proj.weight.device) else Matmul
-        self.qkv_proj = matmul_class(dtype, layer.query, layer.key, layer.value)
-        self.out_proj = matmul_class(dtype, layer.out_proj)
-        self.fc1 = matmul_class(dtype, layer.fc1)
-        self.fc2 = matmul_class(dtype, layer.fc2)
+        self.qkv_proj = fastest_matmul(dtype, layer.query, layer.key, layer.value)
+        self.out_proj = fastest_matmul(dtype, layer.out_proj)
+        self.fc1 = fastest_matmul(dtype, layer.fc1)
+        self.fc2 = fastest_matmul(dtype, layer.fc2)
         residual_dtype = torch.float32 if self.norm_first else dtype
         self.attention_norm = LayerNorm(residual_dtype, layer.attention_norm)
         self.output_norm = LayerNorm(residual_dtype, layer.output_norm)

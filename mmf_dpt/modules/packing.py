@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmf_dpt.modules.dropout import dropout
+from mmf_dpt.modules.matmul import infers_on_amx
 
 # What the variable-length kernel takes.
 HALF_PRECISIONS = (torch.bfloat16, torch.float16)
@@ -49,6 +50,10 @@ class Packing:
         padded.index_copy_(0, self._real_indices, packed)
         return padded.unflatten(0, self.mask.shape)
 
+    def places(self) -> Tensor:
+        """[N, S]: each position's packed token. Padding has that of some real position."""
+        return (self.mask.flatten().cumsum(0) - 1).clamp(min=0).view_as(self.mask)
+
     def select(self, packed: Tensor, positions: Tensor) -> Tensor:
         """The tokens [N, Q, ...] at real `positions` [N, Q] of the padded layout."""
         offsets = self.mask.cumsum(1).gather(1, positions) - 1
@@ -62,7 +67,7 @@ class Packing:
         layout = self._gapless_layout
         query, key, value = (self._pad_heads_first(packed) for packed in (query, key, value))
         key_mask = layout.mask[:, None, None]
-        if query.is_cpu and (query.requires_grad or query.dtype in HALF_PRECISIONS):
+        if _is_plain_attention_faster(query, key, value, dropout_rate):
             attended = _plain_attention(query, key, value, key_mask, dropout_rate)
         else:
             attended = F.scaled_dot_product_attention(query, key, value, key_mask, dropout_rate)
@@ -99,11 +104,15 @@ class Packing:
         return mask.flatten().nonzero_static(size=self._total).squeeze(1)
 
 
-def _plain_attention(query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor, dropout_rate: float) -> Tensor:
-    """Scaled dot-product attention [N, E, L, F] by two matmuls, over the keys that `key_mask` [N, 1, 1, L] marks.
+def _is_plain_attention_faster(query: Tensor, key: Tensor, value: Tensor, dropout_rate: float) -> bool:
+    """On a CPU, torch's fused kernel takes twice as long in half precision without AMX, and its gradient thrice."""
+    if infers_on_amx(query, key, value) and not dropout_rate:
+        return False
+    return query.is_cpu and (query.requires_grad or query.dtype in HALF_PRECISIONS)
 
-    On a CPU torch's fused kernel takes twice as long as this in half precision, and its gradient three times.
-    """
+
+def _plain_attention(query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor, dropout_rate: float) -> Tensor:
+    """Scaled dot-product attention [N, E, L, F] by two matmuls, over the keys that `key_mask` [N, 1, 1, L] marks."""
     bias = torch.where(key_mask, 0, query.new_tensor(torch.finfo(query.dtype).min / 2))
     scale = query.shape[-1] ** -0.5
     scores = ((query * scale) @ key.mT).add_(bias)

@@ -4,10 +4,16 @@ Shape letters: N texts, T queries, B sources (images or questions), S keys, H hi
 """
 
 from dataclasses import dataclass
+from math import prod
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+from mmf_dpt.modules.matmul import infers_on_amx
+
+LOGITS_AT_ONCE = 2**19
+BF16_LANES = 32  # The softmax of a shorter row is not vectorized in bf16.
 
 
 @dataclass(frozen=True)
@@ -26,13 +32,16 @@ class KeysValues:
         """A copy for each of `sources` [N]."""
         return KeysValues(self.keys.index_select(0, sources), self.values.index_select(0, sources))
 
-    def starting_with(self, earlier: "KeysValues", is_earlier: Tensor) -> "KeysValues":
-        """With the keys and values of `earlier`, which may have another length, where `is_earlier` [B, S] is true."""
-        to_same_length = (0, 0, 0, self.keys.shape[2] - earlier.keys.shape[2])
-        is_earlier = is_earlier[:, None, :, None]
-        keys = torch.where(is_earlier, F.pad(earlier.keys, to_same_length), self.keys)
-        values = torch.where(is_earlier, F.pad(earlier.values, to_same_length), self.values)
-        return KeysValues(keys, values)
+    def at(self, places: Tensor) -> "KeysValues":
+        """Those of each source's tokens at `places`."""
+        return KeysValues(self.keys.index_select(2, places), self.values.index_select(2, places))
+
+    def gather(self, places: Tensor) -> "KeysValues":
+        """From one source of packed tokens, N sources whose tokens are those at `places` [N, S]."""
+        heads = self.keys.shape[1]
+        keys = join_heads(self.keys)[0].index_select(0, places.flatten()).unflatten(0, places.shape)
+        values = join_heads(self.values)[0].index_select(0, places.flatten()).unflatten(0, places.shape)
+        return KeysValues(split_heads(keys, heads), split_heads(values, heads))
 
     def followed_by(self, later: "KeysValues") -> "KeysValues":
         return KeysValues(torch.cat([self.keys, later.keys], dim=2), torch.cat([self.values, later.values], dim=2))
@@ -54,13 +63,45 @@ def attend(queries: Tensor, memory: KeysValues, mask: Tensor | None = None) -> T
 
 
 def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Scaled dot-product attention. On a CPU in bf16, torch's fused kernel is several times slower than its steps."""
-    if queries.device.type != "cpu" or queries.dtype != torch.bfloat16:
+    """Scaled dot-product attention. `mask` is the same for all heads.
+
+    On a CPU in bf16, torch's fused kernel is slower than its steps, if those take only as many heads as a cache holds.
+    With AMX only its gradient is.
+    """
+    if queries.device.type != "cpu" or queries.dtype != torch.bfloat16 or infers_on_amx(queries, keys, values):
         return F.scaled_dot_product_attention(queries, keys, values, mask)
+    texts, _, length, _ = queries.shape
+    heads = max(LOGITS_AT_ONCE // (texts * length * keys.shape[2]), 1)
+    groups = zip(queries.split(heads, 1), keys.split(heads, 1), values.split(heads, 1), strict=True)
+    return torch.cat([_attention_in_steps(*group, mask) for group in groups], dim=1)
+
+
+def _attention_in_steps(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
     logits = (queries * queries.shape[-1] ** -0.5) @ keys.mT
     if mask is not None:
         logits = logits.masked_fill(~mask, torch.finfo(logits.dtype).min)
+    if keys.shape[2] < BF16_LANES:
+        return logits.float().softmax(-1).to(values.dtype) @ values
     return logits.softmax(-1) @ values
+
+
+class SourceSlots:
+    """Attention of N single tokens to the sources that `source_index` [N] names, where each of the B has few.
+
+    A source's tokens stand side by side as one padded text, so its keys and values are not copied.
+    """
+
+    def __init__(self, source_index: Tensor, sources: int) -> None:
+        belongs = source_index[:, None] == torch.arange(sources, device=source_index.device)
+        slots = belongs.cumsum(0).gather(1, source_index[:, None])[:, 0] - 1
+        self._shape = (sources, int(slots.max()) + 1)
+        self._places = source_index * self._shape[1] + slots
+
+    def attend(self, queries: Tensor, memory: KeysValues, mask: Tensor) -> Tensor:
+        """The context [N, H] of `queries` [N, H], on the keys that `mask` [B, S] marks."""
+        padded = queries.new_zeros(prod(self._shape), queries.shape[1]).index_copy(0, self._places, queries)
+        by_source = split_heads(padded.unflatten(0, self._shape), memory.keys.shape[1])
+        return attend(by_source, memory, mask[:, None, None]).flatten(0, 1).index_select(0, self._places)
 
 
 class SharedSources:

@@ -1,8 +1,11 @@
 """Mixed precision."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
+
+from mmf_dpt.modules.int8 import int8_matmuls
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -18,7 +21,10 @@ def has_fast_bf16(device: torch.device) -> bool:
 
 
 class Precision:
-    """A run's precision, with its loss scaler. `name` is one of `PRECISIONS`, or "auto" for bf16 where that is fast."""
+    """A run's precision, with its loss scaler. `name` is one of `PRECISIONS`, or "auto" for bf16 where that is fast.
+
+    For answering it may also be "int8".
+    """
 
     def __init__(self, name: str, device: torch.device) -> None:
         if name == "auto":
@@ -27,8 +33,10 @@ class Precision:
         self.device = device
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.name == "fp16")
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self) -> AbstractContextManager[object]:
         """The context for a forward pass. In fp32 it turns autocast off."""
+        if self.name == "int8":
+            return int8_matmuls()
         is_mixed = self.name != "fp32"
         dtype = PRECISIONS[self.name] if is_mixed else None
         return torch.autocast(self.device.type, dtype, enabled=is_mixed)

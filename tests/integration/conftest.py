@@ -8,7 +8,7 @@ import pytest
 import requests
 import torch
 
-from mmf_dpt.launch.commands import gc_frozen_imports
+from mmf_dpt.imports import gc_frozen_imports
 from mmf_dpt.mmf_compat.locate import find_host
 from tests.support.own_data import write_own_data
 from tests.support.runs import Saved, run_here

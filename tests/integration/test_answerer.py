@@ -77,7 +77,10 @@ def test_a_run_and_its_export_answer_as_batch_prediction_did(
     if kind == "vilt":  # Its grounder needs features beside the photos, and only the dataset has both.
         exported.images = answerer.images
     files = images if kind == "vilt" else [gqa / f"features/{image}.npz" for image in images]
-    assert exported(files, questions, top_k=3) == answers
+    again = exported(files, questions, top_k=3)
+    assert [(each.declaration, each.answer) for each in again] == [(each.declaration, each.answer) for each in answers]
+    # Mapped weights are not aligned, which can change a matmul's last bit.
+    torch.testing.assert_close(scores(again), scores(answers), atol=1e-6, rtol=0)
     assert {path.suffix for path in (tmp_path / "moved").rglob("*.*")} <= {".json", ".safetensors", ".txt"}
 
 
@@ -137,7 +140,8 @@ def test_the_command_answers_from_an_export_where_there_is_no_mmf(answerer, gqa,
     save_model(answerer.model, tmp_path / "export")
     arguments = [tmp_path / "export", gqa / "features/n37.npz", QUESTION, "--json"]
     result = command("mmf-dpt", "ask", *arguments, MMF_DPT_HOST=str(tmp_path / "none"))
-    assert (json.loads(result.stdout), result.stderr) == (asdict(answerer("n37", QUESTION)), "")
+    assert (json.loads(result.stdout), result.stderr) == (asdict(Answerer.load(arguments[0])(*arguments[1:3])), "")
+    assert json.loads(result.stdout)["answer"] == answerer("n37", QUESTION).answer
 
 
 @pytest.mark.parametrize("kind", ["vinvl", "uniter", "vilt", "lxmert"])

@@ -7,7 +7,7 @@ from mmf.modules.metrics import BaseMetric
 from benchmarks.meters import counting
 from benchmarks.patterns import answer_split, deciding_like
 from benchmarks.plain import PlainDpt
-from benchmarks.speed import training_errors
+from benchmarks.vinvl import training_errors
 from mmf_dpt.dpt.model import TEXTS_IN_A_PASS
 from mmf_dpt.dpt.rerank import NEVER
 from mmf_dpt.launch.job import configure, load_trainer

@@ -102,3 +102,9 @@ def test_the_published_settings_are_their_sources():
     tokens_of_a_question = 80
     assert uniter.training.batch_size * uniter.training.update_frequency * tokens_of_a_question == 4 * 5 * 5120
     assert declarer.dataset_config.dpt_declarations.splits.train == ["train_all"]
+
+
+def test_a_run_on_own_data_validates_each_epoch():
+    """A small table would never reach an interval of so many updates."""
+    configs = [OmegaConf.load(path) for path in SHIPPED_ROOT.glob("projects/dpt/custom*.yaml")]
+    assert {config.training.get("evaluation_interval", "MMF's") for config in configs} == {None}

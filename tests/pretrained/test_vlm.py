@@ -5,7 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from mmf_dpt import Answerer, Example, build_model
-from mmf_dpt.backbones.vlm import SharingReader
+from mmf_dpt.backbones.chat.trees import SharingReader
 from tests.support.chat_models import Reference
 
 SMOLVLM = "HuggingFaceTB/SmolVLM-256M-Instruct"

@@ -9,6 +9,7 @@ from math import log
 import pytest
 import torch
 from PIL import Image
+from torch.overrides import TorchFunctionMode
 from torch.testing import assert_close
 from transformers import BlipConfig, BlipForConditionalGeneration
 
@@ -16,6 +17,7 @@ from mmf_dpt import Answerer, Example, UserError, build_model, save_model
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.dpt import likelihood
+from mmf_dpt.model.saving import load_model
 from mmf_dpt.report.explanations import explain
 from tests.support import tiny
 from tests.support.blip import Reference
@@ -157,6 +159,21 @@ def test_verifying_on_the_questions_keys_is_a_whole_pass(blip, examples, trained
     assert shared.std() > 1e-3
 
 
+def test_the_last_layer_computes_only_the_tokens_that_are_read(blip, examples):
+    """Unless it is the one whose attention is shown."""
+    models = [model_of(blip, backbone={"attention_layer": layer}) for layer in (1, 2)]
+    models[1].load_state_dict(train(models[0], examples).state_dict())
+    outputs, rows = [], []
+    for model in models:
+        counts = []
+        last = model.backbone.encoder.encoder.layer[-1].output
+        last.register_forward_hook(lambda _, __, states, counts=counts: counts.append(len(states)))
+        outputs.append(model.infer(model.batch(examples), None))
+        rows.append(counts)
+    assert_close(*((output.mlm_logits, output.itm_logits) for output in outputs), atol=1e-5, rtol=0)
+    assert rows[0][1] == len(examples) * len(NESTED) < rows[1][1]
+
+
 def test_a_token_that_was_not_read_counts_as_one_in_the_vocabulary(blip, examples):
     words = ["red", "green", "blue", "cube", "ball", "cone"]
     narrow = logits(model_of(blip, words, backbone={"tower": "frozen"}, candidates=1), examples[:1])[0]
@@ -252,6 +269,34 @@ def test_each_way_of_tuning_moves_its_weights_and_exports_whole(blip, examples, 
     assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(loss, list(tuned.values())))
 
     assert_exports_whole(train(model, examples), examples, source, tmp_path)
+
+
+class DirtyMemory(TorchFunctionMode):
+    """Fills every new tensor with `value`, and stops a loop that keeps asking for more."""
+
+    def __init__(self, value):
+        super().__init__()
+        self.value = value
+        self.filled = 0
+
+    def __torch_function__(self, function, types, arguments=(), named=None):
+        result = function(*arguments, **(named or {}))
+        if function in (torch.empty, torch.empty_like) and result.is_floating_point():
+            self.filled += 1
+            assert self.filled < 10_000, "An endless loop."
+            result.detach().fill_(self.value)
+        return result
+
+
+@pytest.mark.parametrize("value", [1e9, float("nan")])
+@pytest.mark.parametrize("way", ["upper", "lora", "tower"])
+def test_an_export_loads_whatever_new_memory_holds(blip, examples, tmp_path, way, value):
+    model = model_of(blip, backbone=WAYS[way][0]).eval()
+    save_model(model, tmp_path)
+    with DirtyMemory(value) as memory:
+        loaded = load_model(tmp_path)
+    assert memory.filled
+    assert_close(logits(loaded, examples), logits(model, examples))
 
 
 def test_the_prior_changes_the_answers_scores(blip, examples, trained_grounder):

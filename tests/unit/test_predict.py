@@ -95,16 +95,17 @@ def test_a_workbook_keeps_its_formats(predict, tmp_path):
 def test_it_goes_on_after_a_stop_and_reads_each_photo_once(predict, tmp_path, monkeypatch):
     rows = [f"n{image},Is thing {number} red?" for number in range(12) for image in range(5)]
     (tmp_path / "new.csv").write_text("\n".join(["image,question", *rows]))
+    monkeypatch.setattr("mmf_dpt.answering.predict.QUESTIONS_IN_A_STEP", 32)
     whole = predict("new.csv", "whole.csv").read_text()
-    batches, batch = [], Answerer.batch
+    batches, answer = [], Answerer.__call__
 
-    def stopping(self, images, questions):
+    def stopping(self, images, questions, top_k):
         batches.append(set(images))
         if len(batches) == 2:
             raise UserError("Stopped")
-        return batch(self, images, questions)
+        return answer(self, images, questions, top_k)
 
-    monkeypatch.setattr(Answerer, "batch", stopping)
+    monkeypatch.setattr(Answerer, "__call__", stopping)
     with pytest.raises(UserError, match="Stopped"):
         predict("new.csv", "out.csv")
     assert not (tmp_path / "out.csv").exists()

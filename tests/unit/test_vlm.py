@@ -7,9 +7,11 @@ from functools import cache
 import pytest
 import torch
 from torch.testing import assert_close
+from transformers import AutoProcessor
 
 from mmf_dpt import Answerer, Example, UserError, build_model
 from mmf_dpt.backbones import vlm
+from mmf_dpt.backbones.chat.trees import TOKENS_IN_A_BLOCK, SharingReader
 from mmf_dpt.dpt.model import TEXTS_IN_A_PASS
 from tests.support.chat_models import FAMILIES, Reference, write_chat_model
 from tests.support.models import assert_exports_whole, step
@@ -51,7 +53,7 @@ def trained(model):
 )
 def test_each_answers_likelihood_is_that_of_a_plain_pass(chat, family, tower):
     model = model_of(chat(family), {"tower": tower}, task="baseline")
-    assert isinstance(model.backbone.reader, vlm.SharingReader) == (family != "hybrid")
+    assert isinstance(model.backbone.reader, SharingReader) == (family != "hybrid")
     ours = model.infer(model.batch(EXAMPLES), None).mlm_logits
     reference = Reference(chat(family))
     for example, logits in zip(EXAMPLES[:3], ours, strict=False):
@@ -60,9 +62,20 @@ def test_each_answers_likelihood_is_that_of_a_plain_pass(chat, family, tower):
         assert_close(logits, torch.stack(theirs), atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize("family", ["smolvlm", "qwen2"])
+def test_attending_in_blocks_changes_no_score(chat, family, monkeypatch):
+    model = model_of(chat(family))
+    outputs = []
+    for size in (3, 10_000):
+        monkeypatch.setitem(TOKENS_IN_A_BLOCK, "cpu", size)
+        outputs.append(model.infer(model.batch(EXAMPLES), None))
+    assert_close(*((output.mlm_logits, output.itm_logits) for output in outputs), atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("family", ["smolvlm", "llava", "qwen2", "qwen3"])
 def test_free_answers_are_generates(chat, family):
-    answers = Answerer.load(chat(family))([each.image for each in EXAMPLES], [each.question for each in EXAMPLES])
+    answerer = Answerer.load(chat(family), precision="fp32")
+    answers = answerer([each.image for each in EXAMPLES], [each.question for each in EXAMPLES])
     reference = Reference(chat(family))
     expected = [reference.generate(each.image, each.question + INSTRUCTION) for each in EXAMPLES]
     assert [answer.answer for answer in answers] == expected
@@ -156,7 +169,7 @@ def test_what_cannot_work_is_named(chat, bert, monkeypatch):
     def lacks_a_package(**_):
         raise ImportError("Qwen2VLVideoProcessor requires the Torchvision library. Check out the instructions.")
 
-    monkeypatch.setattr(vlm.AutoProcessor, "from_pretrained", lacks_a_package)
+    monkeypatch.setattr(AutoProcessor, "from_pretrained", lacks_a_package)
     with pytest.raises(UserError, match=r'pip install "\.\[vlm\]".*Torchvision'):
         model_of(smolvlm)
 

@@ -3,10 +3,13 @@
 import json
 import shutil
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, cast
 
 from safetensors.torch import save_file
+from torch import nn
+from torch.overrides import TorchFunctionMode
 from transformers import BlipConfig, BlipForQuestionAnswering, BlipTextConfig, BlipVisionConfig
 from transformers.utils import logging as transformers_logging
 from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
@@ -49,6 +52,20 @@ def read_pixel_statistics(source: str) -> tuple[Sequence[float], Sequence[float]
     return settings.get("image_mean", OPENAI_CLIP_MEAN), settings.get("image_std", OPENAI_CLIP_STD)
 
 
+class _WithoutRandomWeights(TorchFunctionMode):
+    """Leaves missing weights unset, where an export's will replace them. Drawing them takes seconds.
+
+    Other tensors are drawn: `trunc_normal_` redraws values that are out of bounds, and would never end otherwise.
+    """
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), named: Any = None) -> Any:
+        if getattr(function, "__name__", None) == "normal_":
+            tensor = arguments[0] if arguments else named["tensor"]
+            if isinstance(tensor, nn.Parameter):
+                return tensor
+        return function(*arguments, **(named or {}))
+
+
 def load_blip(source: str, dropout: float = 0.0) -> BlipForQuestionAnswering:
     """The whole model in fp32, or an error that names the weights that `source` lacks, as a captioning model does."""
     config = read_blip_config(source)
@@ -56,11 +73,11 @@ def load_blip(source: str, dropout: float = 0.0) -> BlipForQuestionAnswering:
     require_file(source, *WEIGHT_FILES)
     transformers_logging.disable_progress_bar()
     name, revision = split_revision(source)
-    loaded: Any = BlipForQuestionAnswering.from_pretrained(
-        name, revision=revision or "main", config=config, dtype="float32", output_loading_info=True, **NO_HUB_KERNELS
-    )
-    model, loading = loaded
     left_out = tuple(getattr(config, LEFT_OUT, ()))
+    settings = {"revision": revision or "main", "config": config, "dtype": "float32", **NO_HUB_KERNELS}
+    with _WithoutRandomWeights() if left_out else nullcontext():
+        loaded: Any = BlipForQuestionAnswering.from_pretrained(name, output_loading_info=True, **settings)
+    model, loading = loaded
     if missing := sorted(key for key in loading["missing_keys"] if not key.startswith(left_out)):
         raise UserError(f"'{source}' is not a BLIP for question answering. It lacks {join_names(missing)}.")
     return model
