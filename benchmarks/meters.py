@@ -1,17 +1,23 @@
 """Clocks and counters for a CPU or a GPU."""
 
-from collections.abc import Callable, Iterator
+import platform
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
+from statistics import median
 from time import perf_counter
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 
+from mmf_dpt.console import notice
 from mmf_dpt.modules.matmul import OneDnnMatmul, has_one_dnn
 
 # Rows, inputs and outputs: BERT's own products at several batch sizes, and a square one.
@@ -29,6 +35,58 @@ def seconds(work: Callable[[], object]) -> float:
     start = now()
     work()
     return now() - start
+
+
+@dataclass(frozen=True)
+class Contender:
+    """Some `work` on so many `questions`."""
+
+    questions: int
+    work: Callable[[], object]
+
+
+def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, list[float]]:
+    """Each one's questions a second in each round. They take turns, in an order that alternates."""
+    rates: dict[str, list[float]] = {name: [] for name in contenders}
+    for number in range(rounds):
+        notice(f"Round {number + 1} of {rounds}")
+        for name, each in list(contenders.items())[:: -1 if number % 2 else 1]:
+            rates[name].append(each.questions / seconds(each.work))
+    return rates
+
+
+def speedup(rates: Sequence[float], base_rates: Sequence[float]) -> float:
+    """The median of the rounds' ratios."""
+    return median(rate / base for rate, base in zip(rates, base_rates, strict=True))
+
+
+def device_name(device: torch.device) -> str:
+    name = torch.cuda.get_device_name() if device.type == "cuda" else f"{torch.get_num_threads()} threads"
+    return f"{name}, {platform.machine()}"
+
+
+def matmul_operations(work: Callable[[], object]) -> int:
+    """The operations of its linear layers, convolutions and attention. torch's counter knows no fused matmul."""
+    fused: dict[object, Callable[..., int]] = {
+        torch.ops.aten._addmm_activation: lambda bias, *shapes, **named: _product_operations(*shapes, **named)
+    }
+    if hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+        fused[torch.ops.mkldnn._linear_pointwise] = _product_operations
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False, custom_mapping=fused) as counter:
+        work()
+    return counter.get_total_flops()
+
+
+def _product_operations(input_shape: torch.Size, *_: object, out_shape: torch.Size, **__: object) -> int:
+    return 2 * input_shape.numel() * out_shape[-1]
+
+
+def time_by_operator(work: Callable[[], object], count: int = 6) -> dict[str, float]:
+    """The operators that take most of its time on the CPU, in percent of the time in all."""
+    with torch.autograd.profiler.profile() as profile:
+        work()
+    times = Counter({event.key: event.self_cpu_time_total for event in profile.key_averages()})
+    return {name: 100 * time / times.total() for name, time in times.most_common(count)}
 
 
 def peak_bytes(work: Callable[[], object]) -> int:

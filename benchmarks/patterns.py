@@ -23,6 +23,7 @@ class Answered:
     candidates: Tensor
     itm_logits: Tensor
     accuracy: float
+    floor: float
 
     @property
     def passes(self) -> Tensor:
@@ -35,15 +36,16 @@ class Answered:
 
 
 @torch.no_grad()
-def answer_split(trainer: Any, precision: str, prune: bool) -> Answered:
+def answer_split(trainer: Any, precision: str, prune: bool, floor: float = 0.0) -> Answered:
     dataset, fields = trainer.datasets["test"], ("answer", "mlm_logits", "candidates", "itm_logits")
     trainer.precision, trainer.model.only_answers = Precision(precision, trainer.device), prune
+    trainer.model.dpt.candidate_floor = floor
     with trainer.batches(dataset, ScoringPlan(len(dataset), trainer.config.training.batch_size)) as batches:
         reports = (trainer.run(trainer.model.eval(), batch) for batch in batches)
         parts = [[report[field].cpu() for field in fields] for report in reports]
     answers, logits, candidates, matches = map(torch.cat, zip(*parts, strict=True))
     accuracy = dataset.score(torch.arange(len(dataset)), answers).metrics["accuracy"]
-    return Answered(answers, logits, candidates, matches, accuracy)
+    return Answered(answers, logits, candidates, matches, accuracy, floor)
 
 
 @contextmanager
@@ -58,5 +60,8 @@ def deciding_like(dpt: Any, small: Answered, rows: Sequence[int]) -> Iterator[No
         match(questions, rows, labels, **options)
         return matches[rows, labels]
 
-    with dpt.scorer.mlm_head.register_forward_hook(lambda *_: mlm_logits), patch.object(dpt, "match", matching):
+    with (
+        dpt.scorer.mlm_head.register_forward_hook(lambda *_: mlm_logits),
+        patch.multiple(dpt, match=matching, candidate_floor=small.floor),
+    ):
         yield
