@@ -139,3 +139,7 @@ class T5Declarer(Declarer):
                 if declarations[question] != generated:
                     self.fallbacks += 1
         return [declarations[question] for question in questions]
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy, such as a data worker's, loads the network again only if it needs it."""
+        return {name: value for name, value in vars(self).items() if name != "_model"}

@@ -1,4 +1,7 @@
+import pickle
+
 import pytest
+import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 from mmf_dpt.data.datasets.gqa import Gqa
@@ -6,6 +9,7 @@ from mmf_dpt.declarations import column, t5
 from mmf_dpt.declarations.interface import MASK
 from mmf_dpt.declarations.registry import load_declarer
 from mmf_dpt.errors import UserError
+from mmf_dpt.plugins.datasets.processors import DeclarerProcessor
 from tests.support.runs import Saved, forked, run_here
 
 
@@ -69,3 +73,18 @@ def test_what_is_no_declarer_is_explained(tuned, weights, bert):
             load_declarer(str(source))
     with pytest.raises(UserError, match="T5"):
         load_declarer(str(bert))(["Is it?"])
+
+
+def test_a_data_workers_t5_stays_on_the_cpu(tuned, monkeypatch):
+    """A forked process cannot use CUDA."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    processor = DeclarerProcessor({"model": str(tuned.folder / "declarer")})
+    assert processor.declarer._model.device.type == "cpu"
+
+
+def test_a_processor_travels_to_a_worker_without_its_t5(tuned):
+    processor = DeclarerProcessor({"model": str(tuned.folder / "declarer")})
+    declared = processor({"text": "What is on the table?"})
+    pickled = pickle.dumps(processor)
+    assert b"T5ForConditionalGeneration" not in pickled
+    assert pickle.loads(pickled)({"text": "What is on the table?"}) == declared

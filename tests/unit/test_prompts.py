@@ -8,7 +8,7 @@ from transformers import PreTrainedTokenizerFast
 from mmf_dpt.backbones.processor import RegionProcessor
 from mmf_dpt.backbones.prompts import PromptBuilder, batch_prompts
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.dpt.answers import AnswerTokens, fill_blanks
+from mmf_dpt.dpt.answers import AnswerTokens, answer_means, fill_blanks
 from mmf_dpt.errors import UserError
 from tests.support.tiny import VOCABULARY
 
@@ -50,6 +50,14 @@ def test_equations_5_and_6(tokenizer):
     assert spelled(texts.ids.gather(1, texts.output_positions).flatten()) == "fire ball yes"
     assert texts.image_index.tolist() == [0, 0, 1]
     assert texts.word_index[2].tolist() == [-1, 0, 1, 1] + [-1] * 11
+
+
+def test_one_long_answer_pads_no_others_word_vectors(tokenizer):
+    table = torch.randn(tokenizer.size, 64)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        means = answer_means(table, RegionProcessor(tokenizer), ["red"] * 200 + ["big cube " * 10])
+    assert max(event.cpu_memory_usage for event in profile.events()) < 2 * means.nbytes
+    torch.testing.assert_close(means[-1], table[[VOCABULARY.index("big"), VOCABULARY.index("cube")]].mean(0))
 
 
 def test_special_tokens_in_a_question_are_text(tokenizer):
