@@ -4,7 +4,6 @@ Shape letters: M rows, I input size, O output size.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -58,11 +57,11 @@ class OneDnnMatmul(Matmul):
 
 
 class FewRowsMatmul(Matmul):
-    """A `Matmul` that uses oneDNN only for few rows, as a decoder has. With AVX2, torch's own is faster for many."""
+    """A `Matmul` that uses oneDNN only for few rows, as a decoder has, and torch's own for many."""
 
-    @cached_property
-    def _reordered_weight(self) -> Tensor:
-        return _reorder_weight(self.weight)
+    def __init__(self, dtype: torch.dtype, *layers: nn.Linear) -> None:
+        super().__init__(dtype, *layers)
+        self._reordered_weight = _reorder_weight(self.weight)
 
     def __call__(self, inputs: Tensor) -> Tensor:
         if inputs.shape[:-1].numel() in FEW_ROWS:
@@ -105,7 +104,9 @@ def infers_on_amx(*inputs: Tensor) -> bool:
 
 
 def fastest_matmul_class(dtype: torch.dtype, device: torch.device) -> type[Matmul]:
-    if has_one_dnn(dtype, device):
+    """In fp32 torch's own matmul is MKL's. For many rows, oneDNN beats it only with AVX-512 on another maker's CPU."""
+    suits_mkl = dtype == torch.float32 and "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
+    if has_one_dnn(dtype, device) and not suits_mkl:
         return OneDnnMatmul
     if dtype == torch.float32 and _has_one_dnn_with("avx2", device):
         return FewRowsMatmul
