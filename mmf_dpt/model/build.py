@@ -22,7 +22,7 @@ from mmf_dpt.model.dataset_info import TAG_FORMS, DatasetInfo, RegionSpec
 from mmf_dpt.model.module import VqaModel
 from mmf_dpt.model.options import ModelOptions, options_over_defaults
 from mmf_dpt.model.pipeline import InputPipeline
-from mmf_dpt.model.saved_grounder import SavedGrounder
+from mmf_dpt.model.saved_grounder import SavedGrounder, is_grounder_config
 from mmf_dpt.options import require_range
 from mmf_dpt.registry import type_of
 
@@ -70,7 +70,7 @@ def _check_answers(answers: Sequence[str]) -> None:
 def _saved_grounder(grounder: Grounder | str | PathLike[str]) -> SavedGrounder:
     if isinstance(grounder, Grounder):
         return SavedGrounder.of(deepcopy(grounder).cpu())
-    if str(grounder).endswith((".yaml", ".yml")):
+    if is_grounder_config(str(grounder)):
         raise UserError("GAP needs a trained grounder. Train one from `build_grounder`, and pass it as `grounder`.")
     return SavedGrounder.read(str(grounder))
 

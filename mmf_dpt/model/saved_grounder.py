@@ -21,6 +21,11 @@ FORMAT_VERSION = 2
 TRAINED = "regions."  # The prefix of the tensors that train. A state dict has them without it.
 
 
+def is_grounder_config(source: str) -> bool:
+    """Whether `source` names a config to train a grounder by, and not a trained one."""
+    return Path(source).suffix.lower() in (".yaml", ".yml")
+
+
 @dataclass(frozen=True)
 class SavedGrounder:
     """The projection that a grounder has learned. Its frozen BERT is named by `bert`, or is among the `tensors`."""

@@ -22,7 +22,7 @@ from mmf_dpt.model.dataset_info import DatasetInfo, RegionSpec
 from mmf_dpt.model.options import ModelOptions, parse_model_options
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.saved import SavedModel
-from mmf_dpt.model.saved_grounder import GROUNDER, SavedGrounder
+from mmf_dpt.model.saved_grounder import GROUNDER, SavedGrounder, is_grounder_config
 from mmf_dpt.model.tower_cache import GrounderStore, PatchStore, TowerCache
 from mmf_dpt.model.unread_text import unread_in_answers
 from mmf_dpt.plugins.datasets.dataset import ImageStore, SharedInputs
@@ -136,7 +136,7 @@ def _with_training_images(
 
 def find_grounder(source: str, config: DictConfig) -> SavedGrounder | None:
     """The grounder that `source` names. If that is a config to train one by: that of the starting model, if any."""
-    if Path(source).suffix.lower() not in (".yaml", ".yml"):
+    if not is_grounder_config(source):
         return SavedGrounder.read(source)
     origin = starting_model(config)
     return origin.info.grounder if origin else None

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mmf_dpt.errors import UserError
+from mmf_dpt.model.saved_grounder import is_grounder_config
 from mmf_dpt.options import leaves
 
 # In a run's folder: {"format_version": 1, "questions": {role: checksum}}.
@@ -20,7 +21,7 @@ def changed_options(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[s
     """For each key that both configs have with different values: "key was 1 and is 2"."""
     old, new = (dict(leaves({name: config.get(name) for name in COMPARED_SECTIONS})) for config in (before, now))
     for key in list(new):
-        if key.endswith(GROUNDER_OPTION) and str(new[key]).lower().endswith((".yaml", ".yml")):
+        if key.endswith(GROUNDER_OPTION) and is_grounder_config(str(new[key])):
             del new[key]  # The checkpoint's own grounder goes on.
     return {key: f"{key} was {old[key]} and is {new[key]}" for key in new if key in old and old[key] != new[key]}
 
