@@ -63,7 +63,8 @@ def _defaults(backbone: str) -> Mapping[str, Any]:
 
 def race_untrained(weights: str, peers: Mapping[str, Peer], photos: Sequence[Asked], rounds: int) -> dict[str, Any]:
     """The pretrained model, in each precision and with each number of questions on a photo."""
-    answerers = {name: Answerer.load(weights, precision=name) for name in [*peers, *["int8"] * HAS_INT8]}
+    precisions = [*peers, "int8"] if HAS_INT8 else list(peers)
+    answerers = {name: Answerer.load(weights, precision=name) for name in precisions}
     notice("Comparing the answers")
     usual = _for_each(peers["fp32"].usual_answers, photos)
     agreement = {f"ours {name}": _same_percent(_answers(each, photos), usual) for name, each in answerers.items()}

@@ -322,7 +322,8 @@ class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
         question = masked_mean(embedded, in_question)
         image = images.states.mean(1).index_select(0, texts.image_index)
         tokens = _Tokens(texts.mask & ~in_question if known else texts.mask, texts.image_index)
-        read = _Tokens(tokens.mask & in_question.scatter(1, texts.output_positions, True), texts.image_index)
+        is_output = in_question.scatter(1, texts.output_positions, True)  # What heads and the decoder read.
+        output_tokens = _Tokens(tokens.mask & is_output, texts.image_index)
         longest_question = int(in_question.sum(1).max())
         places = tokens.places()
         if known:
@@ -335,9 +336,10 @@ class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
         for number, (layer, image_memory) in enumerate(zip(layers, images.memory, strict=True)):
             memory = _keys_values(layer.attention, states[None])
             text_memory.append(known.memory[number].followed_by(memory) if known else memory)
-            if number == len(layers) - 1 > self.attention_layer:  # Only the question and the outputs are read of it.
-                states = read.pack(tokens.unpack(states))
-                tokens = read
+            is_last = number == len(layers) - 1
+            if is_last and number != self.attention_layer:
+                states = output_tokens.pack(tokens.unpack(states))
+                tokens = output_tokens
             queries = _unpacked_queries(layer.attention, states, tokens)
             context = attend(queries, text_memory[-1].gather(places), visible)
             states = layer.attention.output(tokens.pack(context), states)

@@ -87,7 +87,7 @@ class DecoderScorer(Scorer):
             return Proposal(listed, output, loss_logits=self._loss_logits(listed))
 
         start = decoder.start(output)
-        if self.answer_from == "free" and questions.only_answers:
+        if self.answer_from == "free" and not questions.needs_loss:
             listed = output.pooled.new_full((len(output.pooled), len(trie.lengths)), NEVER, dtype=torch.float32)
         else:
             listed = log_likelihoods(decoder, start, next_token, trie, self.beam)

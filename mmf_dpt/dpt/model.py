@@ -110,7 +110,7 @@ class Dpt(nn.Module):
         `prune` is for answers alone: the score of a candidate that cannot win lacks its p2.
         `targets` [B, C] reach the scorer only in training, so that they can never help to answer.
         """
-        questions = replace(self.prepare(prompts, images, refine), only_answers=targets is None and not self.training)
+        questions = replace(self.prepare(prompts, images, refine), needs_loss=self.training or targets is not None)
         proposal = self.scorer.propose(replace(questions, targets=targets) if self.training else questions)
         mlm_logits = proposal.logits
         if self.calibration and not self.training:

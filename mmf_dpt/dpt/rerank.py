@@ -45,7 +45,7 @@ def above_floor(p1: Tensor, floor: float) -> Tensor:
 
 
 def match_survivors(mlm_logits: Tensor, candidates: Tensor, match: Match, floor: float) -> Tensor:
-    """The same, but NEVER for each candidate that is not `above_floor`."""
+    """The matching scores [B, K] of the candidates `above_floor`, and NEVER for the others."""
     p1 = mlm_logits.float().softmax(1).gather(1, candidates)
     logits = torch.full_like(p1, NEVER)
     questions, ranks = above_floor(p1, floor).nonzero(as_tuple=True)
@@ -55,7 +55,7 @@ def match_survivors(mlm_logits: Tensor, candidates: Tensor, match: Match, floor:
 
 
 def match_contenders(mlm_logits: Tensor, candidates: Tensor, match: Match, floor: float = 0.0) -> Tensor:
-    """The same, and NEVER for each that cannot win, which so needs no pass. `rerank` gives the same answers.
+    """As `match_survivors`, with no pass for a candidate that cannot win. `rerank` gives the same answers.
 
     p2 is at most 1, so p1 + 1 bounds a score, rounding included. A candidate that could only tie would lose.
     """

@@ -26,7 +26,7 @@ class Questions:
     refine: Refine | None = None
     targets: Tensor | None = None  # [B, C], in training only: the answers whose scores the loss needs to be exact.
     prompt_output: BackboneOutput | None = None  # Once the prompts have been read.
-    only_answers: bool = False  # Whether no loss will be taken of the scores.
+    needs_loss: bool = True  # Whether a loss will be taken of the scores.
 
     def encode(self, texts: TextBatch) -> BackboneOutput:
         """The backbone's output for `texts`: first the prompts, and then those with answers filled in."""

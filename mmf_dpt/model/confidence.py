@@ -43,17 +43,20 @@ class Confidence:
 
     def __call__(self, evidence: Tensor) -> Tensor:
         """The chances [B]."""
-        p1, p2 = evidence.unbind(1)
-        by_both = self.p1_weight * p1 + self.p2_weight * p2 + self.bias
-        by_p1 = self.p1_alone_weight * p1 + self.p1_alone_bias
-        return torch.where(p2 == NEVER, by_p1, by_both).sigmoid()
+        p1_log_odds, p2_log_odds = evidence.unbind(1)
+        by_both = self.p1_weight * p1_log_odds + self.p2_weight * p2_log_odds + self.bias
+        by_p1 = self.p1_alone_weight * p1_log_odds + self.p1_alone_bias
+        return torch.where(p2_log_odds == NEVER, by_p1, by_both).sigmoid()
 
     def __str__(self) -> str:
         return f"calibrated on {self.questions:,} held-out questions" if self.is_calibrated else "uncalibrated"
 
 
 def _logistic_regression(log_odds: NDArray[np.float64], soft_scores: NDArray[np.float64]) -> list[float]:
-    """A weight for each column of `log_odds`, and a bias. A unit Gaussian prior keeps a small sample near the first."""
+    """A weight for each column of `log_odds`, and a bias.
+
+    A unit Gaussian prior keeps a small sample's fit near the first column, unchanged.
+    """
     from scipy.optimize import minimize
     from scipy.special import expit
 

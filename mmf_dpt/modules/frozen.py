@@ -31,7 +31,7 @@ class _Prepared(NamedTuple):
 class PreparedLinear(nn.Linear):
     """`nn.Linear`, by a `Matmul` wherever its weights are frozen or final, and no gradient passes through it."""
 
-    is_final = False
+    is_final = False  # Whether weights that could train no longer will, as in an `Answerer`.
     _prepared: _Prepared | None = None
 
     def forward(self, inputs: Tensor) -> Tensor:

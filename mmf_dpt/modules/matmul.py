@@ -12,11 +12,11 @@ from torch.nn import functional as F
 
 # With fewer rows than this, reordering a weight for one matmul costs more than it saves.
 ROWS_TO_REORDER = 1024
-FEW_ROWS = range(2, 161)
+FEW_ROWS = range(2, 161)  # Where `FewRowsMatmul` uses oneDNN.
 
 # They are private, so a later torch may lack them.
 ONE_DNN_OPERATORS = ("_linear_pointwise", "_reorder_linear_weight")
-ONE_DNN_NEEDS = {torch.float32: "avx512_f", torch.bfloat16: "avx512_bf16"}
+ONE_DNN_INSTRUCTIONS = {torch.float32: "avx512_f", torch.bfloat16: "avx512_bf16"}
 
 
 class Matmul:
@@ -88,7 +88,7 @@ def _one_dnn_linear(inputs: Tensor, reordered_weight: Tensor, bias: Tensor | Non
 
 def has_one_dnn(dtype: torch.dtype, device: torch.device) -> bool:
     """Whether `OneDnnMatmul` can be used: on a CPU with AVX-512, in fp32, or in bf16 if that is in hardware."""
-    return dtype in ONE_DNN_NEEDS and _has_one_dnn_with(ONE_DNN_NEEDS[dtype], device)
+    return dtype in ONE_DNN_INSTRUCTIONS and _has_one_dnn_with(ONE_DNN_INSTRUCTIONS[dtype], device)
 
 
 def _has_one_dnn_with(instructions: str, device: torch.device) -> bool:

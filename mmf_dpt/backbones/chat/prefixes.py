@@ -6,10 +6,7 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
-from transformers import (
-    BatchFeature,
-    PreTrainedModel,
-)
+from transformers import BatchFeature, PreTrainedModel
 
 from mmf_dpt.errors import UserError
 

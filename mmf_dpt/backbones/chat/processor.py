@@ -10,10 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import (
-    BatchFeature,
-    PreTrainedModel,
-)
+from transformers import BatchFeature, PreTrainedModel
 
 from mmf_dpt.backbones.batches import ImageBatch, ImageStates
 from mmf_dpt.backbones.chat.loading import load_chat_model, load_hub_processor

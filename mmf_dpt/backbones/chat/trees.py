@@ -14,11 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from transformers import (
-    AttentionInterface,
-    AttentionMaskInterface,
-    PreTrainedModel,
-)
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 
 from mmf_dpt.backbones.chat.prefixes import CachedPrefix, PhotoPrefix, Tokens, token_positions
 from mmf_dpt.console import notice
