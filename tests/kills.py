@@ -11,6 +11,7 @@ import resource
 import signal
 import sys
 import time
+from glob import glob
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -59,13 +60,16 @@ def _stop(job, stop):
 
 
 def _freeze_while(job, folder, pattern, skipped):
-    """Such a moment lasts milliseconds, so the job is stopped before it is looked at again."""
+    """Such a moment lasts milliseconds, so the job is stopped before it is looked at again.
+
+    `Path.glob` would raise if the job removed a folder during a look.
+    """
     seen = set()
     while job.poll() is None:
-        _wait(job, lambda: not seen.issuperset(folder.glob(pattern)))
+        _wait(job, lambda: not seen.issuperset(glob(pattern, root_dir=folder)))
         job.send_signal(signal.SIGSTOP)
         time.sleep(0.02)
-        now = set(folder.glob(pattern))
+        now = set(glob(pattern, root_dir=folder))
         seen.update(now)
         if now and len(seen) > skipped:
             return
@@ -96,6 +100,7 @@ def assert_same(resumed, whole):
 def main(kills=20):
     from tests.integration.conftest import CONFIG
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it, as would ours.
     with TemporaryDirectory() as name:
         root, rng = Path(name), random.Random(0)
         data = {"weights": tiny.write_bert(root / "bert"), "data": tiny.write_gqa(root / "gqa")}
