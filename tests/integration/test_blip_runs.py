@@ -12,6 +12,7 @@ from mmf_dpt import Answerer, UserError
 from mmf_dpt.backbones.blip import BlipTower
 from mmf_dpt.cli import ask
 from mmf_dpt.mmf_compat.trainer import UPSTREAM_TRAINER
+from mmf_dpt.modules.frozen import unprepared_linears
 from mmf_dpt.report.explanations import explain
 from tests.support import tiny
 from tests.support.runs import mmf_dpt
@@ -118,4 +119,6 @@ def test_prepare_counts_what_the_cache_takes(weights):
 def test_ask_needs_no_model(weights, gqa, monkeypatch):
     monkeypatch.setitem(ask.__globals__, "DEFAULT_MODEL", str(weights["blip"]))
     answer = json.loads(mmf_dpt("ask", gqa / "images/n37.jpg", QUESTION, "--json"))
-    assert answer == asdict(Answerer.load(weights["blip"])(gqa / "images/n37.jpg", QUESTION))
+    with unprepared_linears():  # As `ask` loads it. Prepared layers round differently.
+        answerer = Answerer.load(weights["blip"])
+    assert answer == asdict(answerer(gqa / "images/n37.jpg", QUESTION))
