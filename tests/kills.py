@@ -100,7 +100,8 @@ def assert_same(resumed, whole):
 def main(kills=20):
     from tests.integration.conftest import CONFIG
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it, as would ours.
+    # A shell starts a background job with SIGINT ignored. The runs would inherit that, and Ctrl-C would not stop them.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with TemporaryDirectory() as name:
         root, rng = Path(name), random.Random(0)
         data = {"weights": tiny.write_bert(root / "bert"), "data": tiny.write_gqa(root / "gqa")}
