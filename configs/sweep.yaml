@@ -10,7 +10,8 @@ sweep:
   seeds: [null]
   # false deletes a run's weights once it is scored.
   keep_checkpoints: true
-  # What each variant changes in model_config.dpt. Add your own here.
+  # What each variant changes: options of model_config.dpt, or whole sections such as `optimizer`. Add your own here.
+  # With a preset of configs/adapters/, the variants are `without_dpt`, which is MMF's plain model, and `dpt`.
   changes:
     baseline: {task: baseline}
     mask: {task: mlm, prompt: mask}

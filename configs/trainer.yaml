@@ -2,7 +2,8 @@
 training:
   trainer: dpt
   seed: 88
-  # Training ends at the first of the two limits. One that is set on the command line replaces the config's.
+  # Training ends at the first of the two limits. One that is set later, in an including file or on the command line,
+  # replaces the other.
   max_updates: null
   max_epochs: null
   # Forward passes of batch_size questions, over all processes, that make one update.
@@ -16,6 +17,18 @@ training:
   compile: false
   max_grad_l2_norm: 1.0
   pin_memory: true
+  # Weights & Biases. Any other key, such as `tags` or `mode`, goes to `wandb.init`.
+  wandb:
+    enabled: false
+    entity: null
+    project: mmf
+    name: ${training.experiment_name}
+    # Upload each checkpoint as an artifact.
+    log_checkpoint: false
+
+env:
+  # Where it keeps its files. Empty: in the run's folder.
+  wandb_logdir: ${oc.env:MMF_WANDB_LOGDIR,""}
 
 checkpoint:
   # How many of the newest checkpoints stay in models/. -1 is all.

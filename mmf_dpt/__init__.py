@@ -32,7 +32,7 @@ __all__ = [
     "load_model",
     "save_model",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Each name's module, which is imported on first use.
 _MODULES = {

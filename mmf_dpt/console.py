@@ -1,7 +1,7 @@
 """What a person sees: notices and progress on standard error, results on standard output."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cache
@@ -16,6 +16,7 @@ from rich.table import Table
 Item = TypeVar("Item")
 
 SECONDS_BETWEEN_LINES = 30
+SECONDS_BETWEEN_FRAMES = 0.5
 
 # Markup is off because questions and "[MASK]" are text.
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False)
@@ -59,10 +60,9 @@ class ProgressBar:
         self.title = title
         self.total = total
         self.done = done
-        self.detail = ""  # Shown after the count, such as the current loss.
         self._done_at_start = done
         self._start_time = monotonic()
-        self._last_line_time = self._start_time
+        self._last_shown = self._start_time
         self._bar = Progress(
             TextColumn(title, markup=False),
             BarColumn(),
@@ -70,7 +70,7 @@ class ProgressBar:
             TimeRemainingColumn(elapsed_when_finished=True),
             TextColumn("{task.description}", markup=False),
             console=_console,
-            refresh_per_second=2,
+            refresh_per_second=1 / SECONDS_BETWEEN_FRAMES,
             speed_estimate_period=300,
             redirect_stdout=False,
             redirect_stderr=False,
@@ -86,14 +86,17 @@ class ProgressBar:
         if not self._bar.disable:
             self._bar.stop()
 
-    def advance(self, steps: int = 1) -> None:
-        """Count `steps` more as done."""
+    def advance(self, steps: int = 1, describe: Callable[[], str] = str) -> None:
+        """Count `steps` more as done. `describe` gives what follows the count, and is called only if that is shown."""
         self.done += steps
-        self._bar.update(self._task, completed=self.done, description=self.detail)
+        self._bar.update(self._task, completed=self.done)
         now = monotonic()
-        if self._bar.disable and now - self._last_line_time >= SECONDS_BETWEEN_LINES:
-            self._last_line_time = now
-            notice(f"{self.title}: {self._describe_progress(now)} {self.detail}".rstrip())
+        if self._bar.disable and now - self._last_shown >= SECONDS_BETWEEN_LINES:
+            self._last_shown = now
+            notice(f"{self.title}: {self._describe_progress(now)} {describe()}".rstrip())
+        elif not self._bar.disable and (now - self._last_shown >= SECONDS_BETWEEN_FRAMES or self.done == self.total):
+            self._last_shown = now
+            self._bar.update(self._task, description=describe())
 
     def _describe_progress(self, now: float) -> str:
         if self.total is None:

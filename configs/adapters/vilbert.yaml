@@ -3,5 +3,11 @@ model: dpt
 
 model_config:
   dpt:
-    backbone: {type: mmf, model: vilbert, states: "model.bert:0", summary: "model.classifier:in", boxes: shares}
-  vilbert: {training_head_type: classification, num_labels: 1}
+    backbone:
+      type: mmf
+      model: vilbert
+      states: "model.bert:0"
+      summary: "model.classifier:in"
+      boxes: shares
+      # Its own head is never run.
+      changes: {training_head_type: classification, num_labels: 1}

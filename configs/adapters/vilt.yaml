@@ -1,4 +1,4 @@
-# DPT on the ViLT of MMF's git main.
+# DPT on the ViLT of MMF's git main. Include this after the config that trains that model.
 model: dpt
 
 model_config:
@@ -7,6 +7,8 @@ model_config:
       type: mmf
       model: vilt
       states: "encoder:0"
-      photo_size: 224
-      # It looks its heads up by this name, and by default has only these.
+      photo_size: ${model_config.vilt.image_encoder.params.image_size[0]}
+      max_text_length: ${oc.select:model_config.vilt.text_embeddings.max_position_embeddings,64}
+      # It looks its head up by the dataset's name, and always has this one.
+      changes: {tasks: test}
       constants: {dataset_name: test}

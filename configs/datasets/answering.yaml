@@ -1,4 +1,4 @@
-# The options that a dataset has for the dpt model, besides those of common.yaml.
+# The options that a dataset has for a model that answers, besides those of common.yaml.
 
 # Train on a sample of so many questions that are not yes/no, drawn by training.seed. null is all questions.
 shots: null
@@ -21,17 +21,7 @@ min_answer_count: null
 # described: "attribute object" for each region. distinct: each object's name, once.
 tags: described
 
-# These decide whether features or photos are read, and whether priors are.
-backbone: ${model_config.dpt.backbone}
-gap: ${model_config.dpt.gap}
+# Either may be a subclass of ours (docs/extending.md). They take their options from model_config.dpt.
 processors:
-  declarer:
-    type: dpt_declarer
-    params:
-      model: ${model_config.dpt.declarer}
-  prompt:
-    type: dpt_prompt
-    params:
-      backbone: ${model_config.dpt.backbone}
-      task: ${model_config.dpt.task}
-      prompt: ${model_config.dpt.prompt}
+  declarer: {type: dpt_declarer, params: {}}
+  prompt: {type: dpt_prompt, params: {}}

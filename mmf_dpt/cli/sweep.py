@@ -1,5 +1,6 @@
 """`mmf-dpt sweep`: a grid of runs, and its summary."""
 
+from pathlib import Path
 from typing import Any
 
 import typer
@@ -22,4 +23,24 @@ def sweep(context: typer.Context) -> None:
         metrics_by_cell.setdefault((run.variant, run.shots), {})[run.folder.name] = run.metrics()
     cells = [Cell.of(variant, shots, metrics) for (variant, shots), metrics in metrics_by_cell.items()]
     summarize(cells, folder)
-    notice(f"The table and the plot are in {folder}")
+    for shots in dict.fromkeys(run.shots for run in runs):
+        stem = "gains" if shots is None else f"gains_shots{shots}"
+        _write_gains([run.folder for run in runs if run.shots == shots], folder / stem)
+    notice(f"The tables and the plot are in {folder}")
+
+
+def _write_gains(runs: list[Path], stem: Path) -> None:
+    """Show and write what `compare` gives for `runs`."""
+    from mmf_dpt.console import notice, show_table
+    from mmf_dpt.errors import UserError
+    from mmf_dpt.report.comparison import Answered
+    from mmf_dpt.report.gains import HEADER, Gains
+
+    try:
+        gains = Gains.of(Answered.of(runs))
+    except UserError as error:  # A grid may vary the data.
+        notice(f"There is no table of gains. {error}")
+        return
+    show_table(gains.caption, HEADER, gains.rows())
+    for suffix, text in gains.texts().items():
+        stem.with_suffix(suffix).write_text(text, encoding="utf-8")

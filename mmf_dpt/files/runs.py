@@ -1,7 +1,9 @@
 """A run's folder: the job that holds it, and which checkpoint loads to train on, to answer or to explain a score."""
 
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,18 @@ from mmf_dpt.errors import UserError
 from mmf_dpt.files.pickles import load_torch
 
 BEST, CURRENT = "best.ckpt", "current.ckpt"
+CONFIG_FILE = "config.yaml"
+METRICS_FILE = "metrics.json"
+PREDICTIONS_FILE = "predictions.json"
+SCORED_FILE = "scored.csv"
+SPLITS_FOLDER = "splits"
+CURVES = "curves.jsonl"
+RECORD = "run.json"
+ANSWER_LIST = "answer_list.json"  # Of a model without DPT, whose checkpoints do not hold it.
+
+RESULTS = (METRICS_FILE, PREDICTIONS_FILE, SCORED_FILE, SPLITS_FOLDER)
+WEIGHTS = ("*.ckpt", "models/*.ckpt", "*_final.pth")
+WHOLE_RUN = (*RESULTS, *WEIGHTS, CONFIG_FILE, CURVES, RECORD, ANSWER_LIST)
 
 # In each finished run of a sweep. It is written last, and holds the digest of the settings that were run.
 SWEEP_STAMP = "finished.txt"
@@ -33,6 +47,24 @@ def holding(folder: Path) -> Iterator[None]:
         raise UserError(f"Another job is running in {folder}. Wait for it, or name another env.save_dir.") from error
     with hold:
         yield
+
+
+def files_in(folder: Path, patterns: Iterable[str]) -> list[Path]:
+    return [path for pattern in patterns for path in sorted(folder.glob(pattern))]
+
+
+def move_aside(folder: Path, patterns: Iterable[str], copied: Iterable[str] = ()) -> Path:
+    """Move what matches `patterns` to a new `earlier/<number>`, which is returned. What matches `copied` stays too."""
+    numbered = (folder / "earlier" / str(number) for number in count(1))
+    destination = next(path for path in numbered if not path.exists())
+    destination.mkdir(parents=True)
+    for path in files_in(folder, copied):
+        shutil.copy2(path, destination)
+    for path in files_in(folder, patterns):
+        moved = destination / path.relative_to(folder)
+        moved.parent.mkdir(exist_ok=True)
+        path.rename(moved)
+    return destination
 
 
 def final_weights(run: Path, model: str = "dpt") -> Path:

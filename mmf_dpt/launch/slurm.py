@@ -17,7 +17,7 @@ def join_slurm_tasks(configuration: Configuration) -> None:
     config = configuration.get_config()
     settings = config.distributed
     tasks = int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))
-    asked_for_one_process = "distributed.world_size" in configuration.overrides and settings.world_size == 1
+    asked_for_one_process = configuration.layers.place("distributed.world_size") >= 0 and settings.world_size == 1
     if tasks == 1 or asked_for_one_process or settings.init_method or "TORCHELASTIC_RUN_ID" in os.environ:
         return
     job_id = int(os.environ["SLURM_JOB_ID"])

@@ -16,7 +16,7 @@ from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.files.cache import digest
 from mmf_dpt.files.runs import SWEEP_STAMP
 from mmf_dpt.launch.job import configure, read_configuration, scoring_run_type
-from mmf_dpt.mmf_compat.checks import model_and_builder_classes, splits_in_use
+from mmf_dpt.mmf_compat.checks import SECTIONS, model_and_builder_classes, splits_in_use
 from mmf_dpt.mmf_compat.configuration import Configuration
 from mmf_dpt.options import leaves, parse_options, require_range, require_section
 from mmf_dpt.plugins.datasets.builder import ImageQuestionsBuilder
@@ -24,7 +24,7 @@ from mmf_dpt.plugins.datasets.builder import ImageQuestionsBuilder
 
 @dataclass
 class SweepOptions:
-    """A config's `sweep` section. `changes` holds the model options that each variant sets."""
+    """A config's `sweep` section. `changes` holds the options that each variant sets."""
 
     variants: list[str] = MISSING
     shots: list[int | None] = MISSING
@@ -98,10 +98,10 @@ def plan_sweep(arguments: Sequence[str]) -> tuple[Path, list[Run]]:
     configuration = read_configuration(arguments)
     config = configuration.get_config()
     if "sweep" not in config:
-        raise UserError(f"The model {config.model} has no sweep options.")
+        raise UserError(f"The model {config.model} has no sweep options. Include its preset in configs/adapters/.")
     options = parse_options(SweepOptions, config.sweep, "sweep")
     root = Path(config.env.save_dir)
-    user_arguments = list(_as_overrides(configuration.overrides))
+    user_arguments = [f"{key}={text}" for key, text in configuration.overrides.items()]
     if config_override := configuration.args.config_override:
         user_arguments = ["--config_override", config_override, *user_arguments]
 
@@ -150,15 +150,20 @@ def _run_name(variant: str, shots: int | None, seed: int | None) -> str:
     return name
 
 
-def _run_changes(config: DictConfig, model_changes: object, shots: int | None, seed: int | None) -> dict[str, object]:
+def _run_changes(
+    config: DictConfig, variant: Mapping[str, Any], shots: int | None, seed: int | None
+) -> dict[str, object]:
     """The options in which one run differs from the sweep's `config`. A run with 0 shots does not train."""
-    changes: dict[str, object] = {"model_config": {config.model: model_changes}}
+    changes = {}
+    for key, value in leaves(variant):
+        is_of_the_run = key.partition(".")[0] in ("model", *SECTIONS)
+        changes[key if is_of_the_run else f"model_config.dpt.{key}"] = value
     if shots is not None:
         scoring = scoring_run_type(config.run_type)
-        changes["dataset_config"] = {config.datasets: {"shots": shots}}
+        changes[f"dataset_config.{config.datasets}.shots"] = shots
         changes["run_type"] = f"train_{scoring}" if shots else scoring
     if seed is not None:
-        changes["training"] = {"seed": seed}
+        changes["training.seed"] = seed
     return changes
 
 

@@ -52,6 +52,8 @@ def check_config(config: DictConfig) -> None:
         if stage not in STAGES:
             raise UserError(f"run_type cannot be '{config.run_type}': '{stage}' is no stage. {suggest(stage, STAGES)}")
     _warn_of_mistyped_sections(config)
+    if config.model != "dpt" and "dpt" in config.model_config:
+        notice_once(f"This run is of the model {config.model}, without DPT. With DPT, the model is `dpt`.")
     with config_errors():
         require_registered("training.trainer", config.training.trainer, "trainer")
         trainer_class = registry.get_trainer_class(config.training.trainer)

@@ -1,6 +1,7 @@
 """MMF's configuration, on today's omegaconf, with the model and the dataset named in the YAML file."""
 
 import os
+import pickle
 import warnings
 from argparse import Namespace
 from collections.abc import Callable
@@ -14,21 +15,21 @@ from omegaconf import DictConfig, OmegaConf
 from mmf_dpt.console import notice_once
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.files.cache import digest
-from mmf_dpt.mmf_compat.checks import model_and_builder_classes
-from mmf_dpt.mmf_compat.overrides import apply_override, parse_value, selects_defaults, split_overrides
-from mmf_dpt.mmf_compat.yaml_files import load_yaml
+from mmf_dpt.mmf_compat.checks import config_errors, model_and_builder_classes
+from mmf_dpt.mmf_compat.defaults import default_configs
+from mmf_dpt.mmf_compat.layers import Layer, Layers
+from mmf_dpt.mmf_compat.overrides import add_override, is_option, parse_value, split_overrides, unknown_key
+from mmf_dpt.mmf_compat.stored_configs import upgrade_config
+from mmf_dpt.mmf_compat.yaml_files import layers_of, load_yaml
 from mmf_dpt.options import require_section
 
 # The sections that decide a run's result.
 DECIDING_SECTIONS = ("run_type", "model_config", "dataset_config", "optimizer", "scheduler", "training", "checkpoint")
 
-# On these datasets of MMF's, any model gets our trainer unless its config names another.
-QUESTION_DATASETS = ("vqa2", "vqa2_train_val", "vizwiz", "gqa")
-
 
 @runtime_checkable
 class AddsDefaults(Protocol):
-    """A model or builder class whose defaults depend on the config, as a backbone's do on its type."""
+    """A model, builder or trainer class whose defaults depend on the config, as a backbone's do on its type."""
 
     def add_defaults(self, config: DictConfig) -> None:
         """Fill in those options, in place. A class method."""
@@ -42,7 +43,7 @@ def allow_empty_defaults() -> None:
 class Configuration(upstream.Configuration):
     """A run's config: MMF's defaults, then the model's and the dataset's, the user's file, and the command line.
 
-    `overrides` holds what the command line set, as it was typed.
+    `overrides` holds what the command line set, as it was typed, and `layers` what each source set.
     """
 
     def __init__(self, args: Namespace | None = None, default_only: bool = False) -> None:
@@ -51,10 +52,9 @@ class Configuration(upstream.Configuration):
         self.overrides = split_overrides(self.args.opts)
         self._register_resolvers()
         self._default_config = self.defaults()
-        other_configs = self._build_other_configs() if args and not default_only else {}
-        # Nothing else holds these two, so the merge need not copy them.
-        self.config = cast(DictConfig, OmegaConf.unsafe_merge(self.defaults(), other_configs))
-        self._apply_overrides(self.config)
+        self.layers = Layers()
+        with config_errors():
+            self.config = self._build() if args and not default_only else self.defaults()
         self._update_specific(self.config)
         self.upgrade(self.config)
         registry.register("config", self.config)
@@ -93,6 +93,57 @@ class Configuration(upstream.Configuration):
         for name, resolver in resolvers.items():
             OmegaConf.register_resolver(name, resolver, replace=True)
 
+    def _build(self) -> DictConfig:
+        """Merge the command line into the user's file, and then complete the two as one."""
+        self._opts_config = self._build_opt_list(None)
+        self._user_config = self._build_user_config(self._opts_config)
+        self.import_user_dir()
+        in_json = self._build_demjson_config(self.args.config_override)
+        given = cast(DictConfig, OmegaConf.merge(self._user_config, in_json))
+        config, default_layers = self._completed(given)
+
+        # An option may exist only through another's value, as a backbone's do through its type.
+        typed = OmegaConf.create()
+        pending = [key for key in self.overrides if key not in ("model", "datasets")]
+        while pending:
+            known = [key for key in pending if is_option(config, key)]
+            if not known:
+                raise unknown_key(config, pending[0])
+            for key in sorted(known, key=lambda key: key.count(".")):  # A section, and then its options.
+                add_override([given, typed], config, key, self.overrides[key])
+                pending.remove(key)
+            config, default_layers = self._completed(given)
+
+        in_file = layers_of(self.config_path) if self.config_path else []
+        self.layers = Layers([*default_layers, *in_file, Layer.of(in_json), Layer.of(typed)])
+        for section in ("optimizer", "scheduler"):
+            self.layers.drop_params_of_a_replaced_type(config, section)
+        if OmegaConf.select(config, "training.trainer") == "dpt":
+            self.layers.keep_the_later_limit(config)
+        return config
+
+    def _completed(self, given: DictConfig) -> tuple[DictConfig, list[Layer]]:
+        """A new config of `given` over all defaults that it selects, and the layers of the model's."""
+        names = self._opts_config
+        require_choice("model", names.model, registry.mapping["model_name_mapping"])
+        for dataset in names.datasets.split(","):
+            require_choice("dataset", dataset, registry.mapping["builder_name_mapping"])
+        given = pickle.loads(pickle.dumps(given))  # Faster than deepcopy.
+        upgrade_config(given)
+        ours, theirs = default_configs(names.model, names.datasets, given)
+        layers = [Layer.of(ours, is_shipped=True), Layer.of(theirs)]
+        # Nothing else holds these, so the merge need not copy them.
+        merged = OmegaConf.unsafe_merge(self.defaults(), ours, theirs, self._build_dataset_config(names), given)
+        config = cast(DictConfig, merged)
+        for name, default in self._default_config.items():
+            if OmegaConf.is_dict(default):
+                require_section(config[name], str(name))
+        trainer_class = registry.get_trainer_class(str(config.training.trainer))
+        for plugin_class in (*model_and_builder_classes(config), trainer_class):
+            if isinstance(plugin_class, AddsDefaults):
+                plugin_class.add_defaults(config)
+        return config, layers
+
     def _build_opt_list(self, _: object) -> DictConfig:
         """The few options that decide which files are read. Missing keys are None, as they were in omegaconf 2.0."""
         names = {key: self.overrides.get(key) for key in ("config", "model", "datasets")}
@@ -110,24 +161,14 @@ class Configuration(upstream.Configuration):
         if datasets:
             datasets = datasets.replace(" ", "")
         config.model = opts.model = opts.model or config.get("model")
+        if opts.model == "dpt" and datasets == "vinvl":  # It only adds a text to another dataset, and DPT has its own.
+            datasets = OmegaConf.select(config, "dataset_config.vinvl.base_dataset_name", default="vqa2")
         config.datasets = opts.datasets = datasets
         if not (opts.model and opts.datasets):
             raise UserError(
                 "Name a model and a dataset, in the config file or as model=NAME dataset=NAME. "
                 "To begin with, try config=projects/dpt/demo.yaml."
             )
-        return config
-
-    def _build_model_config(self, opts: DictConfig) -> DictConfig:
-        require_choice("model", opts.model, registry.mapping["model_name_mapping"])
-        return super()._build_model_config(opts)
-
-    def _build_dataset_config(self, opts: DictConfig) -> DictConfig:
-        for name in opts.datasets.split(","):
-            require_choice("dataset", name, registry.mapping["builder_name_mapping"])
-        config = super()._build_dataset_config(opts)
-        if opts.datasets in QUESTION_DATASETS and opts.model != "dpt":
-            config.merge_with({"training": {"trainer": "dpt", "precision": "fp32"}})
         return config
 
     def _build_demjson_config(self, text: str | None) -> DictConfig:
@@ -137,25 +178,8 @@ class Configuration(upstream.Configuration):
             raise UserError(f"--config_override needs a JSON object, not {text}")
         return OmegaConf.create(values)
 
-    def _apply_overrides(self, config: DictConfig) -> None:
-        """Apply the overrides that select defaults, then add those defaults, then apply the other overrides."""
-        keys = [key for key in self.overrides if key not in ("model", "datasets")]
-        early_keys = [key for key in keys if selects_defaults(config, key)]
-        late_keys = [key for key in keys if key not in early_keys]
-        for key in early_keys:
-            apply_override(config, key, self.overrides[key])
-        if config.get("model"):
-            for plugin_class in model_and_builder_classes(config):
-                if isinstance(plugin_class, AddsDefaults):
-                    plugin_class.add_defaults(config)
-        for key in late_keys:
-            apply_override(config, key, self.overrides[key])
-
     def _update_specific(self, config: DictConfig) -> DictConfig:
         """MMF's version fails without the optional `learning_rate`, and warns on every machine without a GPU."""
-        for name, default in self._default_config.items():
-            if OmegaConf.is_dict(default):
-                require_section(config[name], str(name))
         if not torch.cuda.is_available():
             if torch.cuda.device_count() and "cuda" in config.training.device:
                 notice_once("Warning: torch cannot use this machine's GPUs. Its driver may be too old. Using the CPU.")

@@ -1,23 +1,27 @@
 """Overrides: `key=value` on the command line."""
 
+import re
 from ast import literal_eval
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 from typing import Any
 
 import yaml
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mmf_dpt.errors import UserError, suggest
 from mmf_dpt.options import leaves
+from mmf_dpt.registry import type_of
 
 KEYWORDS = {"true": True, "false": False, "null": None, "Null": None, "NULL": None, "TRUE": True, "FALSE": False}
 
 # The endings of the keys that hold a component: its plain name, or a section {type: NAME, ...}.
 COMPONENT_KEYS = (".mlm_head", ".itm_head", ".declarer")
 # Any key may follow these.
-OPEN_SECTIONS = ("sweep.grid.",)
+OPEN_SECTIONS = ("sweep.grid.", "sweep.changes.", "training.wandb.")
+# MMF's defaults lack these, and any run may set them.
+ALWAYS_KNOWN = re.compile(r"(optimizer|scheduler)\.(type|params(\.\w+)?)")
 
 
 def split_overrides(arguments: Sequence[str]) -> dict[str, str]:
@@ -57,57 +61,71 @@ def _parse_leaves(tree: Any) -> Any:
     return parse_value(tree)
 
 
-def selects_defaults(config: DictConfig, key: str) -> bool:
-    """Whether `key` names a backbone or a component, and so must be set before their defaults are added.
-
-    A component that only comes with those defaults, such as a dataset's `processors.declarer`, is set after them.
-    """
-    if key.endswith(".backbone.type"):
-        return True
-    component_key = key.removesuffix(".type")
-    if not component_key.endswith(COMPONENT_KEYS):
-        return False
-    try:
-        _require_option(config, component_key)
-    except UserError:
-        return False
-    return True
+def is_option(config: DictConfig, key: str) -> bool:
+    """Whether `config` has the option `key`. Only a `params` section, which is passed on to a class, takes new keys."""
+    return bool(ALWAYS_KNOWN.fullmatch(key)) or key.startswith(OPEN_SECTIONS) or _first_unknown(config, key) is None
 
 
-def apply_override(config: DictConfig, key: str, text: str) -> None:
-    """Set an option that exists. Only a `params` section, which is passed on to a class, takes new keys."""
+def unknown_key(config: DictConfig, key: str) -> UserError:
+    """The error for a `key` that is no option."""
+    name, siblings = _first_unknown(config, key) or (key, ())
+    return UserError(f"Unknown config key '{key}'. {_hint(config, key, name, siblings)}".rstrip())
+
+
+def add_override(targets: Sequence[DictConfig], whole: DictConfig, key: str, text: str) -> None:
+    """Set an option in each of `targets`, as a file would. The `whole` config, which has the defaults, is changed."""
     value = parse_value(text)
     component_key = key.removesuffix(".type")
     is_component = component_key.endswith(COMPONENT_KEYS)
-    current = _require_option(config, component_key if is_component else key)
-    sets_section = key != component_key or isinstance(value, dict)
-    if is_component and sets_section and not isinstance(current, dict):  # A plain name is short for {type: NAME}.
-        OmegaConf.update(config, component_key, {"type": current})
-
     # A folder may be called 2024, or 1,2.
     could_be_text = type(value) in (int, float, list) and not text.startswith("[")
-    if could_be_text and (is_component or _holds_text(config, key)):
+    if could_be_text and (is_component or _holds_text(whole, key)):
         value = text
     try:
-        OmegaConf.update(config, key, value, merge=isinstance(value, dict))
+        if list_key := _list_around(whole, key):  # A list is not merged, so all of it is set.
+            OmegaConf.update(whole, key, value, merge=isinstance(value, dict))
+            key, value = list_key, OmegaConf.to_container(OmegaConf.select(whole, list_key))
+        for target in targets:
+            _spell_out_component(target, whole, key, value)
+            OmegaConf.update(target, key, value, merge=isinstance(value, dict))
     except OmegaConfBaseException as error:
         raise UserError(f"Cannot set {key} to '{text}': {str(error).splitlines()[0]}") from error
 
 
-def _require_option(config: DictConfig, key: str) -> object:
-    """The value at `key` as plain data, with its interpolations as written. An unknown key is a `UserError`."""
-    node: object = dict(config.items_ex(resolve=False))
+def _spell_out_component(target: DictConfig, whole: DictConfig, key: str, value: object) -> None:
+    """Before an option of a component is set, write its plain name as the section {type: NAME} that it is short for."""
+    component_key = key if isinstance(value, dict) and key.endswith(COMPONENT_KEYS) else key.rpartition(".")[0]
+    if not component_key.endswith(COMPONENT_KEYS):
+        return
+    current = OmegaConf.select(target, component_key) or OmegaConf.select(whole, component_key)
+    if current is not None and not OmegaConf.is_dict(OmegaConf.select(target, component_key)):
+        OmegaConf.update(target, component_key, {"type": type_of(current)}, merge=False)
+
+
+def _names(key: str) -> list[str]:
+    return key.replace("[", ".").replace("]", "").split(".")
+
+
+def _list_around(config: DictConfig, key: str) -> str | None:
+    """The key of the list that `key` leads into, if it does."""
+    names = _names(key)
+    parents = [".".join(names[:place]) for place, name in enumerate(names) if name.isdigit()]
+    return next((parent for parent in parents if OmegaConf.is_list(OmegaConf.select(config, parent))), None)
+
+
+def _first_unknown(config: DictConfig, key: str) -> tuple[str, Collection[str]] | None:
+    """The first part of `key` that `config` lacks, and the names that it has there."""
+    component_key = key.removesuffix(".type")
+    node: object = config
     parent = ""
-    for name in key.replace("[", ".").replace("]", "").split("."):
+    for name in _names(component_key if component_key.endswith(COMPONENT_KEYS) else key):
         children = _children(node)
         is_parameter = parent == "params" and key.endswith(f".params.{name}")
-        if name not in children and not is_parameter and not key.startswith(OPEN_SECTIONS):
-            raise UserError(f"Unknown config key '{key}'. {_hint(config, key, name, children)}".rstrip())
+        if name not in children and not is_parameter:
+            return name, children
         node = children.get(name)
-        if OmegaConf.is_config(node):  # Only this section is converted: the whole config would take long.
-            node = OmegaConf.to_container(node)
         parent = name
-    return node
+    return None
 
 
 def _hint(config: DictConfig, key: str, name: str, siblings: Collection[str]) -> str:
@@ -127,10 +145,14 @@ def _hint(config: DictConfig, key: str, name: str, siblings: Collection[str]) ->
 
 
 def _children(node: object) -> dict[str, object]:
-    if isinstance(node, dict):
-        return {str(name): child for name, child in node.items()}
-    if isinstance(node, list):
-        return {str(index): child for index, child in enumerate(node)}
+    """A section's or a list's values by name, with interpolations as written."""
+    if isinstance(node, DictConfig):
+        return {str(name): child for name, child in node.items_ex(resolve=False)}
+    if isinstance(node, ListConfig):
+        items: Any = OmegaConf.to_container(node)
+        return {
+            str(index): OmegaConf.create(item) if isinstance(item, dict) else item for index, item in enumerate(items)
+        }
     return {}
 
 

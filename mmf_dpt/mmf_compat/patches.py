@@ -14,6 +14,7 @@ from omegaconf import DictConfig
 from torch import distributed
 
 from mmf_dpt.data.images.features.databases import Database
+from mmf_dpt.mmf_compat.checkpoint import UpstreamCheckpoint
 from mmf_dpt.mmf_compat.configuration import Configuration, allow_empty_defaults
 from mmf_dpt.mmf_compat.downloads import guard_dataset_downloads
 from mmf_dpt.mmf_compat.yaml_files import load_yaml
@@ -81,6 +82,6 @@ def share_feature_databases() -> None:
 
 
 def build_checkpoint(trainer: object) -> Checkpoint:
-    """A trainer's checkpoint: of its `checkpoint_class` if it has one, and else of MMF's class."""
-    checkpoint_class = getattr(trainer, "checkpoint_class", Checkpoint)
+    """A trainer's checkpoint: of its `checkpoint_class` if it has one, and else MMF's, made to keep an earlier run."""
+    checkpoint_class = getattr(trainer, "checkpoint_class", UpstreamCheckpoint)
     return checkpoint_class(trainer)

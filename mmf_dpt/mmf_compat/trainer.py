@@ -7,9 +7,9 @@
     notify(event, ...)  tells a user's callbacks of an event that these steps do not cover
     validate()          early stopping on the subclass's `validation_metrics()`; true if training is to end
 
-with the attributes `checkpoint`, `early_stopping` and `lr_scheduler`. While it loads, it calls the subclass's
-`configure_device`, `configure_seed`, `load_datasets`, `before_model`, `before_checkpoint`, `after_checkpoint` and
-`parallelize_model`, in that order.
+with the attributes `checkpoint`, `early_stopping`, `lr_scheduler` and `tb_writer`. While it loads, it calls the
+subclass's `configure_device`, `configure_seed`, `load_datasets`, `before_model`, `before_checkpoint`,
+`after_checkpoint` and `parallelize_model`, in that order.
 """
 
 from typing import TYPE_CHECKING

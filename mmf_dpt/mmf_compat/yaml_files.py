@@ -1,18 +1,24 @@
 """Reading config files. A file is parsed again only when it, or a file that it includes, has changed."""
 
+import io
 import os
 import pickle
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 import yaml
 from mmf.utils import configuration as upstream
 from mmf.utils.general import get_mmf_root
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mmf_dpt.errors import UserError
+from mmf_dpt.mmf_compat.layers import Layer
 from mmf_dpt.shipped import SHIPPED_ROOT
+
+SHIPPED_FOLDERS = (SHIPPED_ROOT / "configs", SHIPPED_ROOT / "projects")
 
 
 @dataclass
@@ -23,6 +29,16 @@ class _ConfigFile:
     content: bytes
     includes: dict[str, "_ConfigFile"] = field(default_factory=dict)  # By the path that MMF asked for.
     pickled_config: bytes = b""  # With the includes merged in. Unpickling makes a copy faster than deepcopy does.
+
+    def layers(self) -> list[Layer]:
+        """What its includes set, and then what it sets itself."""
+        included = [layer for include in self.includes.values() for layer in include.layers()]
+        return [*included, self.own_layer]
+
+    @cached_property
+    def own_layer(self) -> Layer:
+        is_shipped = any(self.path.resolve().is_relative_to(folder.resolve()) for folder in SHIPPED_FOLDERS)
+        return Layer.of(cast(DictConfig, OmegaConf.load(io.BytesIO(self.content))), is_shipped)
 
     def is_unchanged(self) -> bool:
         """Whether reading it now would find the same files, with the same bytes."""
@@ -44,6 +60,15 @@ def load_yaml(file: str) -> DictConfig:
 
     MMF calls this again for each include, with the path joined to the including file's folder.
     """
+    return pickle.loads(_read(file).pickled_config)
+
+
+def layers_of(file: str) -> list[Layer]:
+    """What a file and each of its includes set, in the order in which they are merged."""
+    return _read(file).layers()
+
+
+def _read(file: str) -> _ConfigFile:
     including = _open_files[-1] if _open_files else None
     path = _find_file(file, including.path if including else None)
     if path is None:
@@ -59,7 +84,7 @@ def load_yaml(file: str) -> DictConfig:
         raise UserError(f"{path} is not a UTF-8 YAML config: {error}") from error
     if including:
         including.includes[file] = _parsed_files[path]
-    return pickle.loads(_parsed_files[path].pickled_config)
+    return _parsed_files[path]
 
 
 def _find_file(file: str, including_path: Path | None) -> Path | None:
@@ -67,7 +92,8 @@ def _find_file(file: str, including_path: Path | None) -> Path | None:
     as_written = os.path.relpath(path, including_path.parent) if including_path else file
     for candidate in (path, SHIPPED_ROOT / as_written, Path(get_mmf_root(), file)):
         if candidate.is_file():
-            return candidate.absolute()
+            # MMF would drop a ".." with the name before it, though that may be a link, as git main's projects/ is.
+            return candidate.resolve() if ".." in candidate.parts else candidate.absolute()
     return None
 
 

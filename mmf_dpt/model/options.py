@@ -19,6 +19,7 @@ from mmf_dpt.shipped import default_config_path
 
 TASKS = ("mlm_itm", "mlm", "baseline")
 SECTION = "model_config.dpt"
+MMF_BACKBONE = "mmf"
 
 
 @dataclass

@@ -20,15 +20,15 @@ from mmf_dpt.extraction.extractors import Extractor
 from mmf_dpt.files.pins import Pin, weights_checksum
 from mmf_dpt.model.build import assemble
 from mmf_dpt.model.module import BACKBONE, MEMORY, VqaModel
-from mmf_dpt.model.options import parse_model_options
+from mmf_dpt.model.options import MMF_BACKBONE, parse_model_options
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.saved import EXTRACTOR_FOLDER, GROUNDER_FOLDER, SavedModel
 from mmf_dpt.model.saved_grounder import SavedGrounder
 from mmf_dpt.model.user_code import find_user_code
 
 WEIGHTS = "backbone.weights"
-MMF_BACKBONE = "mmf"
-BUILT_IN_PROCESSORS = {"dpt_declarer", "dpt_prompt"}
+# By their keys in a dataset's `processors`. A model can do without MMF only if it has these, and no subclass of one.
+TEXT_PROCESSORS = {"declarer": "dpt_declarer", "prompt": "dpt_prompt", "text_processor": "dpt_text"}
 
 
 def load_model(path: str | PathLike[str], device: str | torch.device = "cpu") -> VqaModel:
@@ -43,6 +43,11 @@ def restore(saved: SavedModel, maps_weights: bool = False) -> VqaModel:
     """
     if part := part_that_needs_mmf(saved):
         raise UserError(f"The model has {part} that only MMF builds. mmf_predict answers with it.")
+    return rebuild(saved, maps_weights)
+
+
+def rebuild(saved: SavedModel, maps_weights: bool = False) -> VqaModel:
+    """As `restore`, for a caller that can supply what only MMF builds."""
     for code in saved.code:
         code.register(saved.folder)
     transformers_logging.set_verbosity_error()
@@ -57,9 +62,10 @@ def part_that_needs_mmf(saved: SavedModel) -> str | None:
     """What keeps the model from being built without MMF, if anything does."""
     if saved.options["backbone"]["type"] == MMF_BACKBONE:
         return "a backbone"
-    if saved.run_config and saved.run_config["datasets"].startswith("dpt_"):
-        dataset = saved.run_config["dataset_config"][saved.run_config["datasets"]]
-        if {entry["type"] for entry in dataset["processors"].values()} - BUILT_IN_PROCESSORS:
+    if saved.run_config:
+        processors = saved.run_config["dataset_config"][saved.run_config["datasets"]].get("processors", {})
+        types = {processors[key]["type"] for key in TEXT_PROCESSORS if key in processors}
+        if types - set(TEXT_PROCESSORS.values()):
             return "processors"
     return None
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +15,21 @@ from numpy.typing import NDArray
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.runs import SWEEP_STAMP
 from mmf_dpt.files.tables import Row
+from mmf_dpt.options import leaves
 from mmf_dpt.report.runs import Run
 from mmf_dpt.report.statistics import compare
-from mmf_dpt.scoring.intervals import Interval
+from mmf_dpt.scoring.intervals import Interval, widened_by_seeds
 from mmf_dpt.scoring.tables import row_soft_score
 
 SEED_IN_A_NAME = re.compile(r"_seed\d+$")
+
+# The options that say where a run is and what it shows. Runs that differ in any other are not pooled.
+WITHOUT_EFFECT = (
+    *("config.", "run_type.", "sweep.", "env.", "distributed.", "device_id.", "start_rank.", "evaluation."),
+    *("checkpoint.resume.", "checkpoint.max_to_keep.", "checkpoint.save_git_details."),
+    *("training.seed.", "training.num_workers.", "training.pin_memory.", "training.checkpoint_interval."),
+    *("training.log_interval.", "training.experiment_name.", "training.tensorboard.", "training.wandb."),
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,7 @@ class Answered:
 
 @dataclass(frozen=True)
 class Pooled:
-    """Runs that differ only in their seed, in percent. Each question scores its mean over them."""
+    """Runs that differ only in their seed, in percent. The intervals cover the images and, given several, the seeds."""
 
     name: str
     runs: list[str]
@@ -61,31 +71,48 @@ class Pooled:
 
 
 def pool_seeds(answered: Answered) -> list[Pooled]:
-    """Each setting's result, in the order of the runs."""
-    groups: dict[tuple[str, int], list[int]] = {}
-    seen: list[tuple[str, object]] = []
-    for index, run in enumerate(answered.runs):
-        setting, seed = _setting(run), run.config["training"]["seed"]
-        groups.setdefault((setting, seen.count((setting, seed))), []).append(index)  # A seed counts once in a group.
-        seen.append((setting, seed))
-    means = np.stack([answered.scores[members].mean(0) for members in groups.values()])
+    """Each setting's result, in the order of the runs. A question scores its mean over a setting's seeds."""
+    groups = _by_setting(answered.runs)
+    means = np.stack([answered.scores[members].mean(0) for members in groups])
+    accuracies = [(100 * answered.scores[members].mean(1)).tolist() for members in groups]
     pooled = []
-    for members, cell in zip(groups.values(), compare("all", means, answered.images).cells, strict=True):
+    for members, own, cell in zip(groups, accuracies, compare("all", means, answered.images).cells, strict=True):
         names = [answered.runs[index].name for index in members]
-        accuracies = (100 * answered.scores[members].mean(1)).tolist()
-        std = stdev(accuracies) if len(members) > 1 else None
+        interval = cell.interval and _within(widened_by_seeds(cell.accuracy, cell.interval, own), 0)
+        gains = cell.gain_interval and _within(
+            widened_by_seeds(cell.gain, cell.gain_interval, own, accuracies[0]), -100
+        )
+        std = stdev(own) if len(members) > 1 else None
         name = SEED_IN_A_NAME.sub("", names[0]) if std is not None else names[0]
-        pooled.append(Pooled(name, names, cell.accuracy, cell.interval, std, cell.gain, cell.gain_interval))
+        pooled.append(Pooled(name, names, cell.accuracy, interval, std, cell.gain, gains))
     return pooled
 
 
+def _within(interval: Interval, least: float) -> Interval:
+    return max(interval[0], least), min(interval[1], 100)
+
+
+def _by_setting(runs: Sequence[Run]) -> list[list[int]]:
+    """The indices of the runs that differ only in their seed. A seed counts once in a group."""
+    groups: dict[tuple[str, int], list[int]] = {}
+    repeats: Counter[tuple[str, object]] = Counter()
+    for index, run in enumerate(runs):
+        setting, seed = _setting(run), run.config["training"]["seed"]
+        groups.setdefault((setting, repeats[setting, seed]), []).append(index)
+        repeats[setting, seed] += 1
+    return list(groups.values())
+
+
 def _setting(run: Run) -> str:
-    """Equal for runs that differ only in their seed."""
-    if (run.folder / SWEEP_STAMP).is_file():
-        return SEED_IN_A_NAME.sub("", str(run.folder))
-    sections = {name: run.config.get(name) for name in ("model_config", "dataset_config", "optimizer", "scheduler")}
-    training = {**run.config["training"], "seed": None}
-    return json.dumps([sections, training, run.config["checkpoint"]["resume_file"]], sort_keys=True, default=str)
+    """All that decides a run's answers, but for its seed."""
+    options = {key: value for key, value in leaves(run.config) if not f"{key}.".startswith(WITHOUT_EFFECT)}
+    own_stages = str(Path(run.config["env"]["save_dir"], "stages"))  # Their folders' names depend on the seed.
+    options = {key: value for key, value in options.items() if not str(value).startswith(own_stages)}
+    data = run.dataset_options
+    is_drawn_by_the_seed = data.get("shots") is not None or data.get("fraction", 1) < 1
+    trained_on = None if is_drawn_by_the_seed else run.training_questions
+    is_trained = "train" in run.config["run_type"]
+    return json.dumps([options, is_trained, run.metrics["split"], trained_on], sort_keys=True, default=str)
 
 
 def _identity(row: Row) -> tuple[str, str, str, str]:

@@ -20,8 +20,9 @@ from mmf_dpt.data.questions.table import questions_checksum
 from mmf_dpt.data.sheets.writing import without_formula
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.json_files import stream_items
+from mmf_dpt.files.runs import RECORD, SCORED_FILE
 from mmf_dpt.files.tables import Row
-from mmf_dpt.scoring.scored import SCORED_FILE, read_scored
+from mmf_dpt.scoring.scored import read_scored
 from mmf_dpt.training.curves import read_curves
 
 # A question's type by its id. It is None where the dataset gives none.
@@ -48,6 +49,11 @@ class Run:
             return dict(parse((self.folder / name).read_bytes()))
         except (OSError, ValueError, TypeError, yaml.YAMLError) as error:
             raise UserError(f"{self.folder} is no run that scored a labelled split: it has no whole {name}.") from error
+
+    @property
+    def training_questions(self) -> dict[str, str] | None:
+        """The checksums of the questions that it trained and validated on, if it recorded them."""
+        return self._read(RECORD, json.loads)["questions"] if (self.folder / RECORD).is_file() else None
 
     @cached_property
     def curves(self) -> dict[str, dict[int, float]]:

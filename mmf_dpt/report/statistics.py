@@ -47,13 +47,13 @@ class Breakdown:
 def compare(name: str, soft_scores: NDArray[np.float64], images: Sequence[str]) -> Group:
     """The runs' results on one group, from `soft_scores` [runs, questions] and each question's image."""
     cells = []
-    for scores in soft_scores:
+    for number, scores in enumerate(soft_scores):
         gains = scores - soft_scores[0]
         cell = Cell(
             accuracy=100 * scores.mean(),
             interval=accuracy_interval(scores, images),
             gain=100 * gains.mean(),
-            gain_interval=gain_interval(gains, images),
+            gain_interval=gain_interval(gains, images) if number else None,
         )
         cells.append(cell)
     return Group(name, len(images), cells)

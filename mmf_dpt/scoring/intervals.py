@@ -1,7 +1,8 @@
 """95% intervals, in percent. The unit is the image, because questions on one tend to fail together."""
 
 from collections.abc import Sequence
-from math import hypot
+from math import hypot, sqrt
+from statistics import variance
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -40,6 +41,28 @@ def gain_interval(gains: NDArray[np.float64], images: Sequence[str | None]) -> I
     low = won - lost - hypot(won - least_won, most_lost - lost)
     high = won - lost + hypot(most_won - won, lost - least_lost)
     return low, high
+
+
+def widened_by_seeds(value: float, interval: Interval, *accuracies: Sequence[float]) -> Interval:
+    """An `interval` over the images, made to cover the seeds too.
+
+    `value` is the mean of one setting's `accuracies`, which has one for each seed, or the difference of two such means.
+    The variances add, and few seeds leave their own uncertain: Student's t then has Satterthwaite's degrees of freedom.
+    """
+    from scipy.special import ndtri, stdtrit
+
+    of_means = [(variance(runs) / len(runs), len(runs) - 1) for runs in accuracies if len(runs) > 1]
+    from_seeds = sum(part for part, _ in of_means)
+    if not from_seeds:
+        return interval
+
+    def reach(over_images: float) -> float:
+        total = (over_images / ndtri(TAIL)) ** 2 + from_seeds
+        freedom = total**2 / sum(part**2 / own_freedom for part, own_freedom in of_means)
+        return float(-stdtrit(freedom, TAIL) * sqrt(total))
+
+    low, high = interval
+    return value - reach(value - low), value + reach(high - value)
 
 
 def _by_image(scores: ArrayLike, images: Sequence[str | None]) -> tuple[NDArray[np.float64], NDArray[np.intp]]:

@@ -7,16 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from mmf_dpt.console import show_table
-from mmf_dpt.scoring.scored import SCORED_FILE, write_scored
+from mmf_dpt.files.runs import (
+    CONFIG_FILE,
+    CURVES,
+    METRICS_FILE,
+    PREDICTIONS_FILE,
+    SCORED_FILE,
+    SPLITS_FOLDER,
+    WEIGHTS,
+    files_in,
+)
+from mmf_dpt.scoring.scored import write_scored
 from mmf_dpt.scoring.scores import Scores
 
-CONFIG_FILE = "config.yaml"
-METRICS_FILE = "metrics.json"
-PREDICTIONS_FILE = "predictions.json"
-SPLITS_FOLDER = "splits"
-
 # What only training leaves in a folder. A sweep may delete the weights.
-TRAINING_FILES = ("*.ckpt", "*_final.pth", "curves.jsonl")
+TRAINING_FILES = (*WEIGHTS, CURVES)
 
 
 @dataclass(frozen=True)
@@ -66,7 +71,7 @@ def write_results(results: Sequence[Result], folder: Path, scoring_config: str |
     left, nor a score by predictions that have none: its results then go beside those, each with its config.
     """
     last_result = results[-1]
-    was_trained = any(list(folder.glob(pattern)) for pattern in TRAINING_FILES)
+    was_trained = bool(files_in(folder, TRAINING_FILES))
     would_replace_trained_results = was_trained and (folder / PREDICTIONS_FILE).is_file()
     would_lose_metrics = (folder / METRICS_FILE).is_file() and not last_result.metrics
     if scoring_config is not None and (would_replace_trained_results or would_lose_metrics):

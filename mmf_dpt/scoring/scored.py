@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from mmf_dpt.data.questions.table import accepted_answers
 from mmf_dpt.data.sheets.writing import write_sheet
+from mmf_dpt.files.runs import SCORED_FILE
 from mmf_dpt.files.tables import Row
 from mmf_dpt.scoring.tables import row_soft_score
 
-SCORED_FILE = "scored.csv"
 COLUMNS = ("id", "image", "question", "truth", "answer", "confidence", "correct", "error")
 CALIBRATION_BINS = 10
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-CURVES = "curves.jsonl"
+from mmf_dpt.files.runs import CURVES
 
 
 def add_point(folder: Path, update: int, metrics: Mapping[str, float]) -> None:

@@ -7,11 +7,13 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 import torch
+from transformers import ViTConfig, ViTModel
 
 from mmf_dpt.imports import gc_frozen_imports
 from mmf_dpt.mmf_compat.locate import find_host
 from tests.support.own_data import write_own_data
 from tests.support.runs import Saved, run_here
+from tests.support.tiny import SIZES
 from tests.support.zoo import write_zoo
 
 # MMF is fetched into the user's cache, once. All else that the tests cache goes into a folder of their own.
@@ -118,6 +120,13 @@ def outputs(monkeypatch):
 
     monkeypatch.setattr(DptModel, "forward", recording)
     return seen
+
+
+@pytest.fixture(scope="session")
+def vit(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("vit")
+    ViTModel(ViTConfig(**SIZES, image_size=32, patch_size=16, initializer_range=0.2)).save_pretrained(folder)
+    return folder
 
 
 @pytest.fixture(scope="session")

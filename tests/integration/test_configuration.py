@@ -1,3 +1,4 @@
+import json
 from argparse import Namespace
 from copy import deepcopy
 
@@ -64,6 +65,52 @@ def test_a_component_that_comes_with_the_defaults_can_be_set():
     config = build(GQA, "dataset_config.dpt_gqa.processors.declarer.type=mine")
     declarer = config.dataset_config.dpt_gqa.processors.declarer
     assert (declarer.type, list(declarer)) == ("mine", ["type", "params"])
+
+
+def nested(key, value):
+    first, _, rest = key.partition(".")
+    return {first: nested(rest, value) if rest else value}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model_config.dpt.backbone": {"type": "uniter"}},
+        {"model_config.dpt": {"backbone": {"type": "vilt", "shorter_side": 64}}},
+        {"model_config.dpt.backbone.type": "mmf", "model_config.dpt.backbone.model": "vilbert"},
+        {"training.max_updates": 7},
+        {"optimizer.type": "SGD", "optimizer.params.momentum": 0.5},
+        {"scheduler": {"type": "warmup_linear", "params": {"num_warmup_steps": 1, "num_training_steps": 2}}},
+        {"dataset_config.dpt_gqa.held_out": 0.5, "training.wandb.tags": ["a"]},
+        {"model": "visual_bert", "training.validate": False},
+    ],
+)
+def test_a_value_means_the_same_in_a_file_and_on_the_command_line(tmp_path, options):
+    in_file = OmegaConf.merge(*(nested(key, value) for key, value in options.items()))
+    OmegaConf.save({"includes": ["projects/dpt/gqa.yaml"], **in_file}, tmp_path / "mine.yaml")
+    typed = [f"{key}={value if isinstance(value, str) else json.dumps(value)}" for key, value in options.items()]
+    one, other = (
+        OmegaConf.to_container(each, resolve=True) for each in (build("config=mine.yaml"), build(GQA, *typed))
+    )
+    assert {**one, "config": None} == {**other, "config": None}
+
+
+def test_our_params_stay_out_of_another_type_of_optimizer_or_scheduler():
+    recipe = "config=projects/dpt/gqa_blip.yaml"
+    config = build(recipe, "optimizer.type=SGD", "scheduler.type=warmup_linear", "scheduler.params.num_warmup_steps=1")
+    assert (list(config.optimizer.params), config.scheduler.params) == (["lr"], {"num_warmup_steps": 1})
+    assert build(recipe, "optimizer.type=AdamW").optimizer.params.weight_decay == 0.05
+
+
+def test_the_later_limit_replaces_the_earlier_and_two_together_both_hold():
+    def limits(*arguments):
+        training = build(*arguments).training
+        return training.max_updates, training.max_epochs
+
+    assert limits(GQA, "training.max_updates=7") == (7, None)
+    assert limits(GQA, "training.max_updates=7", "training.max_epochs=2") == (7, 2)
+    config = build("config=projects/dpt/gqa_visual_bert.yaml", "training.max_epochs=2")
+    assert (config.training.max_updates, config.scheduler.params.num_training_steps) == (None, 672)
 
 
 def test_a_changed_file_is_read_anew(tmp_path):

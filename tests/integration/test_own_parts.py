@@ -112,7 +112,6 @@ def test_a_subclass_of_a_processor_declares_for_the_dataset(run, outputs, monkey
         Answerer.load(saved.folder)
 
 
-def test_a_prompt_that_only_the_datasets_processor_sets_is_asks_too(run, outputs):
-    saved = run("dataset_config.dpt_gqa.processors.prompt.params.prompt=mask", "training.max_updates=1")
-    asked = Answerer.load(saved.folder).batch(["n36"], [QUESTION]).prompts.ids[0]
-    assert torch.equal(outputs[1][0]["inputs"].prompts.ids[0, : len(asked)], asked)
+def test_the_prompt_has_one_home(run):
+    with pytest.raises(UserError, match=r"Set model_config\.dpt\.prompt instead"):
+        run("dataset_config.dpt_gqa.processors.prompt.params.prompt=mask")

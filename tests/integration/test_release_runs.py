@@ -12,6 +12,7 @@ from omegaconf import OmegaConf
 from mmf_dpt import Answerer
 from mmf_dpt.launch.job import configure
 from mmf_dpt.mmf_compat.configuration import Configuration
+from mmf_dpt.mmf_compat.stored_configs import upgrade_config
 from mmf_dpt.plugins.mmf_models.backbone import MmfBackboneOptions
 from tests.support.release import FOLDER, RUNS, assert_gives_its_scores
 from tests.support.runs import Saved
@@ -81,7 +82,8 @@ def test_every_stable_key_is_still_an_option(dataset):
     )
     stable = {name: EVERY_KEY[name] for name in ("training", "checkpoint", "evaluation")}
     stable["model_config"] = {model: EVERY_KEY["model_config"][model]}
-    stable["dataset_config"] = {dataset: EVERY_KEY["dataset_config"][dataset]}
+    upgrade_config(stored := OmegaConf.create(EVERY_KEY))  # As a run's config.yaml is, when it is read.
+    stable["dataset_config"] = {dataset: OmegaConf.to_container(stored.dataset_config[dataset])}
     if model == "dpt":
         stable |= {name: EVERY_KEY[name] for name in ("sweep", "optimizer", "scheduler")}
     assert leaves(stable) - leaves(today) == set()

@@ -98,7 +98,9 @@ def test_it_makes_exactly_the_updates_asked_for(run, overrides, updates):
 
 @pytest.mark.parametrize(("optimizer", "fused"), [("AdamW", True), ("SGD", True), ("Adamax", None)])
 def test_the_optimizer_is_fused_where_it_can_be_and_spares_biases(run, optimizer, fused):
-    saved = run("run_type=train", "training.max_updates=1", f"optimizer.type={optimizer}")
+    saved = run(
+        "run_type=train", "training.max_updates=1", f"optimizer.type={optimizer}", "optimizer.params.weight_decay=0.05"
+    )
     groups = saved.checkpoint["optimizer"]["param_groups"]
     assert {(group.get("fused"), group["weight_decay"]) for group in groups} == {(fused, 0.05), (fused, 0)}
 
@@ -254,7 +256,7 @@ def test_dpt_trains_under_mmfs_own_trainer(run, monkeypatch):
 
 
 def test_the_processors_work_on_single_items(trained):
-    params = trained.checkpoint["config"]["dataset_config"]["dpt_gqa"]["processors"]["prompt"]["params"]
+    params = trained.checkpoint["config"]["model_config"]["dpt"]
     item = registry.get_processor_class("dpt_declarer")({})({"text": "What color is it?"})
     assert item == {"text": "What color is it?", "declaration": "it is [MASK]."}
     fields = registry.get_processor_class("dpt_prompt")(params)(item)

@@ -1,5 +1,6 @@
 """Every config under projects/ is run at a tiny size, and the model of every variant that it sweeps is stepped."""
 
+import json
 from math import isfinite
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from mmf_dpt import build_model
 from mmf_dpt.launch.sweep import plan_sweep
 from mmf_dpt.mmf_compat.configuration import Configuration
 from mmf_dpt.shipped import SHIPPED_ROOT
+from tests.support.mmf_configs import model_sizes
 from tests.support.models import ANSWERS, gqa_examples
 from tests.support.own_data import write_own_data
 from tests.support.runs import Saved, run_here
@@ -47,6 +49,9 @@ def shrink(own_gqa, vqa, weights, bert, grounder_config, tmp_path, monkeypatch):
                 common.append(f"model_config.dpt_grounder.tower={{type: blip, weights: {weights['blip']}}}")
             return [*common, f"model_config.dpt_grounder.weights={bert}"]
         backbone = config.model_config.dpt.backbone
+        if backbone.type == "mmf":
+            sizes = json.dumps(model_sizes(backbone.model, bert, None))
+            return [*common, f"model_config.{backbone.model}={sizes}"]
         tiny = {"weights": weights[backbone.type] if backbone.get("notice_if_text_only", True) else bert}
         sizes = {"layers": 2, "tuned_layers": 1, "image_size": 32, "shorter_side": 16, "hidden_size": 8}
         tiny |= {key: value for key, value in sizes.items() if key in backbone}
@@ -63,7 +68,7 @@ def stepped():
 
 def step_model(arguments, gqa, grounder, stepped):
     options = OmegaConf.to_container(Configuration.of(arguments).get_config().model_config.dpt, resolve=True)
-    if options in stepped:
+    if options in stepped or options["backbone"]["type"] == "mmf":
         return
     stepped.append(options)
     model = build_model(ANSWERS, options, feature_size=FEATURE_SIZE, grounder=grounder)

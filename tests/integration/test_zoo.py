@@ -109,9 +109,9 @@ def test_tags_are_the_classes_without_the_background(zoo, gqa):
     assert image.tags == [tiny.THINGS[index] for index in np.load(gqa / "features/n40.npz")["objects_id"]]
 
 
-def test_vqa_accuracy_is_refused_where_answer_0_is_a_real_one(run_on):
-    with pytest.raises(UserError, match="Use dpt_accuracy"):
-        run_on("dpt_zoo_vqa2", "updn", "evaluation.metrics=[vqa_accuracy]")
+def test_vqa_accuracy_gives_way_to_ours_where_answer_0_is_a_real_one(run_on):
+    metrics = run_on("dpt_zoo_vqa2", "updn", "evaluation.metrics=[vqa_accuracy]").metrics
+    assert ("accuracy" in metrics, "vqa_accuracy" in metrics) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ SPLITS = {"train": "train", "val": "testdev", "test": "val"}
 COCO = {"train": "train2014", "val": "val2014", "test": "test2015"}
 
 
-def _layout(dataset, role):
+def layout(dataset, role):
     """The imdb, the LMDB, the photos' folder, and the form of an image's name."""
     return {
         "vqa2": (
@@ -45,15 +45,18 @@ VOCABULARIES = [
 ]
 
 
-def write_zoo(data_dir, gqa):
-    """val has 29 questions, and test 18 without answers. In VQA and VizWiz two of ten people say an unlisted word."""
+def write_zoo(data_dir, gqa, regions=None):
+    """val has 29 questions, and test 18 without answers. In VQA and VizWiz two of ten people say an unlisted word.
+
+    With `regions`, every image has that many, as in the real zoo.
+    """
     root = data_dir / "datasets"
     for name in VOCABULARIES:
         (root / name).parent.mkdir(parents=True)
         (root / name).write_text("\n".join(ANSWERS) + "\n")
     for dataset in ("vqa2", "vizwiz", "gqa"):
         for role, theirs in SPLITS.items():
-            *places, form = _layout(dataset, role)
+            *places, form = layout(dataset, role)
             imdb, database, photos = (root / place for place in places)
             for folder in (imdb.parent, database, photos):
                 folder.mkdir(parents=True, exist_ok=True)
@@ -63,7 +66,7 @@ def write_zoo(data_dir, gqa):
                 image = int(record["imageId"][1:])
                 name = form.format(image=image, question=number)
                 entries.append(_entry(record, name, image, number, dataset, role))
-                features[str(image) if dataset == "vqa2" else name] = _features(gqa / f"features/n{image}.npz")
+                features[str(image) if dataset == "vqa2" else name] = _features(gqa / f"features/n{image}.npz", regions)
                 shutil.copy(gqa / f"images/n{image}.jpg", photos / f"{name}.jpg")
             np.save(imdb, np.array(entries))
             _add(database, features)
@@ -79,8 +82,8 @@ def _entry(record, name, image, number, dataset, role):
     return entry if role == "test" else {**entry, "all_answers": others + valid, "valid_answers": valid}
 
 
-def _features(path):
-    image = np.load(path)
+def _features(path, count):
+    image = {name: values[:count] for name, values in np.load(path).items() if values.ndim}
     chances = np.eye(1 + len(THINGS), dtype=np.float32)[image["objects_id"] + 1]
     regions = {"features": image["features"].astype(np.float32), "bbox": image["boxes"], "cls_prob": chances}
     return {
@@ -98,3 +101,16 @@ def _add(path, features):
         for key, record in features.items():
             writer.put(key.encode(), pickle.dumps(record))
         writer.put(b"keys", pickle.dumps([*keys, *(key.encode() for key in features)]))
+
+
+def pool_coco(data_dir):
+    """Give each of COCO's folders and databases all images, as configs pair them with splits in many ways."""
+    coco = data_dir / "datasets/coco/defaults"
+    for photo in list(coco.glob("images/*/*.jpg")):
+        for folder in coco.glob("images/*"):
+            if folder != photo.parent:
+                shutil.copy(photo, folder)
+    with lmdb.open(str(coco / "features/test2015.lmdb")) as database, database.begin() as reader:
+        features = {key.decode(): pickle.loads(record) for key, record in reader.cursor() if key != b"keys"}
+    _add(coco / "features/trainval2014.lmdb", features)
+    return data_dir

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mmf_dpt.scoring.intervals import accuracy_interval, gain_interval
+from mmf_dpt.scoring.intervals import accuracy_interval, gain_interval, widened_by_seeds
 
 TRIALS = 300
 IMAGES = (2, 3, 5, 10, 30, 60, 200)
@@ -46,6 +46,41 @@ def test_a_gain_is_covered(quick_bootstrap):
             low, high = gain_interval(1.0 * second - first, image_of)
             covered += low <= 100 * (0.3 * 0.6 - 0.7 * 0.1) <= high
         assert covered >= 0.9 * TRIALS, images
+
+
+def coverage_over_seeds(images, seed_spread, trials, seeds=3):
+    """The shares of trials that cover the true gain of 3 points: over the images alone, and over the seeds too.
+
+    A seed moves a run's chances by `seed_spread`, an image moves the gain on it, and runs share most of their luck.
+    """
+    rng = np.random.default_rng(0)
+    covered = np.zeros(2)
+    for _ in range(trials):
+        image_of = np.repeat(np.arange(images), rng.integers(5, 30, images))
+        base = rng.uniform(0.3, 0.6, images)
+        chances = np.stack([base, base + rng.normal(0.03, 0.03, images)])[:, None, image_of]
+        chances = chances + rng.normal(0, seed_spread, (2, seeds, 1))
+        luck = np.where(rng.random(chances.shape) < 0.7, rng.random(len(image_of)), rng.random(chances.shape))
+        first, second = 1.0 * (luck < chances)
+        gains = second.mean(0) - first.mean(0)
+        alone = gain_interval(gains, image_of.tolist())
+        both = widened_by_seeds(100 * gains.mean(), alone, 100 * first.mean(1), 100 * second.mean(1))
+        covered += [low <= 3 <= high for low, high in (alone, both)]
+    return covered / trials
+
+
+@pytest.mark.parametrize("images", [10, 80])
+@pytest.mark.parametrize("seed_spread", [0, 0.01, 0.04])
+def test_a_gain_is_covered_over_images_and_three_seeds(quick_bootstrap, images, seed_spread):
+    alone, both = coverage_over_seeds(images, seed_spread, TRIALS)
+    assert both >= 0.9
+    if (images, seed_spread) == (80, 0.04):
+        assert alone < 0.8
+
+
+def test_two_seeds_that_disagree_prove_no_gain():
+    low, high = widened_by_seeds(5.15, (1.3, 9.0), [50, 50], [52.3, 58])
+    assert (low < 0, high > 10) == (True, True)
 
 
 def test_it_is_as_narrow_as_the_images_allow():

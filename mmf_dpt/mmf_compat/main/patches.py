@@ -2,14 +2,22 @@
 
 import logging
 import sys
+from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import patch
 
+import mmf.models.lxmert
+import mmf.models.mmbt
+import mmf.models.transformers.backends.huggingface
 import mmf.models.vilbert
 import mmf.trainers.callbacks.checkpoint
 import mmf.utils.configuration
+import mmf.utils.env
 import mmf.utils.logger
 import mmf_cli.run
 from mmf.common.registry import registry
+from mmf.datasets.processors.image_processors import TorchvisionTransforms
 from mmf.modules import hf_layers
 from mmf.trainers.core.device import TrainerDeviceMixin
 
@@ -25,6 +33,8 @@ def apply() -> None:
     let_trainers_choose_their_checkpoint()
     find_user_dir_by_its_bare_name()
     patch_torchscript_layers()
+    restore_lxmerts_layers()
+    build_image_transforms_without_torchaudio()
     old_vit.restore()
 
 
@@ -93,9 +103,28 @@ def find_user_dir_by_its_bare_name() -> None:
 
 
 def patch_torchscript_layers() -> None:
-    """Repair MMF's TorchScript versions of BERT's methods, and keep ViLBERT, which needs none, from using them.
-
-    Some models replace those methods for the whole process, and first save one that transformers has removed.
-    """
-    mmf.models.vilbert.replace_with_jit = lambda: None
+    """Keep MMF's models from replacing BERT's methods for the whole process with TorchScript versions of old ones."""
+    for module in (mmf.models.vilbert, mmf.models.mmbt, mmf.models.transformers.backends.huggingface):
+        module.replace_with_jit = lambda: None
     hf_layers.patch_functions[:] = [name for name in hf_layers.patch_functions if "transpose_for_scores" not in name]
+
+
+def restore_lxmerts_layers() -> None:
+    """Give LXMERT the layers that it was written for. With today's, its text would never attend to the image."""
+    mmf.models.lxmert.BertSelfAttention = hf_layers.BertSelfAttentionJit
+    mmf.models.lxmert.BertAttention = hf_layers.BertAttentionJit
+    mmf.models.lxmert.BertLayer = hf_layers.BertLayerJit
+
+
+def build_image_transforms_without_torchaudio() -> None:
+    """MMF looks in torchaudio for any transform that torchvision lacks, and only then among its own."""
+    if find_spec("torchaudio"):
+        return
+    upstream_init = TorchvisionTransforms.__init__
+
+    def init(processor: TorchvisionTransforms, *arguments: object, **options: object) -> None:
+        empty = SimpleNamespace(transforms=SimpleNamespace())
+        with patch.dict(sys.modules, torchaudio=empty), patch.object(mmf.utils.env, "setup_torchaudio"):
+            upstream_init(processor, *arguments, **options)
+
+    TorchvisionTransforms.__init__ = init

@@ -19,6 +19,16 @@ WITH_A_REPORT = ("on_batch_end", "on_test_end")
 logger = logging.getLogger("mmf.trainers")
 
 
+class NoWandb:
+    """Takes what MMF would send to W&B."""
+
+    def log_metrics(self, *_: object, **__: object) -> None:
+        pass
+
+    def log_model_checkpoint(self, _: str) -> None:
+        pass
+
+
 class HostTrainer(MMFTrainer):
     """MMF's `MMFTrainer`, with the steps and hooks that `mmf_compat.trainer` lists."""
 
@@ -35,22 +45,31 @@ class HostTrainer(MMFTrainer):
         """The record of the best validation result, which git main keeps in a callback."""
         return self.early_stop_callback.early_stopping
 
+    @property
+    def tb_writer(self) -> Any:
+        """MMF's TensorBoard logger or None, which git main keeps in a callback."""
+        return self.logistics_callback.tb_writer
+
     def load_model(self) -> None:
         """MMF's step, after the hook `before_model`."""
         self.before_model()
         super().load_model()
 
     def configure_callbacks(self) -> None:
-        """Set up MMF's callbacks, but for the schedule's.
+        """Set up MMF's callbacks, but for the schedule's and without W&B, to which our trainer writes itself.
 
         The schedule is built later, to start from the checkpoint's optimizer as it does on the release.
         """
         val_loader = self.val_loader
         self.val_loader = val_loader or ()  # MMF reads its length.
+        wandb = self.config.training.wandb
+        is_enabled, wandb.enabled = wandb.enabled, False
         super().configure_callbacks()
+        wandb.enabled = is_enabled
         self.val_loader = val_loader
         self.callbacks.remove(self.lr_scheduler_callback)
         self.lr_scheduler_callback = None
+        self.logistics_callback.wandb_logger = NoWandb()
         self.meter = Meter()
 
     def load_fp16_scaler(self) -> None:
@@ -87,7 +106,7 @@ class HostTrainer(MMFTrainer):
 
     def clip(self) -> None:
         """Clip the gradients."""
-        clip_gradients(self.model, self.optimizer, self.num_updates, self.logistics_callback.tb_writer, self.config)
+        clip_gradients(self.model, self.optimizer, self.num_updates, self.tb_writer, self.config)
 
     def end_update(self, report: Report) -> None:
         """Log and save, at their intervals."""

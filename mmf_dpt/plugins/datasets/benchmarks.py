@@ -74,7 +74,7 @@ class CustomBuilder(ImageQuestionsBuilder):
     @classmethod
     def require(cls, config: DictConfig, source: Custom, splits: list[str], images: str) -> None:
         """Missing features are to be made as those of the starting model were."""
-        origin = starting_model(config) if config.model == "dpt" else None
+        origin = starting_model(config)
         extractor = Extractor.from_name(origin.info.detector) if origin else None
         source.require(splits, images, f"--model {extractor.name}" if extractor else "")
 

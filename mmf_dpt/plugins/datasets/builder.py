@@ -21,6 +21,7 @@ from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.data.questions.table import sort_by_hash
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.runs import checkpoint_to_load
+from mmf_dpt.mmf_compat.defaults import OUR_MODELS
 from mmf_dpt.model.confidence import FEWEST_QUESTIONS
 from mmf_dpt.model.saved_grounder import GROUNDER
 from mmf_dpt.options import parse_options, require_section
@@ -31,11 +32,16 @@ from mmf_dpt.plugins.datasets.inputs import (
     image_fingerprints,
     load_inputs,
     model_options,
-    reconcile_processors,
     require_labels,
 )
 from mmf_dpt.plugins.datasets.options import DatasetOptions, ImageOptions
 from mmf_dpt.plugins.datasets.origin import init_from, require_unseen, without_images
+from mmf_dpt.plugins.datasets.plain import (
+    PlainQuestions,
+    name_heads_by_the_dataset,
+    score_officially,
+    set_number_of_answers,
+)
 from mmf_dpt.scoring.scores import Benchmark
 from mmf_dpt.scoring.tables import TableBenchmark
 from mmf_dpt.shipped import default_config_path, with_defaults
@@ -66,8 +72,9 @@ class OfflineBuilder(BaseDatasetBuilder):
 
 
 class ImageQuestionsBuilder(OfflineBuilder):
-    """Builds questions on images, for the dpt model to answer or for the grounder to learn from."""
+    """Builds questions on images, for any model to answer or for the grounder to learn from."""
 
+    feeds_any_model = True
     min_answer_count: ClassVar[int] = 1
 
     @classmethod
@@ -92,6 +99,9 @@ class ImageQuestionsBuilder(OfflineBuilder):
         if config.model != GROUNDER:
             section = with_defaults("datasets/answering", section)
         config.dataset_config[cls.name] = with_defaults("datasets/common", section)
+        score_officially(config)
+        if config.model not in OUR_MODELS:
+            name_heads_by_the_dataset(config)
 
     @classmethod
     def check_config(cls, config: DictConfig) -> None:
@@ -100,11 +110,10 @@ class ImageQuestionsBuilder(OfflineBuilder):
         if options.data_dir:  # So that the run's files lead to it from any folder.
             section.data_dir = str(options.root.absolute())
         roles = options.roles(config.run_type, cls.section())
-        if "vqa_accuracy" in config.evaluation.metrics:
-            raise UserError(f"vqa_accuracy takes answer 0 for <unk>, which {cls.name} has not. Use dpt_accuracy.")
+        if config.model not in OUR_MODELS and config.training.trainer != "dpt":
+            raise UserError(f"The model {config.model} needs training.trainer=dpt to train on {cls.name}.")
         if isinstance(options, DatasetOptions):
             options.check_processors(f"{cls.section()}.processors")
-            reconcile_processors(config, section)
             if not (options.answers or checkpoint_to_load(config) or init_from(config)):
                 roles.append("train")  # The answer list comes from it.
         if not options.max_regions and (config.model == GROUNDER or model_options(config).uses_grounder):
@@ -181,7 +190,8 @@ class ImageQuestionsBuilder(OfflineBuilder):
         scene_graphs = source.scene_graph_files(splits)
 
         def dataset(questions: Selection) -> ImageQuestions:
-            return ImageQuestions(self.name, section, role, questions, shared, benchmark, scene_graphs)
+            split_class = ImageQuestions if run.model == "dpt" else PlainQuestions
+            return split_class(self.name, section, role, questions, shared, benchmark, scene_graphs)
 
         is_aside = self._set_aside(run, options, source, questions, shared) if role == "train" else None
         if is_aside is None:
@@ -239,6 +249,8 @@ class ImageQuestionsBuilder(OfflineBuilder):
             shared = load_inputs(run, options, source, options.min_answer_count or self.min_answer_count)
             registry.register(key, (run, shared))
             registry.register(f"{self.name}_num_final_outputs", len(shared.pipeline.info.answers))  # For MMF's models.
+            if run.model != "dpt":
+                set_number_of_answers(run, len(shared.pipeline.info.answers))
         return shared
 
 

@@ -27,9 +27,9 @@ from mmf_dpt.files.tables import Row
 from mmf_dpt.model.batch import Label, distinct
 from mmf_dpt.model.caches import PriorCache, prompt_table
 from mmf_dpt.model.pipeline import InputPipeline
-from mmf_dpt.model.saving import BUILT_IN_PROCESSORS
 from mmf_dpt.model.tower_cache import GrounderStore, TowerCache
 from mmf_dpt.model.unread_text import unread_in_prompts
+from mmf_dpt.plugins.datasets.processors import OwnProcessors
 from mmf_dpt.scoring.grounding import attention_hit_rate
 from mmf_dpt.scoring.scored import scored_row
 from mmf_dpt.scoring.scores import Benchmark, MetricValue, Scores
@@ -97,6 +97,7 @@ class ImageQuestions(BatchedDataset):
         self._scene_graphs = scene_graphs
         self._listed = {answer.casefold() for answer in self.pipeline.info.answers}
         self.set_aside: ImageQuestions | None = None
+        self._own_processors: OwnProcessors | None = None
         if config.questions_per_image > 1:
             image_ids = questions.column("image_id")
             image_numbers = pc.index_in(image_ids, pc.unique(image_ids)).to_numpy()
@@ -105,10 +106,8 @@ class ImageQuestions(BatchedDataset):
     def init_processors(self) -> None:
         """MMF calls this once. It does the pipeline's slow steps for the whole split, or finds them in the cache."""
         pipeline = copy(self.pipeline)  # The T5 and the grounder that it loads are freed with it.
-        if {entry.type for entry in self.config.processors.values()} - BUILT_IN_PROCESSORS:
-            super().init_processors()  # A user's subclasses of ours, which MMF makes attributes.
-            pipeline.declarer = self.declarer.declarer if self.prompt.has_declaration else None
-            pipeline.prompt_encoder = self.prompt
+        if OwnProcessors.are_in(self.config.processors):
+            self._own_processors = OwnProcessors(self.config.processors, pipeline)
         self._prompts = prompt_table(pipeline, self.questions.table, self.questions.name)
         for line in unread_in_prompts(pipeline, self._prompts, self.questions.name):
             notice(line)
@@ -138,7 +137,10 @@ class ImageQuestions(BatchedDataset):
     def _rows(self, indices: Sequence[int]) -> tuple[Sequence[Row], Sequence[Row]]:
         """The questions at `indices`, and their prompts."""
         rows = self.questions.rows[list(indices)].tolist()
-        return self.questions.table.rows(rows), self._prompts.rows(rows)
+        questions = self.questions.table.rows(rows)
+        if self._own_processors:
+            return questions, [self._own_processors(row["question"]) for row in questions]
+        return questions, self._prompts.rows(rows)
 
     def _answers_by_id(self, rows: Tensor, labels: Tensor) -> dict[str, str]:
         questions = self.questions.read(rows.tolist())

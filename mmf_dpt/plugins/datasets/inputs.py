@@ -19,7 +19,7 @@ from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.mmf_compat.checks import splits_in_use
 from mmf_dpt.mmf_compat.yaml_files import load_yaml
 from mmf_dpt.model.dataset_info import DatasetInfo, RegionSpec
-from mmf_dpt.model.options import ModelOptions, parse_model_options
+from mmf_dpt.model.options import ModelOptions, options_over_defaults, parse_model_options
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.saved import SavedModel
 from mmf_dpt.model.saved_grounder import GROUNDER, SavedGrounder, is_grounder_config
@@ -28,9 +28,7 @@ from mmf_dpt.model.unread_text import unread_in_answers
 from mmf_dpt.plugins.datasets.dataset import ImageStore, SharedInputs
 from mmf_dpt.plugins.datasets.options import DatasetOptions
 from mmf_dpt.plugins.datasets.origin import fingerprints, init_from, starting_model
-
-# The model's options that a dataset's `processors` repeat.
-REPEATED_OPTIONS = {"declarer": "processors.declarer.params.model", "prompt": "processors.prompt.params.prompt"}
+from mmf_dpt.plugins.datasets.plain import plain_inputs, stored_answers
 
 
 def share_heads() -> None:
@@ -44,28 +42,11 @@ def share_heads() -> None:
 
 
 def model_options(config: DictConfig) -> ModelOptions:
-    """The options of the dpt model in a run's `config`."""
-    if "dpt" not in config.model_config:
-        raise UserError(f"{config.datasets} needs model_config.dpt. For the model {config.model}, use MMF's datasets.")
+    """The options of the dpt model in a run's `config`. For another model, those that give its inputs."""
     share_heads()
+    if config.model != "dpt":
+        return options_over_defaults({"task": "baseline", "backbone": plain_inputs(config)})
     return parse_model_options(config.model_config.dpt)
-
-
-def reconcile_processors(config: DictConfig, section: DictConfig) -> None:
-    """Give the model any declarer or prompt that only the dataset's `processors` set, so that `ask` has it too.
-
-    An option of the model's that was typed on the command line wins.
-    """
-    typed = registry.get("configuration", no_warning=True)
-    for option, key in REPEATED_OPTIONS.items():
-        value = OmegaConf.select(section, key)
-        if value is None or value == config.model_config.dpt[option]:
-            continue
-        if typed and f"model_config.dpt.{option}" in typed.overrides:
-            OmegaConf.update(section, key, config.model_config.dpt[option], merge=False)
-        else:
-            notice(f"The dataset's {key} is {value}, which replaces model_config.dpt.{option}.")
-            config.model_config.dpt[option] = value
 
 
 def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource, min_count: int) -> SharedInputs:
@@ -166,6 +147,8 @@ def _answer_list(
     section = f"dataset_config.{config.datasets}"
     if options.answers:
         answers = read_answers(Path(options.answers).expanduser())
+    elif stored := stored_answers(config):
+        answers = stored
     elif origin and not (init_from(config) and "train" in splits_in_use(config.run_type)):
         answers = origin.info.answers
     elif training := options.plan.select(source, "train"):

@@ -4,14 +4,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from mmf.common.registry import registry
-
 from mmf_dpt.data.questions.splits import ROLES, Splits
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.mmf_compat.checks import require_registered, splits_in_use
 from mmf_dpt.model.dataset_info import TAG_FORMS
+from mmf_dpt.model.saving import TEXT_PROCESSORS
 from mmf_dpt.options import reject_unknown_keys, require_range
-from mmf_dpt.plugins.datasets.processors import CheckedProcessor
 
 
 @dataclass
@@ -65,7 +63,7 @@ class ImageOptions(SplitOptions):
 
 @dataclass
 class DatasetOptions(ImageOptions):
-    """Those, and the options for the dpt model: configs/datasets/answering.yaml."""
+    """Those, and the options for a model that answers: configs/datasets/answering.yaml."""
 
     tags: str
     answers: str | None
@@ -75,8 +73,6 @@ class DatasetOptions(ImageOptions):
     shuffle_images: bool
     questions_per_image: int
     calibration_share: float
-    backbone: dict[str, Any]
-    gap: dict[str, Any]
     processors: dict[str, Any]
 
     def __post_init__(self) -> None:
@@ -95,6 +91,5 @@ class DatasetOptions(ImageOptions):
                 raise UserError(f"{path}.{key} needs a `type` and `params`.")
             reject_unknown_keys(entry, ["type", "params"], f"{path}.{key}")
             require_registered(f"{path}.{key}.type", entry, "processor")
-            processor_class = registry.get_processor_class(entry["type"])
-            if issubclass(processor_class, CheckedProcessor):
-                processor_class.check_params(entry.get("params", {}), f"{path}.{key}.params")
+            if entry["type"] == TEXT_PROCESSORS[key]:  # Only a subclass has options of its own.
+                reject_unknown_keys(entry.get("params", {}), [], f"{path}.{key}.params")

@@ -24,12 +24,14 @@ FINGERPRINT_LENGTH = 16
 
 def init_from(config: DictConfig) -> Path | None:
     """What `init_from` names, unless the run loads a checkpoint, which has taken that in already."""
-    source = OmegaConf.select(config, f"{SECTION}.init_from")
+    source = OmegaConf.select(config, f"{SECTION}.init_from") if config.model == "dpt" else None
     return Path(str(source)).expanduser() if source and not checkpoint_to_load(config) else None
 
 
 def starting_model(config: DictConfig) -> SavedModel | None:
     """The run's checkpoint, or else the model of `init_from`."""
+    if config.model != "dpt":
+        return None
     if checkpoint := checkpoint_to_load(config):
         return SavedModel.from_state(read_state(checkpoint))
     source = init_from(config)
@@ -37,22 +39,23 @@ def starting_model(config: DictConfig) -> SavedModel | None:
 
 
 def follow_init_from(config: DictConfig) -> None:
-    """Give the model the options that the weights of `init_from` need. One that was typed on the command line wins."""
+    """Give the model the options that the weights of `init_from` need. One that is set with it, or later, wins."""
     saved = starting_model(config) if config.model_config.dpt.init_from else None
     if saved is None:
         return
     for code in saved.code:
         code.register(saved.folder)
     configuration = registry.get("configuration", no_warning=True)
-    typed = {key.removeprefix(f"{SECTION}.") for key in configuration.overrides} if configuration else set()
+    since = configuration.layers.keys_since(f"{SECTION}.init_from") if configuration else set()
+    chosen = {key.removeprefix(f"{SECTION}.") for key in since}
     section = config.model_config.dpt
     current: Any = OmegaConf.to_container(section, resolve=True)
     taken = []
     for key, value in options_of_the_weights(saved).items():
-        if key in typed or key.partition(".")[0] in typed:
+        if key in chosen:
             continue
         if isinstance(value, dict) and isinstance(current[key], dict):
-            value = value | {name: own for name, own in current[key].items() if f"{key}.{name}" in typed}
+            value = value | {name: own for name, own in current[key].items() if f"{key}.{name}" in chosen}
         if value != OmegaConf.select(section, key):
             OmegaConf.update(section, key, value, merge=False)
             taken.append(key)

@@ -25,6 +25,7 @@ from mmf_dpt.model.format_1 import MMF_MAX_FEATURES
 from mmf_dpt.modules.tensors import length_mask
 from mmf_dpt.plugins.datasets.dataset import BatchedDataset, ImageQuestions
 from mmf_dpt.plugins.datasets.fields import texts_in
+from mmf_dpt.plugins.datasets.processors import TextProcessor
 from mmf_dpt.scoring.scores import Scores
 from mmf_dpt.scoring.tables import score_rows
 
@@ -39,9 +40,13 @@ def set_up_for_dpt(config: DictConfig, keeps_boxes: bool) -> None:
             f"The dpt model needs one dataset of questions, such as dpt_gqa or vqa2, and not '{config.datasets}': "
             f"{path}.processors has no text_processor and answer_processor."
         )
-    if processors.text_processor.get("type") != "dpt_text":
-        params = {key: f"${{model_config.dpt.{key}}}" for key in ("backbone", "task", "prompt", "declarer")}
-        params["answers"] = f"${{{path}.processors.answer_processor.params.vocab_file}}"
+    given = processors.text_processor
+    is_ours = issubclass(registry.get_processor_class(given.get("type")) or object, TextProcessor)
+    params = {key: f"${{model_config.dpt.{key}}}" for key in ("backbone", "task", "prompt", "declarer")}
+    params["answers"] = f"${{{path}.processors.answer_processor.params.vocab_file}}"
+    if is_ours:
+        given.params = {**dict(given.get("params") or {}), **params}
+    else:
         processors.text_processor = {"type": "dpt_text", "params": params}
     section["return_features_info"] = True
     if not section.get("use_ocr"):
@@ -52,21 +57,20 @@ def set_up_for_dpt(config: DictConfig, keeps_boxes: bool) -> None:
 
 def loaded_split(name: str) -> Any:
     """A split of the dataset `name` that the run has loaded and that is not empty: by choice, the training one."""
-    for role in ROLES:
-        dataset = registry.get(f"{name}_{role}_dataset", no_warning=True)
-        if dataset is not None and len(dataset):
-            return dataset
-    raise UserError(f"The run has loaded no questions of {name}.")
+    splits = (registry.get(f"{name}_{role}_dataset", no_warning=True) for role in ROLES)
+    return next((split for split in splits if split is not None and len(split)), None)
 
 
 def dataset_info(name: str) -> DatasetInfo:
     """What the dataset `name` tells the model. For one of MMF's it is read off its config and its first question."""
     dataset = loaded_split(name)
+    if dataset is None:
+        raise UserError(f"The run has loaded no questions of {name}.")
     if isinstance(dataset, ImageQuestions):
         return dataset.pipeline.info
     vocabulary = registry.get(f"{name}_answer_processor", no_warning=True) or dataset.answer_processor
     answers = [vocabulary.idx2word(index) for index in range(vocabulary.get_true_vocab_size())]
-    features = first_batch(name).get("image_feature_0")
+    features = dataset[0].get("image_feature_0")
     section = registry.get("config").dataset_config[name]
     regions = RegionSpec(
         feature_size=0 if features is None else features.shape[-1],
@@ -77,9 +81,11 @@ def dataset_info(name: str) -> DatasetInfo:
     return DatasetInfo(answers, regions)
 
 
-def first_batch(name: str) -> SampleList:
-    """One question of any dataset that is loaded, ours too."""
+def first_batch(name: str) -> SampleList | None:
+    """One question of any dataset, ours too. None if that is not loaded."""
     dataset = loaded_split(name)
+    if dataset is None:
+        return None
     samples = dataset.__getitems__([0]) if isinstance(dataset, BatchedDataset) else [dataset[0]]
     return BatchCollator(dataset.dataset_name, dataset.dataset_type)(samples)
 

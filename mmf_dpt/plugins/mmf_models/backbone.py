@@ -4,11 +4,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
+import numpy as np
 import torch
 from mmf.common.registry import registry
 from mmf.common.sample import SampleList
 from mmf.utils.build import build_model
+from mmf.utils.general import get_optimizer_parameters
 from omegaconf import DictConfig, OmegaConf
+from PIL import Image
 from torch import Tensor, nn
 
 from mmf_dpt.backbones.attention import Refine
@@ -16,47 +19,45 @@ from mmf_dpt.backbones.batches import BackboneOutput, ImageBatch, ImageStates, P
 from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint, require_fit
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.backbones.processor import PhotoProcessor, Processor, RegionProcessor
+from mmf_dpt.backbones.prompts import batch_prompts
 from mmf_dpt.backbones.registry import register_backbone
 from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.console import notice
+from mmf_dpt.data.images.regions import Regions
+from mmf_dpt.declarations.interface import MASK
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.mmf_compat.checks import require_registered
-from mmf_dpt.mmf_compat.configuration import load_yaml
 from mmf_dpt.model.batch import Batch
-from mmf_dpt.model.saving import MMF_BACKBONE
+from mmf_dpt.model.module import BACKBONE
+from mmf_dpt.model.options import MMF_BACKBONE
 from mmf_dpt.modules.tensors import NO_INDEX, masked_mean
 from mmf_dpt.options import require_range
+from mmf_dpt.plugins.datasets.mmf_fields import BOX_FORMS, FieldOptions, model_fields
+from mmf_dpt.plugins.datasets.plain import follow_the_model
 from mmf_dpt.plugins.datasets.upstream import UpstreamImages, first_batch, map_floats, model_inputs
 from mmf_dpt.plugins.mmf_models.hooks import ForwardHook, capture_outputs, find_module
-from mmf_dpt.plugins.mmf_models.inputs import BOX_FORMS, image_fields, select_rows
 from mmf_dpt.shipped import default_config_path
 
 SECTION = "model_config.dpt.backbone"
 
 
 @dataclass
-class MmfBackboneOptions:
+class MmfBackboneOptions(FieldOptions):
     """configs/backbones/mmf.yaml describes them."""
 
     model: str | None
     weights: str | None
+    changes: dict[str, Any]
     tokenizer: str
     max_text_length: int
-    ids_field: str
-    mask_field: str | None
-    segments_field: str | None
-    constants: dict[str, Any]
     states: str | None
     summary: str | None
     text_start: int
     words: str | None
-    boxes: str
     photo_size: int | None
 
     def __post_init__(self) -> None:
         require_registered("model", self.model, "model")
-        if self.model == "dpt" or not self.states:
-            raise UserError("model and states must name another model, and the module that gives its tokens' states.")
         require_range("max_text_length", self.max_text_length, 8)
         require_range("text_start", self.text_start, -1)
         require_range("photo_size", self.photo_size, 1)
@@ -77,9 +78,10 @@ class MmfBackbone(Backbone[MmfBackboneOptions, ImageBatch]):
     options_class = MmfBackboneOptions
     sites = ()
 
-    def __init__(self, options: MmfBackboneOptions, processor: Processor, model: nn.Module) -> None:
+    def __init__(self, options: MmfBackboneOptions, processor: Processor, model: nn.Module, dataset: str) -> None:
         super().__init__(options, processor, hidden_size=0)  # `_probe` finds it.
         self.model = model
+        self._names = {"dataset_name": dataset, "dataset_type": "train"}
         specs = {"states": options.states, "summary": options.summary}
         self.hooks = [ForwardHook(f"{SECTION}.{option}", spec) for option, spec in specs.items() if spec]
         self._embedding_path = options.words or _find_word_embeddings(model, processor.tokenizer.size)
@@ -87,12 +89,21 @@ class MmfBackbone(Backbone[MmfBackboneOptions, ImageBatch]):
 
     @classmethod
     def add_defaults(cls, config: DictConfig) -> None:
-        """Add the model's own defaults. Its head gets no gradient, which several processes must be told."""
-        name = config.model_config.dpt.backbone.model
-        model_class = registry.get_model_class(str(name))
-        if model_class and model_class.config_path() and name != "dpt":
-            config.merge_with(OmegaConf.merge(load_yaml(model_class.config_path()), config))
+        """Complete the backbone's section. The model's head gets no gradient, which several processes must be told."""
+        follow_the_model(config.model_config.dpt.backbone, config)
         config.training.find_unused_parameters = True
+        mapping = config.checkpoint.pretrained_state_mapping
+        if OmegaConf.is_dict(mapping):  # One that was written for the model alone must lead into it.
+            keys = {key: key if key.split(".")[0] in ("dpt", "rubi") else f"{BACKBONE}model.{key}" for key in mapping}
+            config.checkpoint.pretrained_state_mapping = {keys[key]: value for key, value in mapping.items()}
+
+    @classmethod
+    def check_config(cls, config: DictConfig) -> None:
+        section = config.model_config.dpt.backbone
+        if section.model == "dpt" or not section.states:
+            raise UserError(
+                f"{SECTION} must name another `model`, and in `states` the module that gives its tokens' states."
+            )
 
     @classmethod
     def needs_photos(cls, options: MmfBackboneOptions) -> bool:
@@ -106,12 +117,24 @@ class MmfBackbone(Backbone[MmfBackboneOptions, ImageBatch]):
     @classmethod
     def load(cls, options: MmfBackboneOptions, processor: Processor, feature_size: int) -> "MmfBackbone":
         run = registry.get("config")
-        device = registry.get("current_device")
+        device = registry.get("current_device", torch.device("cpu"), no_warning=True)
         sections: Any = OmegaConf.to_container(run.model_config, resolve=True)
-        model = build_model(OmegaConf.create({**sections.get(options.model, {}), "model": options.model}))
-        backbone = cls(options, processor, model).to(device)
-        backbone._probe(model_inputs(first_batch(run.datasets).to(device), needs_regions=False))
+        model = build_model(OmegaConf.merge(sections.get(options.model, {}), options.changes, {"model": options.model}))
+        backbone = cls(options, processor, model, run.datasets).to(device)
+        batch = first_batch(run.datasets)
+        if batch is None:  # `from_pretrained` loads no data.
+            backbone._probe(_made_up_batch(processor, feature_size).to(device))
+        else:
+            backbone._probe(model_inputs(batch.to(device), needs_regions=False))
         return backbone
+
+    def parameter_groups(self, config: DictConfig) -> list[dict[str, Any]]:
+        """The model's weights in the groups that it trains in without DPT, each with its own rate and decay."""
+        alone = OmegaConf.create({**config, "model": self.options.model})
+        groups = list(get_optimizer_parameters(self.model, alone))
+        if not isinstance(groups[0], dict):
+            return [{"params": groups}]
+        return [{**group, "params": list(group["params"])} for group in groups]
 
     @property
     def word_embeddings(self) -> nn.Embedding:
@@ -134,10 +157,7 @@ class MmfBackbone(Backbone[MmfBackboneOptions, ImageBatch]):
         """The model's states of the tokens [N, T, H], and its pooled vector [N, any]."""
         options = self.options
         ids = texts.ids.clamp(max=self.processor.tokenizer.size - 1) * texts.mask
-        text_fields = {options.ids_field: ids, options.mask_field: texts.mask.long(), options.segments_field: 0 * ids}
-        fields = select_rows(image_fields(images, options.boxes), texts.image_index, len(images.sizes))
-        fields |= {name: value for name, value in text_fields.items() if name}
-        batch = SampleList({**fields, **options.constants})
+        batch = SampleList(self._names | model_fields(ids, texts, images, options))
         with ExitStack() as stack:
             if self.learned_tokens is not None:
                 vectors = self.embed_tokens(texts.ids)
@@ -210,6 +230,13 @@ def _find_word_embeddings(model: nn.Module, size: int) -> str:
         f"The model has no embedding of the tokenizer's {size:,} tokens. "
         f"Name its own tokenizer in {SECTION}.tokenizer, or the embedding's path in {SECTION}.words."
     )
+
+
+def _made_up_batch(processor: Processor, feature_size: int) -> Batch:
+    """One question on an empty image."""
+    prompts = batch_prompts(processor.encode_prompts(["What is it?"], [MASK], "mask", 1))
+    regions = Regions("", np.zeros((1, feature_size), np.float16), np.array([[0, 0, 1, 1]], np.float32), 1, 1)
+    return Batch(prompts, processor.batch_images([Image.new("RGB", (1, 1)) if processor.reads_photos else regions]))
 
 
 def _perturbed(images: ImageBatch) -> ImageBatch:

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from mmf.common.registry import registry
 from mmf.models.base_model import BaseModel
@@ -13,32 +14,34 @@ from torch import Tensor, nn
 
 from mmf_dpt.console import notice
 from mmf_dpt.errors import UserError, join_names
-from mmf_dpt.files.runs import loads_parts
+from mmf_dpt.files.pickles import load_torch
+from mmf_dpt.files.runs import checkpoint_to_load, loads_parts
 from mmf_dpt.mmf_compat.checks import require_registered, splits_in_use
+from mmf_dpt.mmf_compat.defaults import is_our_dataset
 from mmf_dpt.model import format_1
 from mmf_dpt.model.batch import Batch
 from mmf_dpt.model.build import assemble
 from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.model.module import VqaModel
-from mmf_dpt.model.options import SECTION, parse_model_options, part_defaults
+from mmf_dpt.model.options import MMF_BACKBONE, SECTION, parse_model_options, part_defaults
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.saved import SavedModel
 from mmf_dpt.model.saving import (
-    MMF_BACKBONE,
     complete_tensors,
     frozen_pretrained_tensors,
     pin_sources,
+    rebuild,
     require_same_pretrained_weights,
 )
 from mmf_dpt.model.user_code import find_user_code
 from mmf_dpt.model.warm_start import start_from
 from mmf_dpt.options import require_section
-from mmf_dpt.plugins.datasets.builder import ImageQuestionsBuilder
 from mmf_dpt.plugins.datasets.inputs import model_options, share_heads
 from mmf_dpt.plugins.datasets.origin import follow_init_from, init_from
 from mmf_dpt.plugins.datasets.upstream import dataset_info, model_inputs, set_up_for_dpt
 from mmf_dpt.plugins.mmf_models.backbone import MmfBackbone
 from mmf_dpt.plugins.models.gap_stages import gap_stages
+from mmf_dpt.plugins.models.pretrained import find_checkpoint, stored_run
 from mmf_dpt.registry import type_of
 from mmf_dpt.shipped import default_config_path
 
@@ -70,12 +73,12 @@ class DptModel(BaseModel):
         is_mmf_model = config.model_config.dpt.backbone.type == MMF_BACKBONE
         if is_mmf_model:
             MmfBackbone.add_defaults(config)
-        if not _is_ours(config.datasets):
+        if not is_our_dataset(config.datasets):
             set_up_for_dpt(config, keeps_boxes=is_mmf_model and config.model_config.dpt.backbone.boxes == "pixels")
 
     @classmethod
     def check_config(cls, config: DictConfig) -> None:
-        if config.model_config.dpt.init_from and not _is_ours(config.datasets):
+        if config.model_config.dpt.init_from and not is_our_dataset(config.datasets):
             raise UserError(
                 f"init_from needs one of the datasets dpt_*. On {config.datasets}, use checkpoint.resume_file."
             )
@@ -91,10 +94,9 @@ class DptModel(BaseModel):
             )
         if options.memory and config.training.trainer != "dpt":
             raise UserError(f"Only training.trainer=dpt fills the memory. Set {SECTION}.memory to 0.")
-        mapping = config.checkpoint.pretrained_state_mapping or {}
-        upgraded = {format_1.upgrade_key(ours): format_1.upgrade_key(theirs) for ours, theirs in mapping.items()}
-        config.checkpoint.pretrained_state_mapping = upgraded
-        if _is_ours(config.datasets):
+        if options.backbone["type"] == MMF_BACKBONE:
+            MmfBackbone.check_config(config)
+        if is_our_dataset(config.datasets):
             return
         needs_photos = options.backbone["type"] != MMF_BACKBONE and options.needs_photos
         if needs_photos or options.uses_grounder:
@@ -102,17 +104,37 @@ class DptModel(BaseModel):
             raise UserError(f"{config.datasets} loads no {lacked}. The datasets dpt_zoo_* add them to the zoo's files.")
 
     @classmethod
-    def format_state_key(cls, key: str) -> str:
+    def from_pretrained(cls, model_name_or_path: str | PathLike[str], *_: object, **__: object) -> "DptModel":
+        """The trained model in a run's folder, a checkpoint, an export or a zoo's folder, in evaluation mode."""
+        saved = SavedModel.read(find_checkpoint(str(model_name_or_path)))
+        with stored_run(saved) as run_config:
+            model = cls(OmegaConf.create(dict(saved.options)))
+            model.run_config = run_config
+            model._hold(rebuild(saved))
+        model.is_pretrained = True
+        model.sources = dict(saved.sources)
+        model.pretrained_tensors = set(saved.pretrained_tensors)
+        return model.eval()
+
+    def format_state_key(self, key: str) -> str:
+        """The current name of a checkpoint's tensor. A checkpoint of an MMF model alone has that model's old names."""
+        backbone: Any = self.dpt.backbone
+        if isinstance(backbone, MmfBackbone) and not key.startswith("dpt."):
+            return cast(BaseModel, backbone.model).format_state_key(key)
         return format_1.upgrade_key(key)
 
-    def build(self) -> None:
-        self.run_config = registry.get("config")
-        pipeline = InputPipeline(parse_model_options(self.config), dataset_info(self.run_config.datasets))
-        model = assemble(pipeline)
+    def _hold(self, model: VqaModel) -> None:
         object.__setattr__(self, "vqa", model)  # Not as a submodule, which would put its name before every key.
         self.dpt = model.dpt
         self.gap = model.gap
         self.rubi = model.rubi
+        self.register_state_dict_post_hook(_to_saved_form)
+        self.register_load_state_dict_pre_hook(_from_saved_form)
+
+    def build(self) -> None:
+        self.run_config = registry.get("config")
+        model = assemble(InputPipeline(parse_model_options(self.config), dataset_info(self.run_config.datasets)))
+        self._hold(model)
         _warn_of_other_detector(model, self.run_config.datasets)
         _warn_of_seen_photos(model, self.run_config)
 
@@ -121,8 +143,6 @@ class DptModel(BaseModel):
         if source := init_from(self.run_config):
             self._start_from(source)
         self.sources = pin_sources(model, self.pretrained_tensors)
-        self.register_state_dict_post_hook(_to_saved_form)
-        self.register_load_state_dict_pre_hook(_from_saved_form)
 
     def _start_from(self, source: Path) -> None:
         saved = SavedModel.read(source)
@@ -157,7 +177,17 @@ class DptModel(BaseModel):
         return replace(inputs, targets=batch.get("targets"))
 
     def get_optimizer_parameters(self, config: DictConfig) -> list[dict[str, Any]]:
-        return self.vqa.parameter_groups(config.optimizer.params.lr)
+        """An MMF model keeps its own groups. A run that began with ours goes on with those."""
+        ours = self.vqa.parameter_groups(config.optimizer.params.lr)
+        backbone = self.dpt.backbone
+        if not isinstance(backbone, MmfBackbone) or _began_with(ours, config):
+            return ours
+        groups = backbone.parameter_groups(config)
+        grouped = set(backbone.model.parameters())
+        rest = [{**group, "params": [each for each in group["params"] if each not in grouped]} for group in ours]
+        # DPT's heads take the weight decay that the model gives its own.
+        decay = {key: groups[0][key] for key in ("weight_decay",) if key in groups[0]}
+        return groups + [decay | group for group in rest if group["params"]]
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> Any:
         """Past MMF's own, which first copies every tensor."""
@@ -208,8 +238,11 @@ def _take(state: dict[str, Any], prefix: str) -> dict[str, Any]:
     return {key.removeprefix(prefix): state.pop(key) for key in list(state) if key.startswith(prefix)}
 
 
-def _is_ours(dataset: str) -> bool:
-    return issubclass(registry.get_builder_class(dataset) or object, ImageQuestionsBuilder)
+def _began_with(groups: list[dict[str, Any]], config: DictConfig) -> bool:
+    """Whether the run's checkpoint has an optimizer with groups of these sizes."""
+    checkpoint = checkpoint_to_load(config)
+    stored = load_torch(checkpoint).get("optimizer", {}).get("param_groups", []) if checkpoint else []
+    return [len(group["params"]) for group in stored] == [len(group["params"]) for group in groups]
 
 
 def _require_same_answers(in_run: Sequence[str], in_checkpoint: Sequence[str]) -> None:

@@ -79,7 +79,7 @@ def _attention_stage(job: Configuration) -> Configuration:
     config = stage.get_config()
     config.model_config.dpt.gap.only_attention = True
     start = {key: config.checkpoint[key] for key in STARTING_WEIGHTS}
-    config.checkpoint = OmegaConf.merge(Configuration.defaults().checkpoint, start)
+    config.checkpoint = OmegaConf.merge(config.checkpoint, Configuration.defaults().checkpoint, start)
     config.training.max_epochs = config.model_config.dpt.gap.attention_epochs
     config.training.max_updates = None
     config.training.find_unused_parameters = True
@@ -90,13 +90,12 @@ def _only_training(stage: Configuration, job: Configuration) -> Configuration:
     """Make `stage` a run that only trains, on the job's devices."""
     config = stage.get_config()
     job_config = job.get_config()
-    stage.overrides = {}
     config.run_type = "train"
     config.training.validate = False
     config.training.update({key: job_config.training[key] for key in FROM_THE_JOB})
-    typed_limit = job_config.training.max_updates if "training.max_updates" in job.overrides else None
-    if typed_limit is not None:
-        config.training.max_updates = min(typed_limit, config.training.max_updates or typed_limit)
+    job_limit = job_config.training.max_updates
+    if job_limit is not None:
+        config.training.max_updates = min(job_limit, config.training.max_updates or job_limit)
     config.distributed = job_config.distributed
     config.device_id = job_config.device_id
     config.env = job_config.env

@@ -1,11 +1,11 @@
 """MMF's checkpoint files, kept safe: each appears whole, and none of an earlier run is overwritten."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from copy import copy
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -16,68 +16,48 @@ from omegaconf import OmegaConf
 from mmf_dpt.console import notice
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.pickles import load_torch
+from mmf_dpt.files.runs import ANSWER_LIST, CURVES
+from mmf_dpt.mmf_compat.checkpoint import KeepingCheckpoint
+from mmf_dpt.plugins.datasets.plain import PlainQuestions
 from mmf_dpt.plugins.protocols import TracedSplit, WritesHubFolder
 from mmf_dpt.plugins.trainer.resuming import (
-    RECORD,
     changed_options,
     require_same_batch,
     require_same_questions,
     write_record,
 )
-from mmf_dpt.scoring.scored import SCORED_FILE
-from mmf_dpt.training.curves import CURVES
-
-# What a run replaces besides its checkpoints.
-RESULTS = ("config.yaml", "metrics.json", "predictions.json", SCORED_FILE, "splits", CURVES, RECORD)
 
 
-class SafeCheckpoint(Checkpoint):
+class SafeCheckpoint(KeepingCheckpoint):
     """MMF's `Checkpoint`, which here writes each file elsewhere first, and then renames it."""
 
     saved_update: int | None = None  # The last that this job saved.
     loaded_config: Mapping[str, Any] | None = None  # That of the last checkpoint that it read.
 
-    def save_config(self) -> None:
-        """Nothing. Training writes it in `begin`, once the earlier run's is safe; scoring, with its results."""
-
     def begin(self) -> None:
-        """Start training. Unless this run goes on with the folder's, move that one's files to `earlier/<number>`."""
-        synchronize()  # Other processes may still be loading one of them.
+        """Start training: keep what this run would replace, and record what it trains on."""
+        synchronize()  # Other processes may still be loading an earlier run's files.
         if not is_master():
             return
+        trainer = self.trainer
         folder = Path(self.save_dir)
-        resumable = [path for path in (self._path("best"), self._path("current")) if path.is_file()]
-        weights = [
-            path for path in (*folder.glob("models/*.ckpt"), Path(self.pth_filepath), *resumable) if path.exists()
-        ]
-        goes_on = self.config.checkpoint.resume and resumable
         checksums = {
             role: split.checksum
-            for role, split in self.trainer.datasets.items()
+            for role, split in trainer.datasets.items()
             if role != "test" and isinstance(split, TracedSplit)
         }
-        if goes_on:
+        if self.goes_on:
             require_same_questions(folder, checksums)
-        elif weights:
-            self._move_aside(weights)
+        will_score = trainer.roles.get("val") or trainer.roles.get("test")
+        is_finished = trainer.num_updates >= trainer.max_updates
+        hub_folders = [trainer.model.export_folder] if isinstance(trainer.model, WritesHubFolder) else []
+        self.make_room(will_score or is_finished, hub_folders)
         write_record(folder, checksums)
-        if not self.trainer.num_updates:  # The curves of a run that ended before its first save.
+        if isinstance(training := trainer.datasets["train"], PlainQuestions):
+            (folder / ANSWER_LIST).write_text(json.dumps(training.pipeline.info.answers))
+        if not trainer.num_updates:  # The curves of a run that ended before its first save.
             (folder / CURVES).unlink(missing_ok=True)
-        super().save_config()
-
-    def _move_aside(self, weights: list[Path]) -> None:
-        folder = Path(self.save_dir)
-        numbered = (folder / "earlier" / str(number) for number in count(1))
-        destination = next(path for path in numbered if not path.exists())
-        results = [folder / name for name in RESULTS]
-        if isinstance(self.trainer.model, WritesHubFolder):
-            results.append(folder / self.trainer.model.export_folder)
-        for path in [*results, *weights]:
-            if path.exists():
-                moved = destination / path.relative_to(folder)
-                moved.parent.mkdir(parents=True, exist_ok=True)
-                path.rename(moved)
-        notice(f"Moved an earlier run to {destination}. To go on with a run, pass checkpoint.resume=true.")
+        self.write_config()
 
     def save(self, update: int, iteration: int | None = None, update_best: bool = False) -> None:
         if not is_master():
@@ -86,6 +66,7 @@ class SafeCheckpoint(Checkpoint):
             Checkpoint.save(staged, update, iteration, update_best)
             _keep_one_copy(Path(staged.ckpt_foldername).rglob("*.ckpt"))
         self.saved_update = update
+        self.trainer.dashboards.log_checkpoint(self._path("current"))
         keep = self.config.checkpoint.max_to_keep
         if keep >= 0:
             numbered = Path(self.models_foldername).glob("model_*.ckpt")

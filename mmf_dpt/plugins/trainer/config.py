@@ -14,13 +14,17 @@ from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.files.pickles import load_torch
 from mmf_dpt.files.runs import checkpoint_to_load
 from mmf_dpt.mmf_compat.checks import ChecksConfig, require_registered, splits_in_use
-from mmf_dpt.mmf_compat.configuration import QUESTION_DATASETS, Configuration, load_yaml
+from mmf_dpt.mmf_compat.configuration import Configuration, load_yaml
+from mmf_dpt.mmf_compat.defaults import QUESTION_DATASETS, is_our_dataset
 from mmf_dpt.mmf_compat.trainer import UPSTREAM_TRAINER
-from mmf_dpt.options import reject_unknown_keys, require_range
+from mmf_dpt.model.saved_grounder import GROUNDER
+from mmf_dpt.options import reject_unknown_keys, require_range, require_section
+from mmf_dpt.registry import type_of
 from mmf_dpt.shipped import default_config_path
 from mmf_dpt.training.precision import PRECISIONS
 
 SECTIONS = ("training", "evaluation", "checkpoint", "distributed", "env")
+OPEN_SECTIONS = ("training.wandb",)  # Its other keys go to `wandb.init`.
 LEAST_VALUES = {
     "training.batch_size": 1,
     "training.update_frequency": 1,
@@ -45,18 +49,37 @@ MAY_BE_NULL = (
 )
 
 
-def complete_trainer_config(config: DictConfig) -> None:
-    """Fill in the trainer's defaults, which only our own models' configs bring, and refuse what it cannot run."""
-    defaults = _defaults()
+def add_trainer_defaults(config: DictConfig) -> None:
+    """Add the options that MMF's defaults lack, and on a dataset of questions its official accuracy."""
     for section in SECTIONS:
-        _check_section(config[section], defaults[section], section)
-        config[section] = OmegaConf.merge(defaults[section], config[section])
+        _add_missing(config[section], _defaults()[section])
+    answers_questions = config.model != GROUNDER and (
+        config.datasets in QUESTION_DATASETS or is_our_dataset(config.datasets)
+    )
+    metrics = config.evaluation.metrics
+    if answers_questions and OmegaConf.is_list(metrics) and "dpt_accuracy" not in map(type_of, metrics):
+        metrics.append("dpt_accuracy")
+
+
+def _add_missing(section: DictConfig, defaults: DictConfig) -> None:
+    for key, default in defaults.items_ex(resolve=False):
+        if key not in section:
+            section[key] = default
+        elif OmegaConf.is_dict(default) and OmegaConf.is_dict(section[key]):
+            _add_missing(section[key], default)
+
+
+def complete_trainer_config(config: DictConfig) -> None:
+    """Refuse what the trainer cannot run, and settle the options that follow from others."""
+    for section in SECTIONS:
+        _check_section(config[section], _defaults()[section], section)
     _follow_git_mains_options(config)
     _check_numbers(config)
     require_choice("training.precision", config.training.precision, ["auto", *PRECISIONS])
-    if config.training.tensorboard and not find_spec("tensorboard"):
-        raise UserError('training.tensorboard needs that package: pip install "mmf-dpt[tensorboard]".')
-    _complete_evaluation(config)
+    for package, is_on in {"tensorboard": config.training.tensorboard, "wandb": config.training.wandb.enabled}.items():
+        if is_on and not find_spec(package):
+            raise UserError(f'training.{package} needs that package: pip install "mmf-dpt[{package}]".')
+    _check_evaluation(config)
     if "," in config.datasets:
         raise UserError(f"The dpt trainer takes one dataset. For several, set training.trainer={UPSTREAM_TRAINER}.")
     has_limit = config.training.max_updates is not None or config.training.max_epochs is not None
@@ -76,10 +99,8 @@ def _check_numbers(config: DictConfig) -> None:
         require_range(key, value, least)
 
 
-def _complete_evaluation(config: DictConfig) -> None:
+def _check_evaluation(config: DictConfig) -> None:
     require_choice("evaluation.predict_file_format", config.evaluation.predict_file_format, ["json"])
-    if config.datasets in QUESTION_DATASETS and "dpt_accuracy" not in config.evaluation.metrics:
-        config.evaluation.metrics.append("dpt_accuracy")
     for metric in config.evaluation.metrics:
         require_registered("evaluation.metrics", metric, "metric")
 
@@ -117,15 +138,17 @@ def _defaults() -> Any:
     return OmegaConf.merge(Configuration.defaults(), load_yaml(default_config_path("trainer")))
 
 
-def _check_section(section: Any, defaults: Mapping[str, Any], path: str) -> None:
+def _check_section(section: Any, defaults: Any, path: str) -> None:
     """Refuse keys that `defaults` lack, and anything but true or false where they have that."""
-    reject_unknown_keys(section, defaults, path)
-    for key, value in section.items():
-        default = defaults[key]
+    if path in OPEN_SECTIONS:
+        require_section(section, path)
+    else:
+        reject_unknown_keys(section, defaults, path)
+    for key, default in defaults.items_ex(resolve=False):
         if isinstance(default, Mapping) and default:
-            _check_section(value, default, f"{path}.{key}")
-        elif isinstance(default, bool) and not isinstance(value, bool):
-            raise UserError(f"{path}.{key} must be true or false, not {value!r}.")
+            _check_section(section[key], default, f"{path}.{key}")
+        elif isinstance(default, bool) and not isinstance(section[key], bool):
+            raise UserError(f"{path}.{key} must be true or false, not {section[key]!r}.")
 
 
 def _complete_optimizer(section: DictConfig, on_gpu: bool) -> None:

@@ -103,10 +103,11 @@ class Inference:
         shards = [self._answer(dataset) for dataset in datasets]
         self._set_pruning(False)
         metrics = self._publish(datasets, shards, has_trained) if is_master() else {}
+        self.trainer.dashboards.log(metrics, self.trainer.current_iteration)
         self.trainer.notify(f"on_{stage}_end", metrics=metrics)
 
     def _publish(self, datasets: Sequence[Any], shards: list[PredictionShards], has_trained: bool) -> dict[str, float]:
-        """Write and show the splits' results. Returns their metrics, by split and name."""
+        """Write and show the splits' results. Returns their metrics, each under its split's name and role."""
         results = [self._result(dataset, answered) for dataset, answered in zip(datasets, shards, strict=True)]
         for result in results:
             self.trainer.log({"split": result.split, **result.metrics})
@@ -118,7 +119,12 @@ class Inference:
             answered.delete()
         show_results(results)
         notice(f"The results are in {' and '.join(str(place) for place in places)}")
-        metrics = {f"{result.split}/{name}": value for result in results for name, value in result.metrics.items()}
+        metrics = {
+            f"{prefix}/{name}": value
+            for dataset, result in zip(datasets, results, strict=True)
+            for prefix in (result.split, dataset.dataset_type)
+            for name, value in result.metrics.items()
+        }
         return {name: value for name, value in metrics.items() if value is not None}
 
     def _name_weights(self) -> None:

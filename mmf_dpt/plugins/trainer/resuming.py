@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from mmf_dpt.errors import UserError
+from mmf_dpt.files.runs import RECORD
 from mmf_dpt.model.saved_grounder import is_grounder_config
 from mmf_dpt.options import leaves
 
-# In a run's folder: {"format_version": 1, "questions": {role: checksum}}.
-RECORD = "run.json"
+# run.json is {"format_version": 1, "questions": {role: checksum}}.
 RECORD_FORMAT = 1
 
 COMPARED_SECTIONS = ("model_config", "dataset_config", "optimizer", "scheduler", "training")
-GROUNDER_OPTION = ".gap.grounder"  # In the model's section, and its copy in the dataset's.
+GROUNDER_OPTION = ".gap.grounder"
 
 
 def changed_options(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:

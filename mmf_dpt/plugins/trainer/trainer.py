@@ -1,11 +1,12 @@
 """MMF's trainer, with exact batches and counts, mixed precision and gradient accumulation.
 
-Building the model, optimizer and scheduler, the checkpoints' content, early stopping, logs and TensorBoard stay MMF's.
+Building the model, optimizer and scheduler, the checkpoints' content, early stopping and train.log stay MMF's.
 """
 
 import random
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from signal import Signals
 from typing import Any, NoReturn
@@ -24,13 +25,16 @@ from torch.nn.parallel import DistributedDataParallel
 from mmf_dpt.console import ProgressBar, notice
 from mmf_dpt.errors import UserError
 from mmf_dpt.mmf_compat.checks import splits_in_use
+from mmf_dpt.mmf_compat.defaults import OUR_MODELS
 from mmf_dpt.mmf_compat.trainer import HostTrainer
 from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.modules.encoder import compile_layers
+from mmf_dpt.plugins.datasets.plain import require_features
 from mmf_dpt.plugins.datasets.upstream import with_official_scoring
 from mmf_dpt.plugins.protocols import DescribedSplit, GivesConfidence, WritesHubFolder
 from mmf_dpt.plugins.trainer.checkpoint import SafeCheckpoint
-from mmf_dpt.plugins.trainer.config import complete_trainer_config
+from mmf_dpt.plugins.trainer.config import add_trainer_defaults, complete_trainer_config
+from mmf_dpt.plugins.trainer.dashboards import Dashboards
 from mmf_dpt.plugins.trainer.inference import Inference
 from mmf_dpt.training.batches import BatchPlan
 from mmf_dpt.training.curves import add_point
@@ -50,8 +54,13 @@ class DptTrainer(HostTrainer):
     current_iteration: int
 
     @classmethod
+    def add_defaults(cls, config: DictConfig) -> None:
+        add_trainer_defaults(config)
+
+    @classmethod
     def check_config(cls, config: DictConfig) -> None:
         complete_trainer_config(config)
+        require_features(config)
 
     def configure_device(self) -> None:
         on_gpu = "cuda" in self.config.training.device
@@ -96,7 +105,7 @@ class DptTrainer(HostTrainer):
         registry.register("total_updates", total)
 
     def _plan_training(self, dataset: Any) -> int:
-        """The number of updates. Training ends at the first limit reached; one on the command line wins."""
+        """The number of updates. Training ends at the first limit reached."""
         training = self.config.training
         self.plan = BatchPlan(
             questions=len(dataset),
@@ -112,14 +121,8 @@ class DptTrainer(HostTrainer):
             if self.config.dataset_config.get(self.config.datasets, {}).get("shots") != 0:
                 raise UserError(f"The training split of {self.config.datasets} is empty.")
             return 0
-        limits = {}
-        if training.max_updates is not None:
-            limits["training.max_updates"] = training.max_updates
-        if training.max_epochs is not None:
-            limits["training.max_epochs"] = training.max_epochs * self.plan.updates_per_epoch
-        overrides = registry.get("configuration").overrides
-        typed_limits = [limit for key, limit in limits.items() if key in overrides]
-        return min(typed_limits or limits.values())
+        by_epochs = None if training.max_epochs is None else training.max_epochs * self.plan.updates_per_epoch
+        return min(limit for limit in (training.max_updates, by_epochs) if limit is not None)
 
     def before_checkpoint(self) -> None:
         self.precision.save_scale_with(self.optimizer)
@@ -143,21 +146,25 @@ class DptTrainer(HostTrainer):
 
     def train(self) -> None:
         self.log(self.model)
-        if "train" in self.roles:
-            self.checkpoint.begin()
-            self.begin_training()
-            if isinstance(self.model, GivesConfidence):  # A loaded calibration is that of other weights.
-                self.model.set_confidence(Confidence())
-            with deferred_stop(self.device) as stop_request:
-                # A checkpoint may be from just before its update's validation.
-                if not (self.num_updates and self._validation_ends_training()):
-                    self._training_loop(stop_request)
-                self._finish_training()
-                if stop := stop_request():
-                    self._exit(stop)
-            self.notify("on_train_end")
-        self.inference()
+        with Dashboards(self.config, self.tb_writer) as self.dashboards:
+            if "train" in self.roles:
+                self._train()
+            self._score()
         self.notify("teardown")
+
+    def _train(self) -> None:
+        self.checkpoint.begin()
+        self.begin_training()
+        if isinstance(self.model, GivesConfidence):  # A loaded calibration is that of other weights.
+            self.model.set_confidence(Confidence())
+        with deferred_stop(self.device) as stop_request:
+            # A checkpoint may be from just before its update's validation.
+            if not (self.num_updates and self._validation_ends_training()):
+                self._training_loop(stop_request)
+            self._finish_training()
+            if stop := stop_request():
+                self._exit(stop)
+        self.notify("on_train_end")
 
     def _training_loop(self, stop_request: StopRequest) -> None:
         updates = range(self.num_updates, self.max_updates)
@@ -172,20 +179,24 @@ class DptTrainer(HostTrainer):
             for update in updates:
                 self.current_epoch = update // self.plan.updates_per_epoch + 1
                 registry.register("current_epoch", self.current_epoch)
+                learning_rate = self.optimizer.param_groups[0]["lr"]
                 report = self.update(update, batches)
                 losses.append(_total_loss(report))
+                bar.advance(describe=partial(_progress, self.current_epoch, losses[-1]))
                 if self.num_updates % self.config.training.log_interval == 0 or update in (updates[0], updates[-1]):
-                    loss = self._finite_loss(losses)
+                    self._log_update(self._finite_loss(losses), learning_rate)
                     losses.clear()
-                    bar.detail = f"epoch {self.current_epoch}, loss {loss:.3f}"
-                    self.add_to_curves({"loss": loss})
-                bar.advance()
                 if stop := stop_request():
                     self.checkpoint.save(self.num_updates, self.current_iteration)
                     self._exit(stop)
                 self.end_update(report)
                 if self._validation_ends_training():
                     break
+
+    def _log_update(self, loss: float, learning_rate: float) -> None:
+        self.add_to_curves({"loss": loss})
+        self.dashboards.log({"train/learning_rate": learning_rate}, self.current_iteration)
+        self.dashboards.log({"train/total_loss": loss}, self.current_iteration, only_wandb=True)
 
     def _exit(self, stop: Signals) -> NoReturn:
         notice(f"Stopped by {stop.name}, and saved. To go on, pass checkpoint.resume=true.")
@@ -241,10 +252,16 @@ class DptTrainer(HostTrainer):
     def run(self, model: torch.nn.Module, batch: SampleList) -> Report:
         """One forward pass, in the run's precision."""
         batch = self.datasets[batch.dataset_type].prepare_batch(batch)
+        answers = registry.get(f"{batch.dataset_name}_num_final_outputs", no_warning=True)
+        lacks_targets = self.config.model not in OUR_MODELS and "targets" not in batch and not model.training
+        if lacks_targets and answers:  # UNITER and ViLT compute their loss on an unlabelled split too.
+            batch.targets = torch.zeros(batch.get_batch_size(), answers, device=self.device)
         with self.precision.autocast():
             report = Report(batch, model(batch))
+        if lacks_targets and answers:
+            report.losses = {}
         if "answer" not in report and "scores" in report:  # Another's model, for the official metrics.
-            report.answer = report.scores.argmax(-1)
+            report.answer = report.mlm_answer = report.scores.argmax(-1)
         return report
 
     def batches(self, dataset: Any, batches: Iterable[list[int]]) -> Batches:
@@ -284,11 +301,24 @@ class DptTrainer(HostTrainer):
             self.model.export(Path(self.config.env.save_dir, self.model.export_folder))
 
     def validation_metrics(self) -> dict[str, float]:
-        return Inference(self).validation_metrics(self.val_loader)
+        metrics = Inference(self).validation_metrics(self.val_loader)
+        self.dashboards.log(metrics, self.current_iteration, only_wandb=True)
+        return metrics
 
     def inference(self) -> None:
+        """What `mmf_predict` calls, in place of `train`."""
+        with Dashboards(self.config, self.tb_writer) as self.dashboards:
+            self._score()
+
+    def _score(self) -> None:
         Inference(self).score([self.datasets[role] for role in ("val", "test") if self.roles.get(role)])
 
 
 def _total_loss(report: Report) -> torch.Tensor:
+    if not report.losses:
+        raise UserError("The model gives no loss to train on. Its config must name `losses` that it computes.")
     return torch.stack([loss.mean() for loss in report.losses.values()]).sum()
+
+
+def _progress(epoch: int, loss: torch.Tensor) -> str:
+    return f"epoch {epoch}, loss {loss.item():.3f}"

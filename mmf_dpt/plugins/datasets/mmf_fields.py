@@ -1,13 +1,13 @@
-"""The image fields that an MMF model gets as a backbone. Shape letters as in `backbones.batches`."""
+"""A batch in the fields that an MMF model reads, with DPT or without. Shape letters as in `backbones.batches`."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, cast
 
 import torch
-from mmf.common.registry import registry
 from torch import Tensor
 
-from mmf_dpt.backbones.batches import ImageBatch, PhotoBatch, RegionBatch
+from mmf_dpt.backbones.batches import ImageBatch, PhotoBatch, RegionBatch, TextBatch
 from mmf_dpt.mmf_compat.load import on_git_main
 from mmf_dpt.modules.tensors import box_and_area
 from mmf_dpt.plugins.datasets.upstream import UpstreamImages
@@ -15,23 +15,42 @@ from mmf_dpt.plugins.datasets.upstream import UpstreamImages
 BOX_FORMS = ("pixels", "shares", "appended")
 
 
-def image_fields(images: ImageBatch, box_form: str) -> dict[str, Any]:
-    """MMF's usual fields for B images. One of its own datasets brings them, and only `box_form` changes them."""
+@dataclass
+class FieldOptions:
+    """What an MMF model's batch holds, and under which names. configs/backbones/mmf.yaml describes them."""
+
+    ids_field: str
+    mask_field: str | None
+    segments_field: str | None
+    constants: dict[str, Any]
+    boxes: str
+    feature_size: int | None
+
+
+def model_fields(ids: Tensor, texts: TextBatch, images: ImageBatch, options: FieldOptions) -> dict[str, Any]:
+    """A row for each of N `texts`, whose tokens are `ids` [N, T], with its image."""
+    text_fields = {options.ids_field: ids, options.mask_field: texts.mask.long(), options.segments_field: 0 * ids}
+    fields = select_rows(_image_fields(images, options), texts.image_index, len(images.sizes))
+    return fields | {name: value for name, value in text_fields.items() if name} | options.constants
+
+
+def _image_fields(images: ImageBatch, options: FieldOptions) -> dict[str, Any]:
+    """MMF's usual fields for B images. One of its own datasets brings them, and only the form of the boxes changes."""
     if isinstance(images, UpstreamImages):
-        if box_form == "pixels" or not images.mask.shape[1]:
+        if options.boxes == "pixels" or not images.mask.shape[1]:
             return dict(images.fields)
-        return {**images.fields, **_region_fields(images, box_form)}
-    names = {"dataset_name": registry.get("config").datasets, "dataset_type": "train"}
+        return {**images.fields, **_region_fields(images, options)}
     if isinstance(images, PhotoBatch):
-        return {**names, "image": images.normalized()}
-    return {**names, **_region_fields(cast(RegionBatch, images), box_form)}
+        return {"image": images.normalized()}
+    return _region_fields(cast(RegionBatch, images), options)
 
 
-def _region_fields(images: RegionBatch, box_form: str) -> dict[str, Any]:
+def _region_fields(images: RegionBatch, options: FieldOptions) -> dict[str, Any]:
     """Shares come with an image size of 1, so that a model which divides by it and one which does not agree."""
+    box_form = options.boxes
     features = images.features.float()
     shares = box_and_area(images.boxes, images.sizes)
-    if box_form == "appended":
+    if box_form == "appended" and features.shape[-1] != options.feature_size:  # VinVL's own files end with them.
         features = torch.cat([features, shares[..., :6]], dim=-1)
     boxes: Tensor | list[Any]
     if box_form == "pixels":
