@@ -32,8 +32,6 @@ model_config:
     itm_head: dpt_itm
     # For a backbone with a decoder. list: the answer list. free: the decoder's own words. both: the likeliest of either.
     answer_from: list
-    # The share of p1 that comes from a memory of the training questions (docs/method.md). 0 is off.
-    memory: 0.0
     # When answering, subtract this multiple of each answer's logit on a content-free image. 0 is off.
     calibration: 0.0
     head_dropout: 0.3

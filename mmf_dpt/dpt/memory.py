@@ -1,4 +1,4 @@
-"""A memory of the training questions, which gives a share of p1.
+"""The memory of training questions that a model of release 2 may have. No new model gets one.
 
 Shape letters: B questions, C listed answers, W written ones, N remembered questions, H hidden size.
 """
@@ -21,8 +21,7 @@ SAME_QUESTION = 0.9999  # By the kernel.
 class Memory(nn.Module):
     """Kernel ridge regression from a question's words and its image to the answers.
 
-    The kernel is high only where both are alike. It is fitted in closed form, so one example is enough for it to learn
-    an answer that takes the gradient many epochs. Until `add` it is empty, and changes nothing.
+    It gives its `share` of p1. Until `add` it is empty, and changes nothing: so is that of a run that was stopped.
     """
 
     center: Tensor  # [2, H]

@@ -20,8 +20,8 @@ KEYWORDS = {"true": True, "false": False, "null": None, "Null": None, "NULL": No
 COMPONENT_KEYS = (".mlm_head", ".itm_head", ".declarer")
 # Any key may follow these.
 OPEN_SECTIONS = ("sweep.grid.", "sweep.changes.", "training.wandb.")
-# MMF's defaults lack these, and any run may set them.
-ALWAYS_KNOWN = re.compile(r"(optimizer|scheduler)\.(type|params(\.\w+)?)")
+# The defaults lack these. Any run may set the first ones, and the memory gets an error of its own.
+ALWAYS_KNOWN = re.compile(r"(optimizer|scheduler)\.(type|params(\.\w+)?)|model_config\.dpt\.memory")
 
 
 def split_overrides(arguments: Sequence[str]) -> dict[str, str]:

@@ -2,25 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
 from mmf_dpt.backbones.attention import Refine
 from mmf_dpt.backbones.interface import Backbone
-from mmf_dpt.dpt.memory import MOST_REMEMBERED
 from mmf_dpt.dpt.model import Dpt, DptOutput
 from mmf_dpt.dpt.rerank import top_candidates
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.gap.model import Gap, Refiner
 from mmf_dpt.gap.rubi import Rubi
-from mmf_dpt.limits import require_within
 from mmf_dpt.model.answers import Answer, decode_answers
 from mmf_dpt.model.batch import Batch, Example
 from mmf_dpt.model.confidence import Confidence, evidence_of
 from mmf_dpt.model.losses import LOSSES
-from mmf_dpt.model.options import ModelOptions
+from mmf_dpt.model.options import MEMORY_IS_GONE, ModelOptions
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.registry import type_of
 
@@ -94,25 +92,8 @@ class VqaModel(nn.Module):
         """The answers in what `infer` gave."""
         return decode_answers(batch, output, self.pipeline.names, self.confidence, top_k)
 
-    @torch.no_grad()
-    def remember(self, batches: Iterable[Batch]) -> None:
-        """Add these training `batches` to the memory, once the weights are final."""
-        memory = self.dpt.memory
-        if memory is None:
-            raise UserError("The model has no memory. Set its option `memory` above 0.")
-        features = []
-        targets = []
-        with self._evaluating():
-            for batch in batches:
-                if batch.targets is None:
-                    raise UserError("The memory needs examples with answers.")
-                output = self.dpt.scorer.read_prompts(self.dpt.prepare(batch.prompts, batch.images))
-                features.append(memory.features(output))
-                targets.append(batch.targets)
-        if not targets:
-            raise UserError("The memory needs at least one batch.")
-        require_within(MOST_REMEMBERED, sum(map(len, targets)), "questions", "The memory")
-        memory.add(torch.cat(features), torch.cat(targets))
+    def remember(self, batches: Iterable[Batch]) -> NoReturn:
+        raise UserError(MEMORY_IS_GONE)
 
     def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
         """An optimizer's groups: no weight decay on biases and norms, and `head_lr_factor` x `lr` off the backbone."""

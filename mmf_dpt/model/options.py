@@ -20,6 +20,10 @@ from mmf_dpt.shipped import default_config_path
 TASKS = ("mlm_itm", "mlm", "baseline")
 SECTION = "model_config.dpt"
 MMF_BACKBONE = "mmf"
+MEMORY_IS_GONE = (
+    "The memory is gone, as it kept training questions in the model and answered unrelated ones from them. "
+    "Remove the option `memory` and any call of `remember`: see CHANGELOG.md."
+)
 
 
 @dataclass
@@ -65,7 +69,7 @@ class ModelOptions:
     losses: list[Any]
     answer_from: str = "list"  # What release 1 saved lacks these four.
     candidate_floor: float = 0.0
-    memory: float = 0.0
+    memory: float = 0.0  # Only a model that release 2 stored has one.
     init_from: str | None = None
     model: str = "dpt"  # MMF's trainer adds this key.
 
@@ -74,8 +78,6 @@ class ModelOptions:
         require_choice("prompt", self.prompt, FORMS)
         require_choice("answer_from", self.answer_from, ANSWER_SOURCES)
         require_range("memory", self.memory, 0, 1)
-        if self.memory and self.answer_from == "free":
-            raise UserError("memory must be 0 with answer_from: free, as it holds only listed answers.")
         require_range("candidates", self.candidates, 0)
         require_range("training_candidates", self.training_candidates, 1)
         require_range("candidate_floor", self.candidate_floor, 0, 1)
@@ -145,6 +147,8 @@ def parse_model_options(section: Mapping[str, Any], path: str = SECTION) -> Mode
 def options_over_defaults(changes: Mapping[str, Any]) -> ModelOptions:
     """The options of configs/models/dpt.yaml, with `changes`."""
     require_section(changes, "options")
+    if changes.get("memory"):
+        raise UserError(MEMORY_IS_GONE)
     defaults: Any = OmegaConf.load(default_config_path("models/dpt"))
     section: Any = OmegaConf.merge(defaults.model_config.dpt, changes)
     section.update(part_defaults(section, "options"))

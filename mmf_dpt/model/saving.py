@@ -1,7 +1,7 @@
 """From a model to its saved form, and back."""
 
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
@@ -19,6 +19,7 @@ from mmf_dpt.errors import UserError, file_errors, join_names, require_choice
 from mmf_dpt.extraction.extractors import Extractor
 from mmf_dpt.files.pins import Pin, weights_checksum
 from mmf_dpt.model.build import assemble
+from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.model.module import BACKBONE, MEMORY, VqaModel
 from mmf_dpt.model.options import MMF_BACKBONE, parse_model_options
 from mmf_dpt.model.pipeline import InputPipeline
@@ -174,8 +175,19 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
     if info.grounder:
         info = replace(info, grounder=_whole_grounder(model.pipeline, folder, options["backbone"].get("weights")))
     code = [entry.export(folder, "code") for entry in find_user_code(model.options)]
-    tensors = {key: value for key, value in model.state_dict().items() if key not in left_out}
-    return SavedModel(options, info, tensors, precision, sources, sorted(left_out), code, model.confidence)
+    tensors = {key: value for key, value in without_memory(model.state_dict()).items() if key not in left_out}
+    confidence = model.confidence
+    if options.pop("memory"):
+        confidence = Confidence()
+        console.notice(
+            "The export leaves out the model's memory, from which its training questions could be read. "
+            "So its answers may differ from the run's, and its confidence is uncalibrated."
+        )
+    return SavedModel(options, info, tensors, precision, sources, sorted(left_out), code, confidence)
+
+
+def without_memory(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {key: value for key, value in tensors.items() if not key.startswith(MEMORY)}
 
 
 def _whole_grounder(pipeline: InputPipeline, export: Path, backbone_weights: str) -> SavedGrounder:

@@ -1,15 +1,16 @@
 """`init_from`: a new model that starts from a trained one, and may list more answers."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 
 from mmf_dpt.console import notice
 from mmf_dpt.errors import UserError, join_names
-from mmf_dpt.model.module import BACKBONE, MEMORY, VqaModel
+from mmf_dpt.model.module import BACKBONE, VqaModel
 from mmf_dpt.model.saved import SavedModel
-from mmf_dpt.model.saving import require_same_pretrained_weights
+from mmf_dpt.model.saving import require_same_pretrained_weights, without_memory
 
 # The options that trained weights depend on.
 OPTIONS_OF_THE_WEIGHTS = ("backbone", "task", "prompt", "declarer", "with_cls", "mlm_head", "itm_head", "rubi")
@@ -38,9 +39,9 @@ def start_from(model: VqaModel, saved: SavedModel) -> None:
         saved.info.regions.require_features(regions.feature_size, regions.detector)
     if saved.pretrained_tensors:
         require_same_pretrained_weights(saved, model)
-    memory = model.dpt.memory
-    if memory:
-        memory.make_room(saved.tensors, MEMORY)
+    if saved.options.get("memory"):
+        notice("The memory of init_from is left out.")
+        saved = replace(saved, tensors=without_memory(saved.tensors))
 
     state = model.state_dict()
     _report_other_parts(state, saved)
@@ -51,8 +52,6 @@ def start_from(model: VqaModel, saved: SavedModel) -> None:
             norm = key.removesuffix(DIRECTION) + NORM  # New rows must not shrink the old ones.
             state[norm] = state[norm] * state[key].norm() / saved.tensors[key].norm()
     model.load_state_dict(state)
-    if memory:
-        memory.keep([label if label < old_count else None for label in range(len(model.answers))])
 
 
 def _grown(key: str, old: Tensor, new: Tensor, answer_counts: tuple[int, int]) -> Tensor:

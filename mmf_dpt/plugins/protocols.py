@@ -79,16 +79,6 @@ class MayBePretrained(Protocol):
 
 
 @runtime_checkable
-class MayRemember(Protocol):
-    """A model that may have a memory, which is fitted to the training split when training ends."""
-
-    @property
-    def has_memory(self) -> bool: ...
-
-    def remember(self, batches: Iterable[Mapping[str, Any]]) -> None: ...
-
-
-@runtime_checkable
 class GivesConfidence(Protocol):
     """A model whose confidence is calibrated when training ends."""
 

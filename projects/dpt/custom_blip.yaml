@@ -9,7 +9,6 @@ includes:
 model_config:
   dpt:
     answer_from: both
-    memory: 0.5
     # The weights' own size, null, shows more of a photo, and its tower takes over three times as long.
     backbone: {image_size: 224}
 dataset_config:

@@ -11,10 +11,10 @@ from torch.testing import assert_close
 from mmf_dpt import Answerer, UserError
 from mmf_dpt.backbones.blip import BlipTower
 from mmf_dpt.cli import ask
-from mmf_dpt.mmf_compat.trainer import UPSTREAM_TRAINER
 from mmf_dpt.modules.frozen import unprepared_linears
 from mmf_dpt.report.explanations import explain
 from tests.support import tiny
+from tests.support.release import RELEASE_2
 from tests.support.runs import mmf_dpt
 
 QUESTION = "What is on the table?"
@@ -64,18 +64,13 @@ def test_a_stopped_run_ends_like_an_unbroken_one(run, blip_config):
     assert_close(resumed.weights, whole.weights, atol=0, rtol=0)
 
 
-def test_a_run_fills_its_memory_with_a_sample_and_answers_from_it_later(run, blip_config, gqa, monkeypatch):
-    monkeypatch.setattr("mmf_dpt.plugins.trainer.inference.MOST_REMEMBERED", 50)
-    memory = "model_config.dpt.memory=0.5"
-    saved = run(memory, config=blip_config)
-    assert len(saved.weights["dpt.memory.keys"]) == 50
-    assert answers_by_asking(saved, gqa) == [entry["prediction"] for entry in saved.predictions]
-    scored = run(memory, "run_type=test", f"checkpoint.resume_file={saved.folder}/dpt_final.pth", config=blip_config)
-    assert scored.predictions == saved.predictions
-    longer = run(memory, "training.max_updates=5", "checkpoint.resume=true", config=blip_config, save=saved.folder)
-    assert len(longer.weights["dpt.memory.keys"]) == 50
-    with pytest.raises(UserError, match="fills the memory"):
-        run(memory, f"training.trainer={UPSTREAM_TRAINER}", config=blip_config)
+def test_a_new_run_refuses_a_memory_and_starts_from_a_model_without_its_own(run, blip_config, capsys):
+    with pytest.raises(UserError, match=r"Remove the option.*CHANGELOG"):
+        run("model_config.dpt.memory=0.5", config=blip_config)
+    start = f"model_config.dpt.init_from={RELEASE_2}/exports/memory"
+    saved = run(start, "model_config.dpt.memory=0", "training.max_updates=0", "run_type=train", config=blip_config)
+    assert [key for key in saved.weights if "memory" in key] == []
+    assert "The memory of init_from is left out" in capsys.readouterr().err
 
 
 def test_written_answers_are_scored_and_saved_as_ask_gives_them(run, blip_config, gqa, tmp_path):

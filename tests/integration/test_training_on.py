@@ -43,7 +43,7 @@ def test_old_answers_keep_their_logits_beside_new_ones(train, data, weights, tmp
     mmf_dpt("export", tmp_path / "first")
     add_rows(data, NEW_ROWS)
     # BLIP's config, so that every option of the weights must come from the first run.
-    options = ["training.max_updates=0", "model_config.dpt.memory=0", "model_config.dpt.answer_from=list"]
+    options = ["training.max_updates=0", "model_config.dpt.answer_from=list"]
     train("second", f"model_config.dpt.init_from={tmp_path / source}", *options)
     old, new = (load_model(tmp_path / name) for name in ("first", "second"))
     assert new.answers == [*old.answers, "cat", "dog"]
@@ -98,10 +98,9 @@ def test_a_run_calibrates_on_what_it_holds_out_and_lists_what_it_scored(run, gqa
     assert all((row["correct"] == "0") == bool(row["error"]) for row in rows)
 
 
-def test_the_memory_takes_the_questions_that_were_set_aside_too(run):
-    saved = run(f"{DATA}.calibration_share=0.25", "model_config.dpt.memory=0.5", "training.max_updates=0")
-    model = load_model(saved.folder)
-    assert (model.confidence.questions, len(model.dpt.memory.keys)) == (27, 108)
+def test_a_share_of_the_images_is_set_aside_to_calibrate(run):
+    saved = run(f"{DATA}.calibration_share=0.25", "training.max_updates=0")
+    assert load_model(saved.folder).confidence.questions == 27
 
 
 def test_runs_that_differ_in_their_seed_are_pooled(run, trained):
@@ -142,7 +141,7 @@ def test_the_config_is_printed_whole_with_no_data():
 
 
 def test_a_resumed_run_names_the_photos_that_have_changed(train, data, blip, capsys):
-    options = [*blip, "run_type=train", "checkpoint.resume=true", "model_config.dpt.memory=0"]
+    options = [*blip, "run_type=train", "checkpoint.resume=true"]
     train("run", *options)
     train("run", *options, "training.max_updates=3")
     assert "have changed" not in capsys.readouterr().err

@@ -23,7 +23,7 @@ def vlm_config(weights, data, tmp_path):
 
 
 def test_a_run_saves_only_what_trained_and_its_export_predicts_and_trains_on(run, vlm_config, data, tmp_path):
-    saved = run("model_config.dpt.answer_from=both", "model_config.dpt.memory=0.5", config=vlm_config)
+    saved = run("model_config.dpt.answer_from=both", config=vlm_config)
     assert all("lora" in key for key in saved.weights if key.startswith("dpt.backbone."))
     mmf_dpt("report", saved.folder, "--examples", 1, "--output", tmp_path / "report.html")
     mmf_dpt("export", saved.folder)

@@ -77,7 +77,7 @@ def test_the_cached_tower_differs_only_by_its_rounding(blip, examples):
 @pytest.mark.parametrize("prompt", ["declaration", "mask", "dynamic"])
 def test_untrained_the_prompt_and_the_verifier_change_nothing(blip, examples, prompt):
     plain = logits(model_of(blip, task="baseline"), examples)
-    model = model_of(blip, prompt=prompt, memory=0.5)
+    model = model_of(blip, prompt=prompt)
     output = model.infer(model.batch(examples), None)
     assert_close(output.mlm_logits, plain, atol=1e-5, rtol=0)
     assert torch.equal(output.answers, plain.argmax(1))
@@ -226,16 +226,6 @@ def test_from_both_it_says_what_is_not_listed_and_nothing_twice(blip, examples, 
     assert Answerer.load(tmp_path)(examples[0].image, QUESTION).answer == "red"
     chosen = Answerer.load(tmp_path, choices=["cone", "ball"])(examples[0].image, QUESTION)
     assert {candidate.answer for candidate in chosen.candidates} == {"cone", "ball"}
-
-
-def test_choices_keep_what_the_memory_holds(blip, examples, tmp_path):
-    model = model_of(blip, ANSWERS, memory=0.9, answer_from="both")
-    taught = [replace(example, answer=answer) for example, answer in zip(examples, ["green", "red"] * 3, strict=True)]
-    model.remember([model.batch(taught)])
-    save_model(model, tmp_path)
-    for choices in (None, ["cone", "green", "red"]):
-        answerer = Answerer.load(tmp_path, choices=choices)
-        assert [answerer(each.image, each.question).answer for each in taught] == ["green", "red"] * 3
 
 
 @pytest.mark.parametrize("text", ["t-shirt", "10:30", "3.5", "don't walk", "red, white", "black and white", "1/2"])

@@ -15,8 +15,8 @@ WAYS = [
     *((kind, True, {}) for kind in (*BACKBONES, "blip")),
     ("vinvl", False, {"mlm_head": "dpt_mlm_tags", "prompt": "dynamic", "rubi": True, "backbone": {"tags": "links"}}),
     ("vinvl", False, {"mlm_head": "dpt_mlm_pretrained", "itm_head": "dpt_itm_pretrained", "calibration": 0.5}),
-    ("blip", False, {"answer_from": "both", "memory": 0.5, "backbone": {"tower": "tuned", "lora_rank": 2}}),
-    ("vlm", False, {"answer_from": "both", "memory": 0.5, "backbone": {"tower": "cached"}}),
+    ("blip", False, {"answer_from": "both", "backbone": {"tower": "tuned", "lora_rank": 2}}),
+    ("vlm", False, {"answer_from": "both", "backbone": {"tower": "cached"}}),
     ("vlm", False, {"answer_from": "free", "itm_head": "dpt_itm_pretrained"}),
 ]
 
@@ -40,8 +40,6 @@ def test_a_model_gives_its_losses_and_answers(gpu, weights, gqa, trained_grounde
 
     def results():
         batch = model.batch(examples)
-        if model.dpt.memory:
-            model.remember([batch])
         loss = sum(model(batch).values())
         loss.backward()
         pruned = model.eval().outputs(batch, prune=True)["confidence"].tolist()

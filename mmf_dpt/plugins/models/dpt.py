@@ -1,6 +1,6 @@
 """`VqaModel` as the MMF model `dpt`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
@@ -42,6 +42,7 @@ from mmf_dpt.plugins.datasets.upstream import dataset_info, model_inputs, set_up
 from mmf_dpt.plugins.mmf_models.backbone import MmfBackbone
 from mmf_dpt.plugins.models.gap_stages import gap_stages
 from mmf_dpt.plugins.models.pretrained import find_checkpoint, stored_run
+from mmf_dpt.plugins.models.stored_memory import keep_stored_memory
 from mmf_dpt.registry import type_of
 from mmf_dpt.shipped import default_config_path
 
@@ -83,6 +84,7 @@ class DptModel(BaseModel):
                 f"init_from needs one of the datasets dpt_*. On {config.datasets}, use checkpoint.resume_file."
             )
         follow_init_from(config)
+        keep_stored_memory(config)
         options = model_options(config)
         for loss in options.losses:
             require_registered(f"{SECTION}.losses", loss, "loss")
@@ -92,8 +94,6 @@ class DptModel(BaseModel):
                 f"The metric {of_the_list[0]} sees only listed answers, but answer_from is {options.answer_from}. "
                 "Use dpt_accuracy."
             )
-        if options.memory and config.training.trainer != "dpt":
-            raise UserError(f"Only training.trainer=dpt fills the memory. Set {SECTION}.memory to 0.")
         if options.backbone["type"] == MMF_BACKBONE:
             MmfBackbone.check_config(config)
         if is_our_dataset(config.datasets):
@@ -163,16 +163,9 @@ class DptModel(BaseModel):
         self.losses = Losses(self.vqa.options.active_losses)
 
     def forward(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
-        return self.vqa.outputs(self._inputs(batch), batch.get("draw"), self.only_answers)
+        return self.vqa.outputs(self.inputs(batch), batch.get("draw"), self.only_answers)
 
-    @property
-    def has_memory(self) -> bool:
-        return self.dpt.memory is not None and not self.vqa.options.gap.only_attention
-
-    def remember(self, batches: Iterable[Mapping[str, Any]]) -> None:
-        self.vqa.remember(map(self._inputs, batches))
-
-    def _inputs(self, batch: Mapping[str, Any]) -> Batch:
+    def inputs(self, batch: Mapping[str, Any]) -> Batch:
         inputs = model_inputs(batch, needs_regions=not isinstance(self.dpt.backbone, MmfBackbone))
         return replace(inputs, targets=batch.get("targets"))
 

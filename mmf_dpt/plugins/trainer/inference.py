@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence, Sized
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from typing import Any, cast
 
@@ -13,16 +12,15 @@ from mmf.utils.distributed import broadcast_scalar, get_rank, get_world_size, is
 from omegaconf import OmegaConf
 
 from mmf_dpt.console import notice, show_table
-from mmf_dpt.dpt.memory import MOST_REMEMBERED
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.runs import checkpoint_to_load
 from mmf_dpt.model.confidence import FEWEST_QUESTIONS, Confidence
+from mmf_dpt.plugins.models.stored_memory import fill_stored_memory
 from mmf_dpt.plugins.protocols import (
     DescribedSplit,
     GivesConfidence,
     ListsScoredQuestions,
     MayBePretrained,
-    MayRemember,
     PrunesCandidates,
 )
 from mmf_dpt.plugins.trainer.evaluation import Outputs, answer_blocks, need_only_answers, split_name
@@ -53,15 +51,12 @@ class Inference:
         return {f"{role}/total_loss": sum(losses.values()), **losses, **named}
 
     def finish_model(self, training: Any, validation: Any) -> None:
-        """What follows the last update: the memory, and the calibration on questions that nothing has learned from.
-
-        Those that were set aside for that are then remembered too.
-        """
+        """What follows the last update: the calibration, on questions that nothing has learned from."""
         set_aside = training.set_aside if isinstance(training, ListsScoredQuestions) else None
-        self._fill_memory(training, MOST_REMEMBERED)
+        fill_stored_memory(self.trainer, training)
         self._calibrate(validation if set_aside is None else set_aside)
         if set_aside is not None:
-            self._fill_memory(set_aside, MOST_REMEMBERED - len(training))
+            fill_stored_memory(self.trainer, set_aside, len(training))
 
     def _calibrate(self, dataset: Any) -> None:
         if not isinstance(self.model, GivesConfidence) or self.config.model_config.dpt.gap.only_attention:
@@ -75,20 +70,6 @@ class Inference:
         self.model.set_confidence(confidence)
         reason = "" if confidence.is_calibrated else f": no {FEWEST_QUESTIONS} questions are held out for it"
         notice(f"The confidence is {confidence}{reason}.")
-
-    def _fill_memory(self, dataset: Any, room: int) -> None:
-        """Add a split to any memory, or an even sample of one that lacks the `room`. Each process reads all."""
-        count = min(len(dataset), room)
-        if count < 1 or not (isinstance(self.model, MayRemember) and self.model.has_memory):
-            return
-        image_groups = dataset.image_groups if isinstance(dataset, DescribedSplit) else None
-        by_image = list(chain.from_iterable(ScoringPlan(len(dataset), 1, image_groups=image_groups)))
-        rows = [by_image[number * len(dataset) // count] for number in range(count)]
-        notice(f"Remembering {count:,} of the {len(dataset):,} training questions")
-        size = self.batch_size()
-        plan = [rows[start : start + size] for start in range(0, count, size)]
-        with self.trainer.batches(dataset, plan) as batches, self.trainer.precision.autocast():
-            self.model.remember(map(dataset.prepare_batch, batches))
 
     def score(self, datasets: Sequence[Any]) -> None:
         """Answer and score each split, write the results, and show them."""
