@@ -43,14 +43,16 @@ def notice(message: str) -> None:
     _console.print(message, soft_wrap=True)
 
 
-def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Print a table on standard output."""
+def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]], notes: Iterable[str] = ()) -> None:
+    """Print a table on standard output, with `notes` under it."""
     table = Table(*header, title=title, title_justify="left", box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*row)
     # MMF points sys.stdout at its log file.
     stdout = Console(file=sys.__stdout__, markup=False, emoji=False, highlight=False, quiet=_console.quiet)
     stdout.print(table)
+    for note in notes:
+        stdout.print(note, soft_wrap=True)
 
 
 class ProgressBar:

@@ -18,10 +18,10 @@ FAILED_WRITES = ("PytorchStreamWriter failed writing", "unexpected pos", "Error 
 
 
 @contextmanager
-def file_errors(place: object = None) -> Iterator[None]:
+def file_errors(place: object = None, instead_of: object = None) -> Iterator[None]:
     """Make a failure of the file system a `UserError` that names the cause, and the file or else `place`.
 
-    A write to a full disk does not know its file's name.
+    A write to a full disk does not know its file's name. Nor is the name `instead_of` shown, which is a temporary one.
     """
     try:
         yield
@@ -33,6 +33,7 @@ def file_errors(place: object = None) -> Iterator[None]:
         if isinstance(cause, OSError) and cause.errno:
             name = cause.filename or (place if cause.errno in WRITE_ERRORS else None)
             if name:
+                name = place if str(name) == str(instead_of) else name
                 raise UserError(f"{name}: {os.strerror(cause.errno)}.") from error
         if is_failed_write and place:
             raise UserError(f"{place}: a write failed. The disk or its quota may be full.") from error

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from importlib import import_module
 from os import PathLike
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from omegaconf import OmegaConf
@@ -37,6 +38,7 @@ class Registry(Generic[Part]):
         self.built_in = built_in
         self._classes: dict[str, type[Part]] = {}
         self._defaults: dict[str, Mapping[str, Any]] = {}
+        self.default_files: dict[str, Path] = {}  # For the parts whose defaults are in a file.
 
     def register(self, name: str, defaults: Defaults | None = None) -> Callable[[PartClass], PartClass]:
         """A class decorator. The keys of `defaults` are the options that a config may set."""
@@ -48,6 +50,8 @@ class Registry(Generic[Part]):
                 raise UserError(f"There is a {self.kind} called '{name}' already. Register yours under another name.")
             self._defaults[name] = _read_defaults(defaults)
             self._classes[name] = cls
+            if isinstance(defaults, str | PathLike):
+                self.default_files[name] = Path(defaults).resolve()
             return cls
 
         return add

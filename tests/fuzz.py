@@ -24,6 +24,7 @@ import atheris
 with atheris.instrument_imports(include=["mmf_dpt"]):
     from mmf_dpt import console
     from mmf_dpt.data.datasets.own_questions import read_own_questions
+    from mmf_dpt.data.datasets.own_splits import Reading
     from mmf_dpt.data.images.features import open_features
     from mmf_dpt.data.images.finder import ImageFinder
     from mmf_dpt.data.images.photos import Photos
@@ -83,7 +84,7 @@ def write_own_npz(folder):
 
 
 def read_table(path):
-    read_own_questions({path: None}, Columns(), ImageFinder(["42", "a/7"], path.parent), stable_split=True)
+    read_own_questions({path: None}, Columns(), ImageFinder(["42", "a/7"], path.parent), Reading("none"), dict)
 
 
 def read_features(path):

@@ -8,9 +8,6 @@ dataset_config:
     images: null
     # Each column's name. auto: any of the usual names. null: no column is read as that.
     columns: {image: auto, question: auto, answer: auto, id: auto, split: auto}
-    # Without a split column. true: a photo's split depends on its name alone, so more photos can be added.
-    # false: val and test get exactly a tenth each. A run that loads a checkpoint keeps that one's setting.
-    stable_split: true
     # Any values of the table's split column. Without val rows, the final weights are scored.
     splits:
       train: [train]

@@ -70,10 +70,12 @@ class Answerer:
         *,
         precision: str | None = None,
         candidate_floor: float | None = None,
+        trust_code: bool = False,
     ) -> "Answerer":
         """The model in a run's folder, one of its checkpoints or an export; or a pretrained one, by name or folder.
 
         With `choices` it picks one of those. `precision` and `candidate_floor` replace the model's own.
+        A model with parts of its own needs `trust_code`, which lets their code run.
         """
         require_choice("precision", precision or "auto", PRECISIONS)
         require_range("candidate_floor", candidate_floor, 0, 1)
@@ -81,7 +83,7 @@ class Answerer:
             answerer = cls.zero_shot(str(path), choices, device, precision=precision or "auto")
         else:
             saved = SavedModel.read(Path(path).expanduser())
-            model = restore(saved, maps_weights=True)
+            model = restore(saved, trust_code, maps_weights=True)
             if choices is not None:
                 limit_to_choices(model, choices)
             images = ImageReader(saved.run_config, saved.info.extractor_copy)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mmf_dpt.data.questions.matching import answer_key
 from mmf_dpt.dpt.decoder_scorer import DecoderScorer
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.model.confidence import Confidence
@@ -24,19 +25,21 @@ def limit_to_choices(model: VqaModel, choices: Sequence[str]) -> None:
     scorer = model.dpt.scorer
     if isinstance(scorer, DecoderScorer):
         if model.dpt.memory:
-            label_of = {answer.casefold(): label for label, answer in enumerate(model.answers)}
-            model.dpt.memory.keep([label_of.get(answer.casefold()) for answer in answers])
+            label_of = {answer_key(answer): label for label, answer in enumerate(model.answers)}
+            model.dpt.memory.keep([label_of.get(answer_key(answer)) for answer in answers])
         pipeline = model.pipeline
         pipeline.options = replace(pipeline.options, answer_from="list")
         pipeline.info = replace(pipeline.info, answers=answers)
+        pipeline.names = replace(pipeline.names, listed=answers)
         pipeline.answer_length = pipeline.prompt_encoder.answer_length(answers)
         scorer.limit_to(model.backbone, answers)
         model.dpt.set_answers(answers)
         return
-    listed = {answer.casefold() for answer in model.answers}
-    if unknown := [answer for answer in answers if answer.casefold() not in listed]:
+    listed = {answer_key(answer) for answer in model.answers}
+    if unknown := [answer for answer in answers if answer_key(answer) not in listed]:
         raise UserError(
             f"The model knows only the {len(listed):,} answers that it lists, and not {join_names(unknown)}."
         )
-    chosen = {answer.casefold() for answer in answers}
-    model.dpt.exclude([answer.casefold() not in chosen for answer in model.answers])
+    chosen = {answer_key(answer) for answer in answers}
+    model.dpt.exclude([answer_key(answer) not in chosen for answer in model.answers])
+    model.pipeline.names = replace(model.pipeline.names, in_table=answers)

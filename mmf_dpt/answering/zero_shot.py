@@ -12,6 +12,7 @@ from mmf_dpt.answering.choices import clean_choices
 from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
 from mmf_dpt.backbones.registry import BACKBONES
 from mmf_dpt.data.questions.answers import YES_NO
+from mmf_dpt.data.questions.record import NOTHING
 from mmf_dpt.errors import UserError
 from mmf_dpt.extraction.extractors import DETR, Extractor
 from mmf_dpt.files.hub import local_path
@@ -45,7 +46,7 @@ def build_zero_shot(weights: str, choices: Sequence[str] | None) -> VqaModel:
     options = options_over_defaults({"backbone": backbone_section, "declarer": "rules", **method})
     transformers_logging.set_verbosity_error()
     with console.silenced(), torch.random.fork_rng([]):  # Its notices are about starting to train.
-        pipeline = InputPipeline(options, DatasetInfo(answers, regions))
+        pipeline = InputPipeline(options, DatasetInfo(answers, regions, trained_on=NOTHING))
         backbone = load_pretrained_backbone(pipeline)
         if options.reranks and backbone.pretrained_heads().itm is None:
             pipeline.options = replace(options, task="mlm")

@@ -45,7 +45,7 @@ class Tokenizer:
         require_file(source, "tokenizer.json", "vocab.txt", advice="The backbone's `tokenizer` may name another place.")
         name, revision = split_revision(source)
         if find_file(source, "tokenizer_config.json") and find_file(source, "tokenizer.json"):
-            return cls(AutoTokenizer.from_pretrained(name, revision=revision), max_length)
+            return cls(AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False), max_length)
         vocabulary = BertTokenizer.from_pretrained(name, revision=revision or "main").get_vocab()
         is_cased = any(word.istitle() and word.isascii() for word in vocabulary)
         pretrained = BertTokenizer.from_pretrained(name, revision=revision or "main", do_lower_case=not is_cased)
@@ -67,11 +67,12 @@ class Tokenizer:
         return [Encoding(encoding.ids, cast(list[int], encoding.word_ids)) for encoding in encodings]
 
     def decode(self, ids: Sequence[int]) -> str:
-        """The text of `ids`. WordPiece does not keep spaces, so "t - shirt" and "10 : 30" are joined up."""
+        """The text of `ids`. WordPiece does not keep spaces, so "t - shirt", "$ 5" and "10 : 30" are joined up."""
         text = self._backend.decode(list(ids)).strip()
         if not isinstance(self._backend.model, tokenizers.models.WordPiece):
             return text
         text = re.sub(r"(?<=\w) ([-/']) (?=\w)", r"\1", text)
+        text = re.sub(r"(?<=[$€£#]) (?=\d)|(?<=\d) (?=[%°])", "", text)
         return re.sub(r"(?<=\d) ?([.,:]) (?=\d)", r"\1", text)
 
     def save(self, folder: Path) -> Path:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mmf_dpt import limits
+from mmf_dpt.cli.options import TrustCodeOption
 from mmf_dpt.errors import UserError
 from mmf_dpt.imports import gc_frozen_imports
 
@@ -23,6 +24,7 @@ def ask(
     choices: Annotated[str | None, typer.Option(metavar="A,B,C", help="Pick one of these.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw where the model looked.")] = None,
     as_json: Annotated[bool, typer.Option("--json")] = False,
+    trust_code: TrustCodeOption = False,
 ) -> None:
     """Answer one question on an image.
 
@@ -35,13 +37,15 @@ def ask(
     if not (named or Path(image).expanduser().is_file()):
         raise UserError(f"'{image}' is not a photo. ask takes [MODEL] IMAGE QUESTION.")
     limits.require_question(question)
+    if plot and plot.exists() and Path(image).expanduser().is_file() and plot.samefile(Path(image).expanduser()):
+        raise UserError(f"{plot} is the photo itself. Name another --plot.")
     with gc_frozen_imports():
         from mmf_dpt.answering.answerer import Answerer
         from mmf_dpt.modules.frozen import unprepared_linears
 
     model = named[0] if named else DEFAULT_MODEL
     with unprepared_linears():
-        answerer = Answerer.load(model, choices=None if choices is None else choices.split(","))
+        answerer = Answerer.load(model, choices=None if choices is None else choices.split(","), trust_code=trust_code)
 
     if plot:
         from mmf_dpt.console import notice

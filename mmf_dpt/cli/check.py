@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from mmf_dpt.cli.options import ColumnOption
+
 if TYPE_CHECKING:
     from mmf_dpt.data.datasets.own_check import Findings
-
-ColumnOption = Annotated[
-    list[str] | None, typer.Option(metavar="ROLE=NAME", help="The column of the image, question, answer, id or split.")
-]
 
 
 def check(
@@ -26,7 +24,7 @@ def check(
     from mmf_dpt.data.datasets.own_check import check_own_data
     from mmf_dpt.data.sheets.columns import Columns
 
-    section = {"data_dir": data_dir, "images": images and images.absolute(), "stable_split": True}
+    section = {"data_dir": data_dir, "images": images and images.absolute()}
     findings = check_own_data(open_own_data({**section, "columns": asdict(Columns.parse(column or []))}))
     if as_json:
         print(json.dumps(asdict(findings), indent=2))

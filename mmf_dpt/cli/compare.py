@@ -24,6 +24,6 @@ def compare(
     if as_json:
         print(json.dumps({"baseline": gains.results[0].name, **asdict(gains)}, indent=2))
     elif form == "table":
-        show_table(gains.caption, HEADER, gains.rows())
+        show_table(gains.caption, HEADER, gains.rows(), gains.notes)
     else:
         print(gains.texts()[SUFFIXES[form]], end="")

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mmf_dpt.cli.check import ColumnOption
+from mmf_dpt.cli.options import ColumnOption, TrustCodeOption
 from mmf_dpt.errors import UserError
 from mmf_dpt.imports import gc_frozen_imports
 
@@ -15,7 +15,10 @@ def predict(
     model: Annotated[str, typer.Argument(help="A run, an export, or pretrained weights on the hub or in a folder.")],
     table: Annotated[Path, typer.Argument(help="With an image and a question in each row.")],
     images: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, images/ beside the table.")] = None,
-    output: Annotated[Path, typer.Option("--output", "-o", help=".csv, .tsv, .xlsx or .jsonl.")] = Path("answers.csv"),
+    output: Annotated[Path, typer.Option("--output", "-o", help=".csv, .tsv, .xlsx, .jsonl or .parquet.")] = Path(
+        "answers.csv"
+    ),
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
     choices: Annotated[str | None, typer.Option(metavar="A,B,C", help="Pick one of these.")] = None,
     column: ColumnOption = None,
     device: Annotated[str | None, typer.Option(help="By default, a GPU if there is one.")] = None,
@@ -23,6 +26,7 @@ def predict(
     candidate_floor: Annotated[
         float | None, typer.Option(help="Verify no candidate whose p1 is under this share of the best.")
     ] = None,
+    trust_code: TrustCodeOption = False,
 ) -> None:
     """Answer a table, and write it again with each row's prediction and confidence. After a stop, it goes on."""
     from mmf_dpt.data.datasets.catalog import open_own_data
@@ -32,10 +36,8 @@ def predict(
         raise UserError(f"There is no table at {table}.")
     columns = Columns.parse(column or [])
     source = open_own_data({"data_dir": table, "images": images and images.absolute(), "columns": asdict(columns)})
-    if not source.photos().paths:
-        raise UserError(f"There are no photos in {source.photo_folder}. Name their folder in --images.")
     with gc_frozen_imports():
-        from mmf_dpt.answering.predict import TableJob
+        from mmf_dpt.answering.predict import ModelChoice, TableJob
 
     listed = None if choices is None else choices.split(",")
-    TableJob(model, source, listed, precision, candidate_floor).run(output, device)
+    TableJob(ModelChoice(model, device, listed, precision, candidate_floor, trust_code), source).run(output, overwrite)

@@ -5,14 +5,17 @@ from typing import Annotated
 
 import typer
 
+from mmf_dpt.cli.options import TrustCodeOption
+
 
 def report(
     run_dirs: Annotated[list[Path], typer.Argument(metavar="RUN_OR_SWEEP...", help="The first is the baseline.")],
     output: Annotated[Path, typer.Option("--output", "-o")] = Path("report.html"),
     examples: Annotated[int, typer.Option(min=0, help="How many questions to show, with pictures.")] = 12,
     by: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Break accuracy down by your column.")] = None,
+    trust_code: TrustCodeOption = False,
 ) -> None:
     """Write one offline HTML file that compares runs, and shows why they answered."""
     from mmf_dpt.report.page import write_report
 
-    write_report(run_dirs, output, examples, by or ())
+    write_report(run_dirs, output, examples, by or (), trust_code)

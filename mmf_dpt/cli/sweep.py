@@ -33,6 +33,7 @@ def _write_gains(runs: list[Path], stem: Path) -> None:
     """Show and write what `compare` gives for `runs`."""
     from mmf_dpt.console import notice, show_table
     from mmf_dpt.errors import UserError
+    from mmf_dpt.files.atomic import write_text
     from mmf_dpt.report.comparison import Answered
     from mmf_dpt.report.gains import HEADER, Gains
 
@@ -41,6 +42,6 @@ def _write_gains(runs: list[Path], stem: Path) -> None:
     except UserError as error:  # A grid may vary the data.
         notice(f"There is no table of gains. {error}")
         return
-    show_table(gains.caption, HEADER, gains.rows())
+    show_table(gains.caption, HEADER, gains.rows(), gains.notes)
     for suffix, text in gains.texts().items():
-        stem.with_suffix(suffix).write_text(text, encoding="utf-8")
+        write_text(stem.with_suffix(suffix), text)

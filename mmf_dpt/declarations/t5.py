@@ -19,7 +19,7 @@ from mmf_dpt.declarations.interface import MASK, Declarer
 from mmf_dpt.declarations.rules import RuleDeclarer, declare
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.cache import digest, file_stamps
-from mmf_dpt.files.hub import NO_HUB_KERNELS, WEIGHT_FILES, read_config, require_file
+from mmf_dpt.files.hub import NO_HUB_CODE, WEIGHT_FILES, read_config, require_file
 
 MAX_TOKENS = 96
 BATCH_SIZES = {"cpu": 64, "cuda": 1024}
@@ -35,7 +35,9 @@ class T5Text:
         advice = "A run of projects/dpt/declarer.yaml leaves its T5 in declarer/."
         if read_config(source, advice).get("model_type") != "t5":
             raise UserError(f"'{source}' is no T5.")
-        self.tokenizer = AutoTokenizer.from_pretrained(require_file(source, "tokenizer.json").parent)
+        self.tokenizer = AutoTokenizer.from_pretrained(
+            require_file(source, "tokenizer.json").parent, trust_remote_code=False
+        )
         self.knew_mask = MASK in self.tokenizer.get_added_vocab()
         self.tokenizer.add_tokens(AddedToken(MASK, normalized=False))
 
@@ -74,7 +76,7 @@ def load_t5(source: str, text: T5Text, **settings: Any) -> T5ForConditionalGener
     folder = require_file(source, *WEIGHT_FILES).parent
     try:
         loaded: Any = T5ForConditionalGeneration.from_pretrained(
-            folder, output_loading_info=True, **NO_HUB_KERNELS, **settings
+            folder, output_loading_info=True, **NO_HUB_CODE, **settings
         )
     except (OSError, RuntimeError, ValueError, SafetensorError) as error:
         raise UserError(f"Cannot load a T5 from '{source}': {str(error).splitlines()[0]}") from error

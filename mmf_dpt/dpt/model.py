@@ -137,7 +137,7 @@ class Dpt(nn.Module):
         floor = 0.0 if self.training else self.candidate_floor
         if prune:
             itm_logits = match_contenders(mlm_logits, candidates, match, floor)
-        elif floor:
+        elif floor or (written and not self.training):
             itm_logits = match_survivors(mlm_logits, candidates, match, floor)
         else:
             itm_logits = match_all(candidates, match)

@@ -36,19 +36,20 @@ def match_all(candidates: Tensor, match: Match) -> Tensor:
     return match(questions.flatten(), candidates.flatten()).view_as(candidates)
 
 
-def above_floor(p1: Tensor, floor: float) -> Tensor:
-    """[B, K]: true for the candidates whose `p1` is at least `floor` times the best, unless the best is alone."""
+def worth_verifying(mlm_logits: Tensor, candidates: Tensor, floor: float) -> Tensor:
+    """[B, K]: true for the allowed candidates whose p1 is at least `floor` times the best, unless the best is alone."""
+    is_allowed = mlm_logits.gather(1, candidates) > NEVER
     if not floor:
-        return torch.ones_like(p1, dtype=torch.bool)
-    survives = p1 >= floor * p1[:, :1]
+        return is_allowed
+    p1 = mlm_logits.float().softmax(1).gather(1, candidates)
+    survives = is_allowed & (p1 >= floor * p1[:, :1])
     return survives & (survives.sum(1, keepdim=True) > 1)
 
 
 def match_survivors(mlm_logits: Tensor, candidates: Tensor, match: Match, floor: float) -> Tensor:
-    """The matching scores [B, K] of the candidates `above_floor`, and NEVER for the others."""
-    p1 = mlm_logits.float().softmax(1).gather(1, candidates)
-    logits = torch.full_like(p1, NEVER)
-    questions, ranks = above_floor(p1, floor).nonzero(as_tuple=True)
+    """The matching scores [B, K] of the candidates `worth_verifying`, and NEVER for the others."""
+    logits = torch.full_like(candidates, NEVER, dtype=torch.float32)
+    questions, ranks = worth_verifying(mlm_logits, candidates, floor).nonzero(as_tuple=True)
     if len(questions):
         logits[questions, ranks] = match(questions, candidates[questions, ranks]).float()
     return logits
@@ -60,7 +61,7 @@ def match_contenders(mlm_logits: Tensor, candidates: Tensor, match: Match, floor
     p2 is at most 1, so p1 + 1 bounds a score, rounding included. A candidate that could only tie would lose.
     """
     p1 = mlm_logits.float().softmax(1).gather(1, candidates)
-    survives = above_floor(p1, floor)
+    survives = worth_verifying(mlm_logits, candidates, floor)
     logits = torch.full_like(p1, NEVER)
     best = torch.zeros_like(p1[:, 0])
     for rank in range(candidates.shape[1]):

@@ -9,7 +9,7 @@ from transformers.utils import logging as transformers_logging
 
 from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
 from mmf_dpt.errors import UserError, join_names
-from mmf_dpt.files.hub import NO_HUB_KERNELS
+from mmf_dpt.files.hub import NO_HUB_CODE
 
 # The values of `model_type` that are detectors.
 DETECTORS = ("detr",)
@@ -90,9 +90,7 @@ def _load_strictly(
     transformers_logging.set_verbosity_error()
     transformers_logging.disable_progress_bar()
     try:
-        model, loading_info = from_pretrained(
-            path, output_loading_info=True, dtype="float32", **NO_HUB_KERNELS, **options
-        )
+        model, loading_info = from_pretrained(path, output_loading_info=True, dtype="float32", **NO_HUB_CODE, **options)
     except (OSError, ValueError, ImportError) as error:
         reason = str(error).strip().splitlines()[0]
         raise UserError(f"Cannot load '{source}': {reason}") from error

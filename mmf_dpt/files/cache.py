@@ -4,16 +4,23 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
+from mmf_dpt.console import notice
 from mmf_dpt.errors import UserError, file_errors
+from mmf_dpt.files.atomic import publish
 
 # Files that are this small together are told apart by their content.
 HASHED_BYTES = 32_000_000
+BYTES_AT_A_TIME = 2**22
+
+# Each folder lists its files in this one. Raise LAYOUT when that list changes its form.
+CONTENTS = ".contents.json"
+LAYOUT = 2
 
 
 def cache_root() -> Path:
@@ -43,23 +50,63 @@ def file_stamps(paths: Iterable[Path]) -> list[tuple[str, int, int | str]]:
 def cached_folder(kind: str, key: object, build: Callable[[Path], None]) -> Path:
     """Return the folder for `key`, which `build` fills if no process has done so yet.
 
-    The folder appears by a rename, so one that exists is complete, even after a kill.
+    The folder appears by a rename, so one that exists is complete, even after a kill. A damaged one is built again.
     """
-    folder = cache_root() / kind / digest(key)
-    if folder.is_dir():
+    folder = cache_root() / kind / digest([LAYOUT, key])
+    if folder.is_dir() and not _damaged_file(folder):
         return folder
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(f"Cannot write the cache ({error}). Set MMF_DPT_CACHE to a writable folder.") from error
     with file_errors(folder.parent), FileLock(folder.with_suffix(".lock")):
+        if folder.is_dir() and (damaged := _damaged_file(folder)):
+            notice(f"The cache's {damaged} is damaged, and is made again.")
+            shutil.rmtree(folder)
         if not folder.is_dir():  # Another process may have built it while this one waited.
             partial = folder.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir()
             try:
                 build(partial)
-                partial.rename(folder)
+                _write_contents(partial)
+                publish(partial, folder)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
     return folder
+
+
+def file_checksum(path: Path) -> str:
+    """The SHA-256 of a file of any size."""
+    checksum = hashlib.sha256()
+    for chunk in chunks(path):
+        checksum.update(chunk)
+    return checksum.hexdigest()
+
+
+def chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(lambda: file.read(BYTES_AT_A_TIME), b"")
+
+
+def _write_contents(folder: Path) -> None:
+    files = filter(Path.is_file, folder.rglob("*"))
+    contents = {
+        str(file.relative_to(folder)): [file.stat().st_mtime_ns, file.stat().st_size, file_checksum(file)]
+        for file in files
+    }
+    (folder / CONTENTS).write_text(json.dumps(contents))
+
+
+def _damaged_file(folder: Path) -> Path | None:
+    """The first file that is not as it was written. One is read only if its time has changed."""
+    file = folder / CONTENTS
+    try:
+        for name, (time, size, checksum) in json.loads(file.read_bytes()).items():
+            file = folder / name
+            stat = file.stat()
+            if stat.st_size != size or (stat.st_mtime_ns != time and file_checksum(file) != checksum):
+                return file
+    except (FileNotFoundError, ValueError):
+        return file
+    return None

@@ -11,8 +11,8 @@ from huggingface_hub.errors import EntryNotFoundError, HFValidationError, LocalE
 from mmf_dpt.errors import UserError
 
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
-# For `from_pretrained`. On a GPU, transformers would otherwise download kernels, also for an export.
-NO_HUB_KERNELS: dict[str, Any] = {"use_kernels": False}
+# For `from_pretrained`, which would otherwise offer to run a model's own code, and on a GPU download kernels.
+NO_HUB_CODE: dict[str, Any] = {"trust_remote_code": False, "use_kernels": False}
 PREPROCESSOR = "preprocessor_config.json"
 
 

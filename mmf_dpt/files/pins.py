@@ -1,15 +1,25 @@
 """Naming a pretrained model so that the same one is found again: by hub revision, or by path and checksum."""
 
 import hashlib
+import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from mmf_dpt.errors import UserError
-from mmf_dpt.files.hub import find_file, local_path, require_file
+from mmf_dpt.files.cache import chunks
+from mmf_dpt.files.hub import WEIGHT_FILES, find_file, local_path, require_file
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin")
-BYTES_AT_A_TIME = 2**22
+
+# What transformers reads of a model's folder, besides its weights.
+MODEL_FILES = (
+    *("config.json", "generation_config.json", "chat_template.jinja", "chat_template.json"),
+    *("processor_config.json", "preprocessor_config.json", "video_preprocessor_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("vocab.txt", "vocab.json", "merges.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model"),
+    "tekken.json",
+)
 
 
 @dataclass(frozen=True)
@@ -49,22 +59,46 @@ class Pin:
             raise UserError(f"The weights in {source} have changed since the model was built from them.")
         return source
 
+    def require_unchanged(self, source: str, option: str) -> None:
+        """Refuse a `source` for `option` that is no longer what this pin was made of."""
+        if Pin.of(source, with_checksum=True).version != self.version:
+            raise UserError(
+                f"The checkpoint was trained with {self.path or self.resolve(source)} as that was then, and "
+                f"{source} is not the same. Name the original in {option}."
+            )
+
 
 def weights_checksum(path: Path) -> str:
     """The SHA-256 of a file, or of the weight files in a folder."""
     files = [path] if path.is_file() else sorted(file for file in path.iterdir() if file.suffix in WEIGHT_SUFFIXES)
     checksum = hashlib.sha256()
     for file in files:
-        with file.open("rb") as stream:
-            while chunk := stream.read(BYTES_AT_A_TIME):
-                checksum.update(chunk)
+        for chunk in chunks(file):
+            checksum.update(chunk)
     return checksum.hexdigest()
 
 
 def copy_source(source: str, folder: Path) -> Path:
-    """Copy a file, a folder, or the fetched files of a hub model into `folder`. Returns the copy."""
+    """Copy a file, or the model's own files of a folder or a hub model, into `folder`. Returns the copy.
+
+    Whatever else lies beside the weights stays behind.
+    """
     original = local_path(source) or require_file(source, "config.json").parent
+    folder.mkdir(parents=True, exist_ok=True)
     if original.is_file():
-        folder.mkdir(parents=True, exist_ok=True)
-        return Path(shutil.copy(original, folder))
-    return Path(shutil.copytree(original, folder, ignore=shutil.ignore_patterns(".*")))
+        return Path(shutil.copyfile(original, folder / original.name))
+    for name in (*MODEL_FILES, *_weight_files(original)):
+        if (original / name).is_file():
+            shutil.copyfile(original / name, folder / name)
+    return folder
+
+
+def _weight_files(folder: Path) -> list[str]:
+    """Those that transformers would load: one file, or an index and its shards."""
+    for name in WEIGHT_FILES:
+        index = folder / f"{name}.index.json"
+        if (folder / name).is_file():
+            return [name]
+        if index.is_file():
+            return [index.name, *sorted(set(json.loads(index.read_bytes())["weight_map"].values()))]
+    return []

@@ -143,8 +143,10 @@ class Grounder(nn.Module):
     def set_vocabulary(self, words: Sequence[str]) -> None:
         """Set the words that questions commonly name. Their mean, which says nothing about an image, is the origin."""
         self.vocabulary = list(words)
-        phrases = batch_phrases(self.tokenizer, words or [""], whole=True).to(self.regions.weight.device)
-        vectors = _standardized(self.encode_words(phrases).vectors)
+        device = self.regions.weight.device
+        phrases = batch_phrases(self.tokenizer, words or [""], whole=True).to(device)
+        with torch.autocast(device.type, enabled=False):  # They outlast the precision of whoever first grounds.
+            vectors = _standardized(self.encode_words(phrases).vectors)
         self.register_buffer("centre", vectors.sum(0) / max(len(vectors), 1), persistent=False)
         self.register_buffer("vocabulary_vectors", self.embed_words(vectors), persistent=False)
 

@@ -68,7 +68,7 @@ class Refiner:
         question = texts.question_index
         if site.over == "words":
             return self.backbone.map_word_prior(priors.words[question], texts)
-        boxes = priors.boxes[question]
+        boxes = priors.boxes_on(question, context.images.sizes[texts.image_index])
         if site.over == "regions":
             return self.backbone.map_box_prior(priors.regions[question], boxes, texts, context.images)
         by_region = self.backbone.map_box_prior(priors.joint[question], boxes, texts, context.images)

@@ -1,8 +1,9 @@
 """A question's referring expressions: its noun phrases and wh-phrases, nested ones too."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from string import punctuation
 
 from mmf_dpt.declarations import words as w
@@ -12,6 +13,8 @@ WH_PRONOUNS = w.word_set("what which who whom whose")
 CONJUNCTIONS = w.word_set("and or but either not")
 # A word after one of these starts a noun phrase, even if it is more often a verb: "of clothing", "or plates".
 BEFORE_NOUNS = w.PREPOSITIONS | w.word_set("or and there")
+
+FEWEST_IMAGES_OF_A_WORD = 5
 
 
 @dataclass(frozen=True, order=True)
@@ -52,14 +55,23 @@ def find_phrases(question: str) -> list[Phrase]:
     return sorted(phrases)
 
 
-def commonest_words(questions: Iterable[str], most: int) -> list[str]:
-    """The `most` commonest words that name something in a phrase of these questions, commonest first."""
+def commonest_words(questions: Iterable[str], most: int, images: Iterable[Hashable] | None = None) -> list[str]:
+    """The `most` commonest words that name something in a phrase of these questions, commonest first.
+
+    With each question's image, a word must be asked of several. The list is stored, and a rare word may be a name.
+    """
     counts: Counter[str] = Counter()
-    for question in questions:
+    asked_of: dict[str, set[Hashable]] = defaultdict(set)
+    for question, image in zip(questions, repeat(None) if images is None else images, strict=False):
         words = plain_words(question)
         indices = {index for phrase in find_phrases(question) for index in range(phrase.start, phrase.end)}
-        counts.update(words[index] for index in indices if is_content_word(words[index]))
-    return sorted(counts, key=lambda word: (-counts[word], word))[:most]
+        for word in filter(is_content_word, (words[index] for index in indices)):
+            counts[word] += 1
+            asked_of[word].add(image)
+    common = [word for word in counts if images is None or len(asked_of[word]) >= FEWEST_IMAGES_OF_A_WORD]
+    if len(common) == 1:  # It would be the words' mean, and so have no direction from there.
+        return []
+    return sorted(common, key=lambda word: (-counts[word], word))[:most]
 
 
 def _simple_phrases(words: Words) -> Iterator[Phrase]:

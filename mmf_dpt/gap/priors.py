@@ -29,6 +29,13 @@ class Priors(TensorGroup):
     words: Tensor  # [B, W]
     regions: Tensor  # [B, P]
     boxes: Tensor  # [B, P, 4], in pixels
+    sizes: Tensor | None = None  # [B, 2]: the width and height of the images that those pixels are of
+
+    def boxes_on(self, questions: Tensor, sizes: Tensor) -> Tensor:
+        """The boxes [N, P, 4] of `questions` [N], scaled from their features' images to photos of `sizes` [N, 2]."""
+        if self.sizes is None:
+            return self.boxes[questions]
+        return self.boxes[questions] * (sizes / self.sizes[questions]).repeat(1, 2)[:, None]
 
 
 @torch.no_grad()
@@ -64,4 +71,5 @@ def batch_priors(priors: Sequence[PackedPrior], images: Sequence[Regions]) -> Pr
         words[index, :width] = row["words"]
         regions[index, :count] = row["regions"]
         boxes[index, :count] = image.boxes[:count]
-    return Priors(*(torch.from_numpy(array) for array in (joint, words, regions, boxes)))
+    sizes = np.array([[image.width, image.height] for image in images], np.float32)
+    return Priors(*(torch.from_numpy(array) for array in (joint, words, regions, boxes, sizes)))

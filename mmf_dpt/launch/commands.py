@@ -7,7 +7,7 @@ from mmf_dpt.errors import exit_on_user_error
 from mmf_dpt.imports import gc_frozen_imports
 
 USAGE = """\
-usage: {command} config=FILE [key=value ...] [--config_override JSON]
+usage: {command} config=FILE [key=value ...] [--config_override JSON] [--trust-code]
 
 {purpose} Each key=value replaces an option of the config.
 

@@ -37,7 +37,9 @@ run_one = mmf_cli.run.main  # MMF's own: it builds a config's trainer and starts
 
 def read_configuration(arguments: Sequence[str]) -> Configuration:
     """The config that a command line describes, unchecked."""
-    return Configuration(flags.get_parser().parse_args(arguments))
+    trusts = ["trust_code=true"] if "--trust-code" in arguments else []
+    others = [argument for argument in arguments if argument != "--trust-code"]
+    return Configuration(flags.get_parser().parse_args([*others, *trusts]))
 
 
 def configure(arguments: Sequence[str], predict: bool = False) -> Configuration:

@@ -13,6 +13,7 @@ from typing import Any
 from omegaconf import MISSING, DictConfig
 
 from mmf_dpt.errors import UserError, require_choice
+from mmf_dpt.files.atomic import write_text
 from mmf_dpt.files.cache import digest
 from mmf_dpt.files.runs import SWEEP_STAMP
 from mmf_dpt.launch.job import configure, read_configuration, scoring_run_type
@@ -82,7 +83,7 @@ class Run:
                 for path in self.folder.glob(pattern):
                     path.unlink()
         self.metrics()  # A run with no accuracy fails here, and gets no stamp.
-        (self.folder / SWEEP_STAMP).write_text(self.settings)
+        write_text(self.folder / SWEEP_STAMP, self.settings)
 
     def metrics(self) -> dict[str, Any]:
         """The run's metrics.json, which must have an accuracy."""

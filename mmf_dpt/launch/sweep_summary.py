@@ -10,6 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from mmf_dpt.console import show_table
+from mmf_dpt.files.atomic import atomic_file, write_text
 
 
 @dataclass(frozen=True)
@@ -64,10 +65,11 @@ def summarize(cells: Sequence[Cell], folder: Path) -> None:
     body = [[variant, *(str(cell) for cell in row)] for variant, row in rows.items()]
 
     show_table(title, header, body)
-    (folder / "sweep.md").write_text(_markdown_table(title, header, body), encoding="utf-8")
+    write_text(folder / "sweep.md", _markdown_table(title, header, body))
     records = [asdict(cell) for cell in cells]
-    (folder / "sweep.json").write_text(json.dumps(records, indent=2) + "\n")
-    _plot(rows, shots, title).savefig(folder / "sweep.png", dpi=150)
+    write_text(folder / "sweep.json", json.dumps(records, indent=2) + "\n")
+    with atomic_file(folder / "sweep.png") as partial:
+        _plot(rows, shots, title).savefig(partial, format="png", dpi=150)
 
 
 def _markdown_table(title: str, header: Sequence[str], body: Sequence[Sequence[str]]) -> str:

@@ -5,8 +5,10 @@ from pathlib import Path
 
 from mmf.utils.checkpoint import Checkpoint
 from mmf.utils.distributed import is_master, synchronize
+from omegaconf import OmegaConf
 
 from mmf_dpt.console import notice
+from mmf_dpt.files.atomic import write_text
 from mmf_dpt.files.runs import CONFIG_FILE, RESULTS, WEIGHTS, WHOLE_RUN, files_in, move_aside
 from mmf_dpt.mmf_compat.checks import stages
 
@@ -18,7 +20,7 @@ class KeepingCheckpoint(Checkpoint):
         """Nothing, as MMF calls this while the earlier run's config is still in its place."""
 
     def write_config(self) -> None:
-        super().save_config()
+        write_text(Path(self.save_dir, CONFIG_FILE), OmegaConf.to_yaml(self.config, resolve=True))
 
     @property
     def goes_on(self) -> bool:

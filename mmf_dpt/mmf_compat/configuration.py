@@ -71,9 +71,10 @@ class Configuration(upstream.Configuration):
 
     @staticmethod
     def defaults() -> DictConfig:
-        """MMF's default config, with our option `env.download_datasets`."""
+        """MMF's default config, with our options `env.download_datasets` and `trust_code`."""
         config = load_yaml(upstream.get_default_config_path())
         config.env.download_datasets = False
+        config.trust_code = False
         return config
 
     def settings_key(self) -> str:

@@ -6,7 +6,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from mmf_dpt.errors import UserError
 from mmf_dpt.mmf_compat.defaults import is_our_dataset
-from mmf_dpt.model import format_1
+from mmf_dpt.model import old_formats
 from mmf_dpt.model.options import SECTION
 
 # What a dataset's section repeated, and the model's option that is now its only home.
@@ -26,9 +26,12 @@ def upgrade_config(config: DictConfig) -> None:
     for name in datasets if OmegaConf.is_dict(datasets) else ():
         if is_our_dataset(name):
             _drop_repeated_options(config, f"dataset_config.{name}")
+    own_data = OmegaConf.select(config, "dataset_config.dpt_custom")
+    if OmegaConf.is_dict(own_data):
+        own_data.pop("stable_split", None)  # A checkpoint says which split it had.
     mapping = OmegaConf.select(config, "checkpoint.pretrained_state_mapping")
     if OmegaConf.is_dict(mapping):
-        renamed = {format_1.upgrade_key(ours): format_1.upgrade_key(theirs) for ours, theirs in mapping.items()}
+        renamed = {old_formats.upgrade_key(ours): old_formats.upgrade_key(theirs) for ours, theirs in mapping.items()}
         config.checkpoint.pretrained_state_mapping = renamed
 
 

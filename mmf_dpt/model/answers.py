@@ -1,7 +1,9 @@
 """A model's answer to one question, with the scores that it was chosen by."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import nan
 
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmf_dpt.backbones.tokenizer import Tokenizer
+from mmf_dpt.data.questions.matching import answer_key
 from mmf_dpt.dpt.likelihood import LONGEST_WRITTEN_ANSWER
 from mmf_dpt.dpt.model import DptOutput
 from mmf_dpt.dpt.rerank import NEVER
@@ -45,10 +48,39 @@ class Answer:
 
 @dataclass(frozen=True)
 class AnswerNames:
-    """Turns a model's choices into text: an answer of the list `listed`, or one that its decoder wrote."""
+    """Turns a model's choices into text: an answer of the list `listed`, or one that its decoder wrote.
+
+    An answer is spelled as it is `in_table`, the user's table that is being answered, and else as it is listed.
+    """
 
     listed: Sequence[str]
     tokenizer: Tokenizer
+    in_table: Sequence[str] = ()
+
+    def spell(self, answer: str) -> str:
+        """The user's spelling of `answer`. A decoder may be unable to write it, as with "café" in lower-case ASCII."""
+        key = answer_key(answer)
+        if answer in self._listed_set or key in self._table_by_key:
+            return self._table_by_key.get(key, answer)
+        return self._written_by_key.get(key, answer)
+
+    @cached_property
+    def _listed_set(self) -> set[str]:
+        return set(self.listed)
+
+    @cached_property
+    def _table_by_key(self) -> dict[str, str]:
+        return {answer_key(answer): answer for answer in reversed(self.in_table)}
+
+    @cached_property
+    def _written_by_key(self) -> dict[str, str]:
+        """By its own key, each listed answer; and by what the decoder makes of it, each that no other comes out as."""
+        known = {answer_key(answer): answer for answer in reversed(self.listed)} | self._table_by_key
+        meant = defaultdict(list)
+        for answer, encoding in zip(known.values(), self.tokenizer.encode(list(known.values())), strict=True):
+            if self.tokenizer.unk_id not in encoding.ids:
+                meant[answer_key(self.tokenizer.decode(encoding.ids))].append(answer)
+        return {key: answers[0] for key, answers in meant.items() if len(answers) == 1} | known
 
     def encode(self, output: DptOutput, labels: Tensor) -> Tensor:
         """One answer [B] of each question's, in a form that can be gathered over batches.
@@ -70,7 +102,8 @@ class AnswerNames:
         texts = []
         for label, *ids in encoded.reshape(len(encoded), -1).tolist():
             is_listed = label < len(self.listed)
-            texts.append(self.listed[label] if is_listed else self.tokenizer.decode([i for i in ids if i != NO_INDEX]))
+            text = self.listed[label] if is_listed else self.tokenizer.decode([i for i in ids if i != NO_INDEX])
+            texts.append(self.spell(text))
         return texts
 
 

@@ -23,7 +23,7 @@ AnyImage = Image.Image | str | PathLike[str] | Regions
 class Example:
     """A question on an image: a photo or its path, or `Regions` for a backbone that reads those.
 
-    `answer` is the true one, or what each of several people said, as in VQA.
+    `answer` is the true one, or a list as in a table: up to nine are all right, and more are people's votes.
     `grounder_regions` are for GAP on a backbone that reads photos, if its grounder reads a detector's regions.
     """
 
@@ -31,14 +31,6 @@ class Example:
     question: str
     answer: str | Sequence[str] | None = None
     grounder_regions: Regions | None = None
-
-
-@dataclass(frozen=True)
-class Label:
-    """What is true of one question: the answers that are `accepted`, or else people's `votes`."""
-
-    accepted: Sequence[str] = ()
-    votes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ from torch import Tensor
 from mmf_dpt.dpt.model import DptOutput
 from mmf_dpt.dpt.rerank import NEVER
 
-FEWEST_QUESTIONS = 20  # To calibrate on.
+# To calibrate on: different questions, and the different photos that they are on.
+FEWEST_QUESTIONS = 20
+FEWEST_PHOTOS = 5
 SMALLEST_PROBABILITY = 1e-4
 
 

@@ -1,9 +1,10 @@
 """What a model must know about its data before it is built."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from mmf_dpt.data.datasets.own_splits import Reading
+from mmf_dpt.data.questions.record import NOTHING, UNKNOWN, TrainingRecord
 from mmf_dpt.errors import UserError
 from mmf_dpt.model.saved_grounder import SavedGrounder
 
@@ -38,9 +39,11 @@ class DatasetInfo:
     regions: RegionSpec
     grounder: SavedGrounder | None = None
     extractor_copy: Path | None = None  # In an export: the model that makes the regions from a photo.
-    # The fingerprints of all images that the model has trained on, or None if they are not known.
-    trained_on: Sequence[str] | None = None
-    inherited: Sequence[str] = ()  # Those of them that came with `init_from`.
+    trained_on: TrainingRecord = UNKNOWN
+    inherited: TrainingRecord = NOTHING  # The part of that which came with `init_from`.
+    reading: Reading = field(default_factory=Reading)  # Of its own table.
+    # Whether GAP's boxes are scaled to the photo. Releases 1 and 2 trained without, and their models answer so.
+    scales_boxes: bool = True
 
     @property
     def detector(self) -> str | None:

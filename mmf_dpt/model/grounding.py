@@ -28,8 +28,9 @@ def build_grounder(examples: Sequence[Example], options: Mapping[str, Any] | Non
     defaults: Any = OmegaConf.load(default_config_path(f"models/{GROUNDER}"))
     section: Any = OmegaConf.merge(defaults.model_config[GROUNDER], options or {})
     parsed = parse_options(GrounderOptions, section, "options")
-    sample = [examples[index].question for index in vocabulary_sample(len(examples))]
-    vocabulary = commonest_words(sample, parsed.vocabulary_size)
+    sample = [examples[index] for index in vocabulary_sample(len(examples))]
+    images = [image_key(example.image) for example in sample]
+    vocabulary = commonest_words([example.question for example in sample], parsed.vocabulary_size, images)
     [regions], _ = _regions(examples[:1], parsed.load_tower(), torch.device("cpu"))
     return Grounder.load(parsed, regions.features.shape[1], vocabulary, regions.detector)
 

@@ -151,6 +151,7 @@ class VqaModel(nn.Module):
         if not self.dpt.training:
             outputs["evidence"] = evidence_of(output)
             outputs["confidence"] = self.confidence(outputs["evidence"])
+            outputs["calibrated"] = torch.full_like(output.answers, self.confidence.is_calibrated)
             shortlist = top_candidates(output.mlm_logits, max(self.dpt.most_candidates, 1))
             outputs["shortlist"] = torch.stack([names.encode(output, labels) for labels in shortlist.T], dim=1)
         if self.backbone.sites:

@@ -22,15 +22,17 @@ from mmf_dpt.backbones.registry import parse_backbone
 from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.data.images.photos import read_photo, to_upright_rgb
 from mmf_dpt.data.images.regions import Regions, check_regions
+from mmf_dpt.data.questions.matching import answer_key, answer_scores, labels_of
 from mmf_dpt.data.questions.soft_scores import SoftTargets
 from mmf_dpt.declarations.interface import MASK, Declarer
 from mmf_dpt.declarations.registry import load_declarer
 from mmf_dpt.dpt.answers import RESERVED_TOKENS
 from mmf_dpt.errors import UserError
+from mmf_dpt.files.tables import Row
 from mmf_dpt.gap.grounder import Grounder
 from mmf_dpt.gap.priors import PackedPrior, Priors, batch_priors, ground_questions, pack_prior
 from mmf_dpt.model.answers import AnswerNames
-from mmf_dpt.model.batch import AnyImage, Batch, Example, Label, distinct, image_key
+from mmf_dpt.model.batch import AnyImage, Batch, Example, distinct, image_key
 from mmf_dpt.model.dataset_info import DatasetInfo
 from mmf_dpt.model.options import ModelOptions
 
@@ -68,14 +70,11 @@ class InputPipeline:
         self.device = torch.device(device)
         self.tower_precision: Callable[[], AbstractContextManager[object]] = nullcontext  # By default as its cache's.
         self.processor = backbone_class.load_processor(backbone_options)
+        self.names = AnswerNames(info.answers, self.processor.tokenizer)
         self.prompt_encoder = PromptEncoder(self.processor, options.task, options.prompt)
         self.answer_length = self.prompt_encoder.answer_length(info.answers)
         if options.writes and options.reranks:
             self.answer_length = RESERVED_TOKENS
-
-    @property
-    def names(self) -> AnswerNames:
-        return AnswerNames(self.info.answers, self.processor.tokenizer)
 
     def __call__(self, examples: Sequence[Example]) -> Batch:
         """All steps: the batch of `examples`, with targets if they have answers."""
@@ -183,6 +182,8 @@ class InputPipeline:
         """The last step: pad and stack. Prompt b is about `images[image_index[b]]`."""
         if not self.processor.reads_photos:
             images = [self._select(image) for image in images if isinstance(image, Regions)]
+        if priors and not self.info.scales_boxes:
+            priors = replace(priors, sizes=None)
         return Batch(batch_prompts(prompts, image_index), self.processor.batch_images(images), priors)
 
     def _select(self, image: Regions) -> Regions:
@@ -197,15 +198,18 @@ class InputPipeline:
             tags = [f"{attribute} {tag}" for attribute, tag in zip(image.attributes, tags, strict=True)]
         return replace(image.first(spec.max_regions), tags=tags, attributes=())
 
-    def encode_targets(self, labels: Sequence[Label]) -> Tensor:
-        """Each answer's soft score [B, C]. An answer that is not listed counts for nothing."""
+    def encode_targets(self, labels: Sequence[Row]) -> Tensor:
+        """Each answer's soft score [B, C], from rows of a question table. One that is not listed counts for nothing."""
         targets = torch.zeros(len(labels), len(self.info.answers))
         for row, label in zip(targets.numpy(), labels, strict=True):
-            if label.votes:
-                scores = self._soft_targets(label.votes)
+            if label["answers"]:
+                scores = self._soft_targets(label["answers"])
                 row[list(scores)] = list(scores.values())
-            else:
-                row[[self._answer_index[answer] for answer in label.accepted if answer in self._answer_index]] = 1
+                continue
+            for answer, score in answer_scores(label).items():
+                index = self._answer_index.get(answer, self._answer_index.get(answer_key(answer)))
+                if index is not None:
+                    row[index] = max(row[index], score)
         return targets
 
     @cached_property
@@ -214,7 +218,9 @@ class InputPipeline:
 
     @cached_property
     def _answer_index(self) -> dict[str, int]:
-        return {answer: index for index, answer in enumerate(self.info.answers)}
+        """By each answer's own spelling, and by its key."""
+        indices = {answer: index for index, answer in enumerate(self.info.answers)}
+        return {answer_key(answer): index for answer, index in reversed(indices.items())} | indices
 
     def __getstate__(self) -> dict[str, object]:
         """A copy, such as a data worker's, gets no networks. It loads them again only if it needs them."""
@@ -238,12 +244,11 @@ def load_photo(image: AnyImage) -> Image.Image:
     return to_upright_rgb(image)
 
 
-def _labels(examples: Sequence[Example]) -> list[Label] | None:
+def _labels(examples: Sequence[Example]) -> list[Row] | None:
     """None if no example has an answer."""
     answers = [example.answer for example in examples if example.answer is not None]
     if not answers:
         return None
     if len(answers) < len(examples):
         raise UserError(f"Only {len(answers)} of {len(examples)} examples have an answer. Give all one, or none.")
-    votes = [[answer] if isinstance(answer, str) else list(answer) for answer in answers]
-    return [Label(votes=said) if len(said) > 1 else Label(accepted=said) for said in votes]
+    return [labels_of([answer] if isinstance(answer, str) else list(answer)) for answer in answers]

@@ -3,7 +3,7 @@
 A checkpoint holds the tensors that train, and names the rest by hub revision, or by path and checksum.
 An export holds all of it:
 
-    config.json        the header
+    config.json        the header, which lists all other files with their checksums
     answers.json
     model.safetensors
     backbone/          what the backbone is built from: for ours, a tokenizer, a config and the weights' shapes
@@ -21,20 +21,22 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from mmf_dpt.errors import UserError
+from mmf_dpt.data.datasets.own_splits import Reading
+from mmf_dpt.data.questions.record import TrainingRecord
+from mmf_dpt.errors import UserError, damaged_file
+from mmf_dpt.files.manifest import apply_umask, list_files, require_files, require_readable_files
 from mmf_dpt.files.pins import Pin
 from mmf_dpt.files.runs import EXTRA_STATE, final_weights, read_state
-from mmf_dpt.model import format_1
+from mmf_dpt.model import old_formats
 from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.model.dataset_info import DatasetInfo, RegionSpec
 from mmf_dpt.model.saved_grounder import SavedGrounder
 from mmf_dpt.model.user_code import UserCode
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 HEADER, ANSWERS, TENSORS = "config.json", "answers.json", "model.safetensors"
 EXTRACTOR_FOLDER = "extractor"
 GROUNDER_FOLDER = "grounder"
@@ -77,8 +79,7 @@ class SavedModel:
                 "This is not a checkpoint of mmf-dpt: it has no answer list. "
                 "Pretrained weights go in model_config.dpt.backbone.weights."
             )
-        if header["format_version"] == 1:
-            header = format_1.checkpoint_header(header)
+        header = old_formats.upgrade_header(header)
         grounder = None
         if header.get("grounder"):
             grounder = SavedGrounder.from_state(header["grounder"], "The checkpoint's grounder")
@@ -88,16 +89,18 @@ class SavedModel:
 
     @classmethod
     def _read_export(cls, folder: Path) -> "SavedModel":
-        try:
+        with damaged_file(folder / HEADER, "an export's header"):
             header = json.loads((folder / HEADER).read_bytes())
             _require_readable(header, str(folder))
-            if header["format_version"] == 1:
-                header = format_1.export_header(header)
+            header = old_formats.upgrade_header(header)
+            _require_only_data(header, folder)
+            if header["files"] is None:
+                require_readable_files(folder)
+            else:
+                require_files(folder, header["files"])
             answers = json.loads((folder / ANSWERS).read_bytes())
             grounder = _read_exported_grounder(header["grounder"], folder) if header.get("grounder") else None
             saved = cls._from_header(header, answers, load_file(folder / TENSORS), grounder)
-        except (OSError, ValueError, KeyError, SafetensorError) as error:
-            raise UserError(f"The export in {folder} is not whole: {error}") from error
         for pin in saved.sources.values():
             if pin.path and not (folder / pin.path).exists():
                 raise UserError(f"The export in {folder} is not whole: it has no {pin.path}.")
@@ -112,10 +115,18 @@ class SavedModel:
         tensors: Mapping[str, Tensor],
         grounder: SavedGrounder | None,
     ) -> "SavedModel":
-        info = DatasetInfo(list(answers), RegionSpec(**header["images"]), grounder)
+        info = DatasetInfo(
+            list(answers),
+            RegionSpec(**header["images"]),
+            grounder,
+            trained_on=TrainingRecord.from_json(header["trained_on"]),
+            inherited=TrainingRecord.from_json(header["inherited"]),
+            reading=Reading(**header["reading"]),
+            scales_boxes=header["scales_boxes"],
+        )
         return cls(
             options=header["model"],
-            info=replace(info, trained_on=header.get("trained_on"), inherited=header.get("inherited", ())),
+            info=info,
             confidence=Confidence(**header.get("confidence", {})),
             tensors=_upgraded(tensors),
             precision=header["precision"],
@@ -134,17 +145,17 @@ class SavedModel:
             "pretrained_tensors": list(self.pretrained_tensors),
             "code": [asdict(entry) for entry in self.code],
             "confidence": asdict(self.confidence),
-            "trained_on": self.info.trained_on,
-            "inherited": list(self.info.inherited),
+            "trained_on": self.info.trained_on.to_json(),
+            "inherited": self.info.inherited.to_json(),
+            "reading": asdict(self.info.reading),
+            "scales_boxes": self.info.scales_boxes,
         }
 
     def to_state(self) -> dict[str, Any]:
         """A checkpoint's state dict."""
-        regions = self.info.regions
         header = self._header()
         header["answers"] = list(self.info.answers)
         header["config"] = self.run_config
-        header["features"] = {"feature_size": regions.feature_size, "detector": regions.detector}
         if self.info.grounder:
             header["grounder"] = self.info.grounder.to_state()
         return {**self.tensors, EXTRA_STATE: header}
@@ -156,8 +167,9 @@ class SavedModel:
             header["grounder"] = self.info.grounder.header()
             _save_tensors(self.info.grounder.tensors, folder / GROUNDER_TENSORS)
         _save_tensors(self.tensors, folder / TENSORS)
-        (folder / HEADER).write_text(json.dumps(header, indent=2))
         (folder / ANSWERS).write_text(json.dumps(self.info.answers, indent=0))
+        (folder / HEADER).write_text(json.dumps({**header, "files": list_files(folder)}, indent=2))
+        apply_umask(folder)
 
     def pinned_options(self) -> dict[str, Any]:
         """The options, with each source as it was when the model was saved."""
@@ -175,7 +187,21 @@ def is_checkpoint(path: Path) -> bool:
 
 
 def is_export(path: Path) -> bool:
-    return (path / ANSWERS).is_file() and (path / HEADER).is_file()
+    """Whether `path` is an export, whole or not."""
+    return (path / ANSWERS).is_file() or ((path / HEADER).is_file() and (path / "backbone").is_dir())
+
+
+def _require_only_data(header: Mapping[str, Any], folder: Path) -> None:
+    """Refuse a header that would read anything but its export: a file elsewhere, or a variable of the environment."""
+    paths = [
+        *(pin.get("path") for pin in header["sources"].values()),
+        *(entry["root"] for entry in header.get("code", ())),
+    ]
+    for path in filter(None, paths):
+        if Path(path).is_absolute() or ".." in Path(path).parts:
+            raise UserError(f"{folder / HEADER} names {path}, which is outside the export.")
+    if "${" in json.dumps([header["model"], (header.get("grounder") or {}).get("options")]):
+        raise UserError(f"{folder / HEADER} has an interpolation, ${{...}}, which no export is written with.")
 
 
 def _require_readable(header: Mapping[str, Any], name: str) -> None:
@@ -184,7 +210,7 @@ def _require_readable(header: Mapping[str, Any], name: str) -> None:
 
 
 def _upgraded(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {format_1.upgrade_key(key): value for key, value in tensors.items()}
+    return {old_formats.upgrade_key(key): value for key, value in tensors.items()}
 
 
 def _read_exported_grounder(header: Mapping[str, Any], folder: Path) -> SavedGrounder:

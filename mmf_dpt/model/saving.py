@@ -1,6 +1,5 @@
 """From a model to its saved form, and back."""
 
-import shutil
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from os import PathLike
@@ -14,16 +13,18 @@ from transformers.utils import logging as transformers_logging
 from mmf_dpt import console
 from mmf_dpt.backbones.checkpoints.bert import export_shapes
 from mmf_dpt.backbones.checkpoints.pretrained import require_fit
+from mmf_dpt.data.questions.record import NOTHING
 from mmf_dpt.declarations.registry import RULES, is_t5
 from mmf_dpt.errors import UserError, file_errors, join_names, require_choice
 from mmf_dpt.extraction.extractors import Extractor
+from mmf_dpt.files.atomic import publish
 from mmf_dpt.files.pins import Pin, weights_checksum
 from mmf_dpt.model.build import assemble
 from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.model.module import BACKBONE, MEMORY, VqaModel
-from mmf_dpt.model.options import MMF_BACKBONE, parse_model_options
+from mmf_dpt.model.options import MMF_BACKBONE, SECTION, parse_model_options
 from mmf_dpt.model.pipeline import InputPipeline
-from mmf_dpt.model.saved import EXTRACTOR_FOLDER, GROUNDER_FOLDER, SavedModel
+from mmf_dpt.model.saved import EXTRACTOR_FOLDER, GROUNDER_FOLDER, HEADER, SavedModel
 from mmf_dpt.model.saved_grounder import SavedGrounder
 from mmf_dpt.model.user_code import find_user_code
 
@@ -32,25 +33,28 @@ WEIGHTS = "backbone.weights"
 TEXT_PROCESSORS = {"declarer": "dpt_declarer", "prompt": "dpt_prompt", "text_processor": "dpt_text"}
 
 
-def load_model(path: str | PathLike[str], device: str | torch.device = "cpu") -> VqaModel:
-    """The model in an export, a finished run's folder or a checkpoint, in evaluation mode."""
-    return restore(SavedModel.read(Path(path).expanduser())).to(device)
+def load_model(path: str | PathLike[str], device: str | torch.device = "cpu", *, trust_code: bool = False) -> VqaModel:
+    """The model in an export, a finished run's folder or a checkpoint, in evaluation mode.
+
+    One with parts of its own needs `trust_code`, which lets their code run.
+    """
+    return restore(SavedModel.read(Path(path).expanduser()), trust_code).to(device)
 
 
-def restore(saved: SavedModel, maps_weights: bool = False) -> VqaModel:
+def restore(saved: SavedModel, trust_code: bool, maps_weights: bool = False) -> VqaModel:
     """The model that was `saved`, on the CPU and in evaluation mode.
 
     With `maps_weights` it takes the file's mapped tensors and copies none. That unties tied ones, so it must not train.
     """
     if part := part_that_needs_mmf(saved):
         raise UserError(f"The model has {part} that only MMF builds. mmf_predict answers with it.")
-    return rebuild(saved, maps_weights)
+    return rebuild(saved, trust_code, maps_weights)
 
 
-def rebuild(saved: SavedModel, maps_weights: bool = False) -> VqaModel:
+def rebuild(saved: SavedModel, trust_code: bool, maps_weights: bool = False) -> VqaModel:
     """As `restore`, for a caller that can supply what only MMF builds."""
     for code in saved.code:
-        code.register(saved.folder)
+        code.register(saved.folder, trust_code)
     transformers_logging.set_verbosity_error()
     with console.silenced(), torch.random.fork_rng([]):  # Its notices are about starting to train.
         model = assemble(InputPipeline(parse_model_options(saved.pinned_options()), saved.info))
@@ -106,17 +110,13 @@ def pin_sources(model: VqaModel, pretrained_tensors: Collection[str]) -> dict[st
 
 
 def require_same_pretrained_weights(saved: SavedModel, model: VqaModel) -> None:
-    """Refuse a `model` that was built from other weights than those that the checkpoint relies on."""
+    """Refuse a `model` that was built from other weights than those that the checkpoint relies on and does not hold."""
     pin = saved.sources.get(WEIGHTS)
-    if pin is None or not (saved.pretrained_tensors or model.backbone.processor.tower):
-        return
-    source = model.backbone.sources()["weights"]
-    if Pin.of(source, with_checksum=True).version != pin.version:
-        original = pin.path or pin.resolve(saved.options["backbone"]["weights"])
-        raise UserError(
-            f"The checkpoint takes its frozen weights from {original} as that was when it was trained, and "
-            f"{source} is not the same. Name those weights in model_config.dpt.backbone.weights."
-        )
+    if pin and (saved.pretrained_tensors or model.backbone.processor.tower):
+        pin.require_unchanged(model.backbone.sources()["weights"], f"{SECTION}.{WEIGHTS}")
+    pin = saved.sources.get("declarer")
+    if pin and pin.version and model.options.declarer == saved.options["declarer"]:
+        pin.require_unchanged(str(model.options.declarer), f"{SECTION}.declarer")
 
 
 def save_model(model: VqaModel, folder: str | PathLike[str], precision: str = "fp32") -> None:
@@ -129,15 +129,32 @@ def save_model(model: VqaModel, folder: str | PathLike[str], precision: str = "f
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise UserError(f"{folder} exists already. Name a new folder.")
     with file_errors(folder):
-        folder.absolute().parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=folder.absolute().parent, prefix=".export") as scratch:
+        place = folder if folder.exists() else folder.absolute().parent
+        place.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=place, prefix=".export") as scratch:
             partial = Path(scratch, "export")
             partial.mkdir()
             _gather(model, partial, precision).write_export(partial)
+            if find_user_code(model.options):
+                _require_loadable(partial)
             if folder.exists():  # It may be the working directory, or a mount point.
-                shutil.copytree(partial, folder, dirs_exist_ok=True)
+                for path in sorted(partial.iterdir(), key=lambda path: path.name == HEADER):
+                    publish(path, folder / path.name)
             else:
-                partial.rename(folder)
+                publish(partial, folder)
+
+
+def _require_loadable(export: Path) -> None:
+    """A part of the user's may read a file that the export has left behind."""
+    try:
+        model = restore(SavedModel.read(export), trust_code=False)
+        if tower := model.pipeline.processor.tower:
+            tower.load()
+    except (UserError, OSError) as error:
+        raise UserError(
+            f"The export would not load: {error}\nIt takes only a model's usual files from a folder of weights. "
+            "For others, override your part's `export`."
+        ) from error
 
 
 def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
@@ -173,6 +190,10 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
             "grounder_regions, or train with a grounder on patches."
         )
     if info.grounder:
+        if not info.scales_boxes:
+            console.notice(
+                "The export lists the words of the grounder's training questions. A new run's lists no rare one."
+            )
         info = replace(info, grounder=_whole_grounder(model.pipeline, folder, options["backbone"].get("weights")))
     code = [entry.export(folder, "code") for entry in find_user_code(model.options)]
     tensors = {key: value for key, value in without_memory(model.state_dict()).items() if key not in left_out}
@@ -183,6 +204,7 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
             "The export leaves out the model's memory, from which its training questions could be read. "
             "So its answers may differ from the run's, and its confidence is uncalibrated."
         )
+    info = replace(info, inherited=NOTHING)  # Only resuming needs it.
     return SavedModel(options, info, tensors, precision, sources, sorted(left_out), code, confidence)
 
 

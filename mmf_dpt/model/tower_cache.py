@@ -1,27 +1,29 @@
 """A frozen image tower's states, computed once for each photo and memory-mapped.
 
-A tower has a folder in the cache, named by its weights and its size. A photo has a file there, named by its content.
+A tower has a folder in the cache, named by its weights and its size. A photo has a file there, named by its pixels.
 So new photos cost only their own time, a moved one costs none, and a changed one is noticed.
 """
 
-import os
+import zlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 import torch
 from filelock import FileLock, Timeout
+from numpy.typing import NDArray
 
 from mmf_dpt.backbones.tower import ImageTower
-from mmf_dpt.console import ProgressBar
+from mmf_dpt.console import ProgressBar, notice_once
 from mmf_dpt.data.images.photos import Photos, PhotoStore, read_photo
 from mmf_dpt.data.images.regions import PATCHES, Regions, RegionStore
-from mmf_dpt.errors import file_errors
+from mmf_dpt.files.atomic import atomic_file
 from mmf_dpt.files.cache import cached_folder, digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PHOTOS_IN_A_BATCH = 8
 
 
@@ -34,13 +36,15 @@ class TowerCache:
         self.device = device
         self.folder = cached_folder("towers", [FORMAT_VERSION, tower.key], lambda _: None)
         self.key = digest([self.folder.name, PhotoStore(photos).key])  # Changes when the tower or the photos do.
-        self._checksums: dict[str, str] = {}
+        self._pixels: dict[str, str] = {}
+        self._whole: set[Path] = set()  # The files that have been checked.
 
     def require(self, image_ids: Iterable[str], source: object) -> None:
         """Make these images ready to be read, or name those that `source` lacks."""
         image_ids = list(image_ids)
         self.photos.require(image_ids, source)
-        self._checksums |= self.photos.checksums(image_ids)
+        identities = self.photos.identities(image_ids)
+        self._pixels |= {image: identity.pixels for image, identity in identities.items()}
         batches = [
             image_ids[start : start + PHOTOS_IN_A_BATCH] for start in range(0, len(image_ids), PHOTOS_IN_A_BATCH)
         ]
@@ -67,10 +71,11 @@ class TowerCache:
         return images
 
     def _path(self, image: str) -> Path:
-        return self.folder / f"{self._checksums[image]}.npy"
+        return self.folder / f"{self._pixels[image]}.npy"
 
     def _missing(self, image_ids: Sequence[str]) -> list[str]:
-        return [image for image in image_ids if not self._path(image).is_file()]
+        self._whole |= {path for path in set(map(self._path, image_ids)) - self._whole if _is_whole(path)}
+        return [image for image in image_ids if self._path(image) not in self._whole]
 
     def _encode(self, tower: ImageTower, image_ids: Sequence[str], timeout: float) -> None:
         with FileLock(self._path(image_ids[0]).with_suffix(".lock"), timeout=timeout):
@@ -104,12 +109,25 @@ GrounderStore = RegionStore | PatchStore
 
 
 def _write(path: Path, states: Regions) -> None:
-    """One record of features, boxes and size. The file appears whole."""
+    """One record of features, boxes, size and checksum."""
     fields = [("features", states.features.dtype, states.features.shape), ("boxes", np.float32, states.boxes.shape)]
-    record = np.array(
-        [(states.features, states.boxes, (states.width, states.height))], [*fields, ("size", np.int64, 2)]
-    )
-    partial = path.with_suffix(f".{os.getpid()}.partial")
-    with file_errors(path.parent), partial.open("wb") as file:
+    values = (states.features, states.boxes, (states.width, states.height), _checksum(states.features))
+    record = np.array([values], [*fields, ("size", np.int64, 2), ("checksum", np.uint32)])
+    with atomic_file(path) as partial, partial.open("wb") as file:
         np.save(file, record)
-    partial.replace(path)
+
+
+def _is_whole(path: Path) -> bool:
+    """Whether the file is there as it was written. A damaged one is named."""
+    if not path.is_file():
+        return False
+    with suppress(ValueError, EOFError, OSError, SyntaxError, TokenError):
+        record = np.load(path, mmap_mode="r")
+        if record["size"].all() and _checksum(record["features"][0]) == record["checksum"][0]:
+            return True
+    notice_once(f"The cache's {path} is damaged, and is made again.")
+    return False
+
+
+def _checksum(features: NDArray[np.generic]) -> int:
+    return zlib.crc32(features.tobytes())

@@ -1,9 +1,12 @@
 """What a backbone cannot read of a split's text, counted: tokens that it does not know, and prompts that it cuts."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import pyarrow.compute as pc
 
+from mmf_dpt.data.questions.matching import answer_key
+from mmf_dpt.errors import join_names
 from mmf_dpt.files.tables import MappedTable
 from mmf_dpt.model.pipeline import InputPipeline
 
@@ -36,10 +39,16 @@ def unread_in_prompts(pipeline: InputPipeline, prompts: MappedTable, name: str) 
 
 
 def unread_in_answers(pipeline: InputPipeline) -> Iterator[str]:
-    """A notice if any listed answer has an unknown token."""
+    """A notice if any listed answer has an unknown token, and one if several have the same tokens."""
     answers = pipeline.info.answers
     encodings = pipeline.processor.tokenizer.encode([f" {answer}" for answer in answers])
     unknown = sum(pipeline.processor.tokenizer.unk_id in encoding.ids for encoding in encodings)
     if unknown:
         advice = ADVICE if unknown > FOREIGN_SHARE * len(answers) else ""
         yield f"{unknown:,} of the {len(answers):,} answers have a token that is [UNK].{advice}"
+    by_tokens = defaultdict(list)
+    for answer, encoding in zip(answers, encodings, strict=True):
+        by_tokens[tuple(encoding.ids)].append(answer)
+    if twins := [" = ".join(alike) for alike in by_tokens.values() if len(set(map(answer_key, alike))) > 1]:
+        names = join_names(twins)
+        yield f"A decoder or verification cannot tell these answers apart, which have the same tokens: {names}.{ADVICE}"

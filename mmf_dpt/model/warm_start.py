@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from mmf_dpt.console import notice
+from mmf_dpt.data.questions.matching import answer_key
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.model.module import BACKBONE, VqaModel
 from mmf_dpt.model.saved import SavedModel
@@ -32,7 +33,7 @@ def options_of_the_weights(saved: SavedModel) -> dict[str, Any]:
 def start_from(model: VqaModel, saved: SavedModel) -> None:
     """Load `saved` into a new `model`, whose answers begin with the saved ones. What is new stays untrained."""
     old_count = len(saved.info.answers)
-    if model.answers[:old_count] != saved.info.answers:
+    if list(map(answer_key, model.answers[:old_count])) != list(map(answer_key, saved.info.answers)):
         raise UserError("With init_from, the answer list must begin with the answers of that model, in their order.")
     if not model.backbone.processor.reads_photos:
         regions = model.pipeline.info.regions

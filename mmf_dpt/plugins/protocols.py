@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.scoring.scores import MetricValue, Scores
+from mmf_dpt.scoring.seen import Mask, Seen
 from mmf_dpt.training.batches import ImageGroups
 
 
@@ -52,6 +53,12 @@ class ListsScoredQuestions(Protocol):
     set_aside: Any  # Of a training split: the dataset of its questions that only calibrate, or None.
 
     def scored_rows(self, report: Mapping[str, Any]) -> list[dict[str, Any]]: ...
+
+    def seen(self, rows: Tensor, answers: Tensor, /) -> Seen | None:
+        """What the model has trained on of the questions `rows`."""
+
+    def fit_to_calibrate(self) -> Mask:
+        """The questions that can calibrate a confidence."""
 
 
 @runtime_checkable

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 from mmf_dpt.errors import UserError
+from mmf_dpt.files.atomic import atomic_file
 from mmf_dpt.model.answers import Candidate
 from mmf_dpt.report.explanations import LEGEND, Explanation
 from mmf_dpt.report.statistics import Breakdown
@@ -97,8 +98,9 @@ def plot_explanation(explanation: Explanation, path: Path) -> None:
     figure.suptitle("\n".join(fill(shorten(line, 240), 120) for line in lines))
     figure.supxlabel(LEGEND, fontsize="small")
     try:
-        figure.savefig(path, dpi=90)
-    except (OSError, ValueError) as error:
+        with atomic_file(path) as partial:
+            figure.savefig(partial, format=path.suffix[1:] or "png", dpi=90)
+    except ValueError as error:
         raise UserError(f"Cannot write {path}: {error}") from error
 
 

@@ -12,6 +12,7 @@ from statistics import stdev
 import numpy as np
 from numpy.typing import NDArray
 
+from mmf_dpt.data.questions.matching import answer_key, rule_of
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.runs import SWEEP_STAMP
 from mmf_dpt.files.tables import Row
@@ -19,13 +20,22 @@ from mmf_dpt.options import leaves
 from mmf_dpt.report.runs import Run
 from mmf_dpt.report.statistics import compare
 from mmf_dpt.scoring.intervals import Interval, widened_by_seeds
-from mmf_dpt.scoring.tables import row_soft_score
 
 SEED_IN_A_NAME = re.compile(r"_seed\d+$")
 
 # The options that say where a run is and what it shows. Runs that differ in any other are not pooled.
 WITHOUT_EFFECT = (
-    *("config.", "run_type.", "sweep.", "env.", "distributed.", "device_id.", "start_rank.", "evaluation."),
+    *(
+        "config.",
+        "run_type.",
+        "sweep.",
+        "env.",
+        "distributed.",
+        "device_id.",
+        "start_rank.",
+        "evaluation.",
+        "trust_code.",
+    ),
     *("checkpoint.resume.", "checkpoint.max_to_keep.", "checkpoint.save_git_details."),
     *("training.seed.", "training.num_workers.", "training.pin_memory.", "training.checkpoint_interval."),
     *("training.log_interval.", "training.experiment_name.", "training.tensorboard.", "training.wandb."),
@@ -49,7 +59,8 @@ class Answered:
         rows = [row for row in questions[0] if _identity(row) in in_all]
         if not rows or len({run.dataset for run in runs}) > 1:
             raise UserError("The runs have no questions in common, so they cannot be compared.")
-        scores = [[row_soft_score(row, run.answers[row["id"]]) for row in rows] for run in runs]
+        rule = rule_of(runs[0].dataset)
+        scores = [[rule(row, run.answers[row["id"]]) for row in rows] for run in runs]
         return cls(runs, rows, np.array(scores))
 
     @property
@@ -117,7 +128,7 @@ def _setting(run: Run) -> str:
 
 def _identity(row: Row) -> tuple[str, str, str, str]:
     """An id alone may be a row's number, which is another question's in another table."""
-    return row["id"], row["image_id"], row["question"], row["answer"].casefold()
+    return row["id"], row["image_id"], row["question"], answer_key(row["answer"])
 
 
 def _runs_in(folder: Path) -> list[Path]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mmf_dpt.data.sheets.writing import without_formula
+from mmf_dpt.data.sheets.rows import without_formula
 from mmf_dpt.report.comparison import Answered, Pooled, pool_seeds
 from mmf_dpt.scoring.intervals import Interval
 
@@ -31,10 +31,12 @@ class Gains:
     questions: int
     images: int
     results: list[Pooled]
+    notes: list[str]  # On the runs whose score includes what they trained on.
 
     @classmethod
     def of(cls, answered: Answered) -> "Gains":
-        return cls(len(answered.rows), len(set(answered.images)), pool_seeds(answered))
+        notes = [" ".join(f"{run.name}: {run.seen}".split()) for run in answered.runs if run.seen]
+        return cls(len(answered.rows), len(set(answered.images)), pool_seeds(answered), notes)
 
     @property
     def caption(self) -> str:
@@ -55,7 +57,8 @@ class Gains:
 
     def markdown(self) -> str:
         rows = [HEADER, ["---"] * len(HEADER), *self.rows(_escape_markdown)]
-        return f"{self.caption}.\n\n" + "".join(f"| {' | '.join(row)} |\n" for row in rows)
+        table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        return "\n\n".join([f"{self.caption}.", table, *map(_escape_markdown, self.notes)]) + "\n"
 
     def latex(self) -> str:
         """A table that needs the package booktabs."""
@@ -64,19 +67,21 @@ class Gains:
         ]
         head, *body = (" & ".join(row) + r" \\" for row in [HEADER, *rows])
         tabular = [r"\begin{tabular}{lrrr}", r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
-        caption = f"\\caption{{{_escape_latex(self.caption)}.}}"
+        text = " ".join([f"{self.caption}.", *self.notes])
+        caption = f"\\caption{{{_escape_latex(text)}}}"
         return "\n".join([r"\begin{table}", r"\centering", caption, *tabular, r"\end{table}"]) + "\n"
 
     def csv(self) -> str:
         """A column for each number."""
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(CSV_HEADER)
+        writer.writerow([*CSV_HEADER, "note"])
         for result in self.results:
             accuracy = [result.accuracy, *(result.interval or (None, None)), result.std]
             gain = [result.gain, *(result.gain_interval or (None, None))]
             numbers = ["" if number is None else f"{number:.4f}" for number in accuracy + gain]
-            writer.writerow([without_formula(result.name), len(result.runs), *numbers])
+            note = " ".join(note for note in self.notes if note.startswith(tuple(f"{run}: " for run in result.runs)))
+            writer.writerow([without_formula(result.name), len(result.runs), *numbers, without_formula(note)])
         return text.getvalue()
 
     def texts(self) -> dict[str, str]:

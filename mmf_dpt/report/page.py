@@ -15,8 +15,9 @@ from mmf_dpt.answering.answerer import Answerer
 from mmf_dpt.answering.images import ImageReader
 from mmf_dpt.console import notice, track
 from mmf_dpt.data.datasets.catalog import DATASETS
-from mmf_dpt.data.questions.table import accepted_answers
-from mmf_dpt.errors import file_errors, require_choice
+from mmf_dpt.data.questions.matching import accepted_answers, rule_of
+from mmf_dpt.errors import require_choice
+from mmf_dpt.files.atomic import write_text
 from mmf_dpt.files.runs import weights_behind_results
 from mmf_dpt.files.tables import Row
 from mmf_dpt.model.saved import SavedModel
@@ -28,14 +29,15 @@ from mmf_dpt.report.explanations import LEGEND, Explanation, explain
 from mmf_dpt.report.runs import Run, Types
 from mmf_dpt.report.statistics import LENGTHS, LONGER, MOST_GROUPS, Breakdown, break_down, compare, length_group
 from mmf_dpt.scoring.scored import ERRORS
-from mmf_dpt.scoring.tables import row_soft_score
 
 CURVES = {"loss": "Training loss", "dpt_accuracy": "Validation accuracy"}
 SHOWN_ANSWERS = 5
 ALL_RERANKED = 64  # A `top_k` that holds every candidate.
 
 
-def write_report(folders: Sequence[Path], output: Path, examples: int, by: Sequence[str] = ()) -> None:
+def write_report(
+    folders: Sequence[Path], output: Path, examples: int, by: Sequence[str] = (), trust_code: bool = False
+) -> None:
     """Compare the runs in `folders` on the questions that all of them answered, and explain so many `examples`.
 
     Accuracy is also broken down by the user's columns `by`, or else by all that have only a few values.
@@ -63,13 +65,12 @@ def write_report(folders: Sequence[Path], output: Path, examples: int, by: Seque
         coverage=charts.coverage(coverage) if any(run.scored for run in runs) else None,
         legend=LEGEND,
         examples=shown,
-        explanations={run.name: _explain(run, shown) for run in runs},
-        soft_score=row_soft_score,
+        explanations={run.name: _explain(run, shown, trust_code) for run in runs},
+        soft_score=rule_of(runs[0].dataset),
         accepted_answers=accepted_answers,
         shown=SHOWN_ANSWERS,
     )
-    with file_errors(output):
-        output.write_text(page, encoding="utf-8")
+    write_text(output, page)
     notice(f"The report is in {output}")
 
 
@@ -118,7 +119,7 @@ def _pick_examples(rows: Sequence[Row], scores: NDArray[np.float64], count: int)
     return sorted(in_turns, key=lambda row: first_on_image[row["image_id"]] != row["id"])[:count]
 
 
-def _explain(run: Run, rows: Sequence[Row]) -> list[Explanation] | str:
+def _explain(run: Run, rows: Sequence[Row], trust_code: bool) -> list[Explanation] | str:
     """The explanation of each row by the weights that were scored, or the reason why there are none."""
     if not rows:
         return []
@@ -132,7 +133,7 @@ def _explain(run: Run, rows: Sequence[Row]) -> list[Explanation] | str:
     saved = SavedModel.read(weights)
     if part := part_that_needs_mmf(saved):
         return f"this run has {part} that only MMF builds"
-    answerer = Answerer(restore(saved), ImageReader(run.config), saved.precision, device=None)
+    answerer = Answerer(restore(saved, trust_code), ImageReader(run.config), saved.precision, device=None)
     tracked = track(rows, f"Explaining {run.name}", len(rows))
     return [explain(answerer, row["image_id"], row["question"], ALL_RERANKED) for row in tracked]
 

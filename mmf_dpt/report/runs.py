@@ -1,8 +1,8 @@
 """What a run left in its folder, and the questions that it answered."""
 
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,17 @@ from mmf_dpt.data.datasets import gqa, vqa
 from mmf_dpt.data.datasets.catalog import DATASETS, open_saved_source
 from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.datasets.imdb import read_imdb
+from mmf_dpt.data.datasets.own_splits import Reading
 from mmf_dpt.data.datasets.source import DataSource
 from mmf_dpt.data.questions.splits import Splits
 from mmf_dpt.data.questions.table import questions_checksum
-from mmf_dpt.data.sheets.writing import without_formula
+from mmf_dpt.data.sheets.rows import without_formula
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.json_files import stream_items
 from mmf_dpt.files.runs import RECORD, SCORED_FILE
 from mmf_dpt.files.tables import Row
 from mmf_dpt.scoring.scored import read_scored
+from mmf_dpt.scoring.seen import Seen
 from mmf_dpt.training.curves import read_curves
 
 # A question's type by its id. It is None where the dataset gives none.
@@ -100,18 +102,31 @@ class Run:
         """The questions that it answered, with their true answers."""
         if "accuracy" not in self.metrics:
             raise UserError(f"A report takes runs that answer questions and have an accuracy, unlike {self.folder}.")
-        if self.dataset in DATASETS:
-            source, splits = self._scored_splits
-            rows = source.questions(splits).arrow.to_pylist()
-        else:
-            rows = self._annotations()
-        answered = [row for row in rows if row["id"] in self.answers]
+        checksum = self.metrics.get("made_from", {}).get("questions")
+        for rows in self._readings():
+            answered = [row for row in rows if row["id"] in self.answers]
+            if len(answered) == len(self.answers) and checksum in (None, questions_checksum(answered)):
+                return answered
         if len(answered) < len(self.answers):
             raise UserError(f"{self.dataset} no longer has all the questions that {self.folder} answered.")
-        checksum = self.metrics.get("made_from", {}).get("questions")
-        if checksum and checksum != questions_checksum(answered):
-            raise UserError(f"The questions of {self.dataset} have changed since {self.folder} was scored on them.")
-        return answered
+        raise UserError(f"The questions of {self.dataset} have changed since {self.folder} was scored on them.")
+
+    def _readings(self) -> Iterator[list[Row]]:
+        """The questions among which its own are. A run reads its table as the release that it began under did."""
+        if self.dataset not in DATASETS:
+            yield self._annotations()
+            return
+        source, splits = self._scored_splits
+        yield source.questions(splits).arrow.to_pylist()
+        if isinstance(source, Custom):
+            yield replace(source, reading=Reading("none", as_stored=True)).questions(splits).arrow.to_pylist()
+            if source.has_own_splits:  # Release 1 drew its own where a table only marks its test questions.
+                yield replace(source, reading=Reading("rank", as_stored=True)).questions(splits).arrow.to_pylist()
+
+    @property
+    def seen(self) -> Seen | None:
+        """How much of its score is on what it trained on."""
+        return Seen.in_metrics(self.metrics)
 
     @cached_property
     def _scored_splits(self) -> tuple[DataSource, list[str]]:
@@ -123,6 +138,10 @@ class Run:
             splits = Splits(options["splits"], options["held_out"]).splits_of("val")
         else:
             splits = split.split("+")
+        if isinstance(source, Custom):  # A drawn split's questions are found among all, by their ids.
+            source = replace(source, reading=Reading("none"))
+            if not source.has_own_splits:
+                splits = ["test"]
         source.require(splits, None)
         return source, splits
 

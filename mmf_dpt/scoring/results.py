@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mmf_dpt.console import show_table
+from mmf_dpt.files.atomic import write_text
 from mmf_dpt.files.runs import (
     CONFIG_FILE,
     CURVES,
@@ -19,6 +20,7 @@ from mmf_dpt.files.runs import (
 )
 from mmf_dpt.scoring.scored import write_scored
 from mmf_dpt.scoring.scores import Scores
+from mmf_dpt.scoring.seen import Seen
 
 # What only training leaves in a folder. A sweep may delete the weights.
 TRAINING_FILES = (*WEIGHTS, CURVES)
@@ -38,6 +40,7 @@ class Result:
     scores: Scores | None = None
     made_from: Mapping[str, str | None] | None = None
     scored: Callable[[], Iterable[Mapping[str, Any]]] | None = None  # Gives the rows of scored.csv.
+    seen: Seen | None = None
 
     @property
     def unit(self) -> str:
@@ -48,8 +51,8 @@ class Result:
         """Write the predictions, the metrics and scored questions of a labelled split, and any `config`."""
         folder.mkdir(parents=True, exist_ok=True)
         if config is not None:
-            _write_atomically(folder / CONFIG_FILE, [config.rstrip()])
-        _write_atomically(folder / PREDICTIONS_FILE, _stream_json_list(self.predictions))
+            write_text(folder / CONFIG_FILE, config)
+        write_text(folder / PREDICTIONS_FILE, _stream_json_list(self.predictions))
         if self.scored:
             write_scored(folder, self.scored())
         else:
@@ -57,9 +60,11 @@ class Result:
         if self.metrics:
             official_scores = self.scores.as_json() if self.scores else {}
             summary = {"split": self.split, self.unit: self.count, **self.metrics, **official_scores}
+            if self.seen:
+                summary |= self.seen.as_json()
             if self.made_from:
                 summary["made_from"] = self.made_from
-            _write_atomically(folder / METRICS_FILE, [json.dumps(summary, indent=2)])
+            write_text(folder / METRICS_FILE, json.dumps(summary, indent=2) + "\n")
         else:  # An earlier split's metrics would pass for these predictions'.
             (folder / METRICS_FILE).unlink(missing_ok=True)
 
@@ -105,15 +110,7 @@ def _stream_json_list(entries: Iterable[object]) -> Iterator[str]:
     for entry in entries:
         yield separator + json.dumps(entry)
         separator = ", "
-    yield "]"
-
-
-def _write_atomically(path: Path, pieces: Iterable[str]) -> None:
-    partial = path.with_suffix(".partial")
-    with partial.open("w") as file:
-        file.writelines(pieces)
-        file.write("\n")
-    partial.replace(path)
+    yield "]\n"
 
 
 def show_results(results: Sequence[Result]) -> None:
@@ -123,4 +120,5 @@ def show_results(results: Sequence[Result]) -> None:
     for result in results:
         values = ["unavailable" if value is None else f"{value:.2f}" for value in result.metrics.values()]
         rows.append([result.split, f"{result.count:,}", *values])
-    show_table("Results", header, rows)
+    notes = [f"{result.split}: {result.seen}" for result in results if result.seen]
+    show_table("Results", header, rows, notes)

@@ -3,17 +3,17 @@
 import csv
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from mmf_dpt.data.questions.table import accepted_answers
+from mmf_dpt.data.questions.matching import Rule, accepted_answers, answer_key
 from mmf_dpt.data.sheets.writing import write_sheet
 from mmf_dpt.files.runs import SCORED_FILE
 from mmf_dpt.files.tables import Row
-from mmf_dpt.scoring.tables import row_soft_score
 
 COLUMNS = ("id", "image", "question", "truth", "answer", "confidence", "correct", "error")
 CALIBRATION_BINS = 10
@@ -28,10 +28,16 @@ ERRORS = (UNLISTED, UNWRITTEN, NOT_A_CANDIDATE, OUTRANKED, RERANKED_AWAY)
 
 
 def scored_row(
-    row: Row, answer: str, confidence: float, candidates: Sequence[str], listed: Collection[str], writes: bool
+    row: Row,
+    answer: str,
+    confidence: float,
+    candidates: Sequence[str],
+    listed: Collection[str],
+    writes: bool,
+    rule: Rule,
 ) -> dict[str, Any]:
-    """One question's row. `candidates` are the best K by p1, and `listed` all answers, case-folded."""
-    score = row_soft_score(row, answer)
+    """One question's row. `candidates` are the best K by p1, and `listed` the keys of all answers."""
+    score = rule(row, answer)
     return {
         "id": row["id"],
         "image": row["image_id"],
@@ -40,7 +46,7 @@ def scored_row(
         "answer": answer,
         "confidence": round(confidence, 4),
         "correct": score_cell(score),
-        "error": "" if score else _error(row, candidates, listed, writes),
+        "error": "" if score else _error(row, candidates, listed, writes, rule),
     }
 
 
@@ -49,17 +55,21 @@ def score_cell(score: float) -> float:
     return int(score) if score in (0, 1) else round(score, 4)
 
 
-def _error(row: Row, candidates: Sequence[str], listed: Collection[str], writes: bool) -> str:
-    are_right = [row_soft_score(row, candidate) > 0 for candidate in candidates]
+def _error(row: Row, candidates: Sequence[str], listed: Collection[str], writes: bool, rule: Rule) -> str:
+    are_right = [rule(row, candidate) > 0 for candidate in candidates]
     if any(are_right):
         return RERANKED_AWAY if are_right[0] else OUTRANKED
-    if any(truth.casefold() in listed for truth in row["answers"] or accepted_answers(row)):
+    if any(answer_key(truth) in listed for truth in row["answers"] or accepted_answers(row)):
         return NOT_A_CANDIDATE
     return UNWRITTEN if writes else UNLISTED
 
 
 def write_scored(folder: Path, rows: Iterable[Mapping[str, Any]]) -> None:
-    write_sheet(folder / SCORED_FILE, COLUMNS, ([row[name] for name in COLUMNS] for row in rows))
+    """Confidences that are not calibrated get a column that says so."""
+    remaining = iter(rows)
+    first = next(remaining)
+    columns = COLUMNS if first["calibrated"] else (*COLUMNS, "calibrated")
+    write_sheet(folder / SCORED_FILE, columns, ([row[name] for name in columns] for row in chain([first], remaining)))
 
 
 def read_scored(folder: Path) -> list[dict[str, str]]:

@@ -7,25 +7,16 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mmf_dpt.data.questions.soft_scores import soft_score
-from mmf_dpt.data.questions.table import accepted_answers
+from mmf_dpt.data.questions.matching import Rule, official_score
 from mmf_dpt.files.tables import MappedTable, Row
 from mmf_dpt.scoring import submissions
 from mmf_dpt.scoring.intervals import accuracy_interval
 from mmf_dpt.scoring.scores import Scores, percent
 
 
-def row_soft_score(row: Row, answer: str) -> float:
-    """An answer's score from 0 to 1: VQA's soft score where several people answered, and else a match in any case."""
-    human_answers = row["answers"] or ()
-    if len(human_answers) > 1:
-        return soft_score(answer, human_answers)
-    return float(answer.casefold() in map(str.casefold, accepted_answers(row)))
-
-
-def score_rows(rows: Sequence[Row], answers: Sequence[str]) -> Scores:
+def score_rows(rows: Sequence[Row], answers: Sequence[str], rule: Rule = official_score) -> Scores:
     """The accuracy of one answer for each row of a question table, with its interval."""
-    soft_scores = [row_soft_score(row, answer) for row, answer in zip(rows, answers, strict=True)]
+    soft_scores = [rule(row, answer) for row, answer in zip(rows, answers, strict=True)]
     image_ids = [row["image_id"] for row in rows]
     return Scores(len(rows), {"accuracy": percent(soft_scores)}, interval=accuracy_interval(soft_scores, image_ids))
 
@@ -36,6 +27,7 @@ class TableBenchmark:
 
     questions: MappedTable
     submission: submissions.Submission = submissions.GQA
+    rule: Rule = official_score
 
     def entry(self, question_id: str, answer: str) -> dict[str, Any]:
         """A row of the leaderboard's file."""
@@ -46,4 +38,4 @@ class TableBenchmark:
         table = self.questions.arrow
         is_answered = pc.is_in(table["id"], pa.array(list(answers)))
         rows = table.filter(is_answered).to_pylist()
-        return score_rows(rows, [answers[row["id"]] for row in rows])
+        return score_rows(rows, [answers[row["id"]] for row in rows], self.rule)

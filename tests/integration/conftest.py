@@ -1,6 +1,7 @@
 """This tier loads MMF, and runs the real launcher."""
 
 import os
+import sys
 from itertools import count
 from urllib.parse import urlsplit
 
@@ -9,9 +10,10 @@ import requests
 import torch
 from transformers import ViTConfig, ViTModel
 
+from mmf_dpt.dpt.heads import HEADS
 from mmf_dpt.imports import gc_frozen_imports
 from mmf_dpt.mmf_compat.locate import find_host
-from tests.support.own_data import write_own_data
+from tests.support.own_data import with_distinct_photos, write_own_data
 from tests.support.runs import Saved, run_here
 from tests.support.tiny import SIZES
 from tests.support.zoo import write_zoo
@@ -78,11 +80,8 @@ def grounder_config(bert, gqa, tmp_path_factory):
 
 @pytest.fixture
 def data(gqa, tmp_path):
-    """Own data in which no two photos are the same file."""
-    folder = write_own_data(tmp_path / "data", gqa)
-    for photo in folder.glob("images/*"):
-        photo.write_bytes(photo.read_bytes() + photo.name.encode())
-    return folder
+    """Own data in which no two photos are the same."""
+    return with_distinct_photos(write_own_data(tmp_path / "data", gqa))
 
 
 @pytest.fixture
@@ -140,3 +139,26 @@ def grounder_run(grounder_config, tmp_path_factory):
     folder = tmp_path_factory.mktemp("grounder")
     run_here([f"config={grounder_config}", f"env.save_dir={folder}"])
     return folder
+
+
+@pytest.fixture
+def tune(weights, tmp_path):
+    """Runs custom_blip.yaml with a tiny BLIP on tmp_path/data, into the folder `name`."""
+
+    def start(name, *options, data=tmp_path / "data"):
+        common = [f"dataset_config.dpt_custom.data_dir={data}", "training.precision=fp32", "training.max_updates=2"]
+        if not any("init_from" in option for option in options):
+            common += [f"model_config.dpt.backbone.{each}" for each in (f"weights={weights['blip']}", "image_size=32")]
+        run_here(["config=projects/dpt/custom_blip.yaml", f"env.save_dir={tmp_path / name}", *common, *options])
+        return Saved(tmp_path / name)
+
+    return start
+
+
+@pytest.fixture
+def stored_parts(monkeypatch):
+    """Forgets the code of release 2's stored export, once the test has loaded it."""
+    monkeypatch.setattr(HEADS, "_classes", dict(HEADS._classes))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield
+    sys.modules.pop("stored_parts", None)

@@ -130,7 +130,7 @@ def test_an_export_replaces_nothing_and_has_a_version(answerer, tmp_path):
     with pytest.raises(UserError, match="exists already"):
         save_model(answerer.model, tmp_path)
     (path := tmp_path / "config.json").write_text(
-        path.read_text().replace('"format_version": 2', '"format_version": 3')
+        path.read_text().replace('"format_version": 3', '"format_version": 4')
     )
     with pytest.raises(UserError, match="needs a newer mmf-dpt"):
         Answerer.load(tmp_path)

@@ -29,7 +29,7 @@ def test_a_run_prunes_only_where_it_wants_nothing_but_answers(run, trained, outp
         return {batch.dataset_type for batch, output in outputs if (output["itm_logits"] == NEVER).any()}
 
     monkeypatch.setitem(registry.mapping["metric_name_mapping"], "top_score", TopScore)
-    monkeypatch.setattr("mmf_dpt.plugins.trainer.inference.FEWEST_QUESTIONS", 1000)  # Calibrating wants answers too.
+    monkeypatch.setattr("mmf_dpt.plugins.datasets.dataset.FEWEST_QUESTIONS", 1000)  # Calibrating wants answers too.
     assert skips("training.max_updates=1", "dataset_config.dpt_gqa.held_out=0.25") == {"test"}
     assert skips("run_type=test", "evaluation.prune=false") == set()
     assert skips("run_type=test", "evaluation.metrics=[top_score]") == set()

@@ -11,14 +11,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from openpyxl import load_workbook
 from PIL import Image
 
 from mmf_dpt import Answerer, UserError
 from mmf_dpt.cli import ask
 from mmf_dpt.data.datasets.custom import Custom
-from mmf_dpt.launch.job import configure
 from mmf_dpt.report.explanations import explain, highlight
 from mmf_dpt.report.statistics import compare
 from tests.support.own_data import write_own_data, write_workbook
@@ -71,7 +69,7 @@ def test_the_readmes_commands_tune_blip_answer_and_train_on(gqa, weights, tmp_pa
     assert "Answer: " in mmf_dpt("ask", "photo.jpg", "What is on the table?")
     follow("README.md", "Your own photos", tmp_path, small)
     header, *answered = load_workbook("answers.xlsx").active.values
-    assert (header, len(answered)) == (("Photo", "Question", "prediction", "confidence"), 2)
+    assert (header[:4], len(answered)) == (("Photo", "Question", "prediction", "confidence"), 2)
 
     rows += [[f"n{number}.jpg", "What color is the cube?", "green"] for number in range(40, 45)]
     write_workbook("data/questions.xlsx", [["Image", "Question", "Answer"], *rows])
@@ -207,13 +205,3 @@ def test_a_photo_that_changed_since_extract_is_named(place, tmp_path):
     shutil.copy(data / "images/n1.jpg", data / "images/n2.jpg")
     with pytest.raises(UserError, match=r"changed since their features were made: \S*images/n2\.jpg\. Run"):
         Custom(data).require(["train"], "regions")
-
-
-def test_a_checkpoint_of_release_1_keeps_its_way_of_splitting(place, tmp_path):
-    state = torch.load(place / "save/dpt_final.pth")
-    del state["_extra_state"]["config"]["dataset_config"]["dpt_custom"]["stable_split"]
-    torch.save(state, tmp_path / "old.pth")
-    arguments = ["config=projects/dpt/custom.yaml", f"dataset_config.dpt_custom.data_dir={place / 'data'}"]
-    for file, expected in {tmp_path / "old.pth": False, place / "save/dpt_final.pth": True}.items():
-        config = configure([*arguments, f"checkpoint.resume_file={file}"]).get_config()
-        assert config.dataset_config.dpt_custom.stable_split is expected

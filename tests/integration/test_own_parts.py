@@ -42,7 +42,7 @@ def place(gqa, bert, extractors, tmp_path_factory):
 
 
 def ask(model, photo, cwd):
-    return json.loads(succeed("mmf-dpt", "ask", model, photo, QUESTION, "--json", cwd=cwd).stdout)
+    return json.loads(succeed("mmf-dpt", "ask", model, photo, QUESTION, "--json", "--trust-code", cwd=cwd).stdout)
 
 
 def test_its_options_reach_each_part_and_the_checkpoint_holds_no_tower(place):
@@ -56,22 +56,22 @@ def test_ask_export_and_report_work_from_another_folder(place, gqa, tmp_path):
     answer = ask(place / "save", photo, tmp_path)
     first = Saved(place / "save").predictions[0]["prediction"]
     assert (answer["answer"], answer["declaration"]) == (first, "there is a [MASK].")
-    succeed("mmf-dpt", "report", place / "save", "--examples", 1, cwd=tmp_path)
+    succeed("mmf-dpt", "report", place / "save", "--examples", 1, "--trust-code", cwd=tmp_path)
     assert 'alt="[MASK] attention"' in (tmp_path / "report.html").read_text()
-    succeed("mmf-dpt", "export", place / "save", "export", cwd=tmp_path)
+    succeed("mmf-dpt", "export", place / "save", "export", "--trust-code", cwd=tmp_path)
     hidden = place.rename(place.with_name("hidden"))
     try:
-        result = succeed("mmf-dpt", "ask", "export", photo, QUESTION, "--json", cwd=tmp_path)
+        result = succeed("mmf-dpt", "ask", "export", photo, QUESTION, "--json", "--trust-code", cwd=tmp_path)
     finally:
         hidden.rename(place)
     assert json.loads(result.stdout) == answer
-    assert "Running the code in export/code/parts, for the backbone 'on_tower'" in result.stderr
+    assert "export/code/parts, for the backbone 'on_tower'" in result.stderr
 
 
 def test_a_run_whose_code_is_gone_says_so(place, gqa, tmp_path):
     hidden = (place / "parts").rename(place / "hidden")
     try:
-        result = forked("mmf-dpt", "ask", place / "save", gqa / "images/n36.jpg", QUESTION, cwd=tmp_path)
+        result = forked("mmf-dpt", "ask", place / "save", gqa / "images/n36.jpg", QUESTION, "--trust-code")
     finally:
         hidden.rename(place / "parts")
     assert (result.returncode, "Import the code that registers the backbone 'on_tower'" in result.stderr) == (1, True)

@@ -33,7 +33,7 @@ def test_frozen_words_are_named_and_not_held(run, bert, tmp_path, monkeypatch):
     change_weights(weights)
     with pytest.raises(UserError, match=r"The weights in .*bert have changed"):
         Answerer.load(".")
-    with pytest.raises(UserError, match="takes its frozen weights from"):
+    with pytest.raises(UserError, match=r"was trained with .* is not the same"):
         run(*scoring, FROZEN, f"{BACKBONE}.weights={weights}")
     shutil.rmtree(weights)
     with pytest.raises(UserError, match=r"built from .*bert, which is gone"):
@@ -51,6 +51,10 @@ def test_a_t5_that_was_trained_again_is_noticed(run, weights, tmp_path):
     text.tokenizer.save_pretrained(tmp_path / "t5")
     saved = run(f"model_config.dpt.declarer={tmp_path / 't5'}", "training.max_updates=1", "run_type=train")
     change_weights(tmp_path / "t5")
+    with pytest.raises(UserError, match=r"was trained with .*t5 as that was then"):
+        run(
+            f"model_config.dpt.declarer={tmp_path / 't5'}", "run_type=test", "checkpoint.resume=true", save=saved.folder
+        )
     with pytest.raises(UserError, match=r"The weights in .*t5 have changed"):
         Answerer.load(saved.folder)
 
@@ -68,6 +72,6 @@ def test_a_hub_model_is_taken_at_the_revision_that_was_trained_on(run, bert, tmp
     (model / "refs/main").write_text(new.name)
     assert Answerer.load(saved.folder)(*ASKED) == before
     scoring = ["run_type=test", f"checkpoint.resume_file={saved.folder / 'dpt_final.pth'}"]
-    with pytest.raises(UserError, match=f"from lab/bert@{old.name}"):
+    with pytest.raises(UserError, match=f"with lab/bert@{old.name}"):
         run(*scoring, f"{BACKBONE}.weights=lab/bert")
     assert run(*scoring, f"{BACKBONE}.weights=lab/bert@{old.name}").predictions == saved.predictions

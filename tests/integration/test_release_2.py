@@ -2,14 +2,12 @@
 
 import json
 import shutil
-import sys
 
 import pytest
 import torch
 from mmf.common.registry import registry
 
 from mmf_dpt import Answerer
-from mmf_dpt.dpt.heads import HEADS
 from mmf_dpt.dpt.model import TEXTS_IN_A_PASS
 from mmf_dpt.model.saved_grounder import SavedGrounder
 from tests.support.release import RELEASE_2, assert_gives_release_2s_scores
@@ -19,24 +17,20 @@ RUNS = RELEASE_2 / "runs"
 
 
 @pytest.fixture(autouse=True)
-def beside_its_inputs(monkeypatch):
+def beside_its_inputs(monkeypatch, stored_parts):
     monkeypatch.chdir(RELEASE_2.parent)
     monkeypatch.setenv("DATA_DIR", str(RELEASE_2 / "data"))
     monkeypatch.setitem(registry.mapping["state"], "config", None)
-    monkeypatch.setattr(HEADS, "_classes", dict(HEADS._classes))
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    yield
-    sys.modules.pop("stored_parts", None)
 
 
 @pytest.mark.parametrize(("kind", "name"), [("runs", "memory"), ("exports", "memory"), ("exports", "code")])
 def test_a_model_gives_its_scores(kind, name):
-    assert_gives_release_2s_scores(Answerer.load(RELEASE_2 / kind / name), name)
+    assert_gives_release_2s_scores(Answerer.load(RELEASE_2 / kind / name, trust_code=True), name)
 
 
 def test_a_grounder_is_the_one_that_its_model_holds():
     alone = SavedGrounder.read(str(RUNS / "grounder")).load()
-    held = Answerer.load(RELEASE_2 / "exports/code").model.pipeline.grounder
+    held = Answerer.load(RELEASE_2 / "exports/code", trust_code=True).model.pipeline.grounder
     torch.testing.assert_close(alone.state_dict(), held.state_dict(), atol=0, rtol=0)
 
 

@@ -194,8 +194,7 @@ def test_a_given_answer_list_is_kept_and_unlisted_answers_are_misses(run, gqa, t
     (tmp_path / "answers.txt").write_text("no\n")
     saved = run(f"{DATA}.answers={tmp_path / 'answers.txt'}")
     extra = torch.load(saved.folder / "dpt_final.pth", weights_only=True)["_extra_state"]
-    features = {"detector": "bottom_up", "feature_size": 10}
-    documented = {"format_version": 2, "answers": ["no"], "config": saved.checkpoint["config"], "features": features}
+    documented = {"format_version": 3, "answers": ["no"], "config": saved.checkpoint["config"]}
     assert {key: extra[key] for key in documented} == documented
     assert saved.metrics["accuracy"] == pytest.approx(list(truths(gqa).values()).count("no") / 0.29)
 
@@ -216,7 +215,7 @@ def test_a_reordered_answer_list_is_refused(run, trained, tmp_path):
         ),
         ({"dpt.other": torch.zeros(2)}, r"model lacks: dpt\.other"),
         ({"_extra_state": None}, "not a checkpoint of mmf-dpt"),
-        ({"_extra_state": {"format_version": 3}}, "needs a newer mmf-dpt"),
+        ({"_extra_state": {"format_version": 4}}, "needs a newer mmf-dpt"),
     ],
 )
 def test_a_checkpoint_that_does_not_fit_is_refused(run, trained, tmp_path, changes, message):

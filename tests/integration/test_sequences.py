@@ -1,6 +1,5 @@
 """Whatever is done to one folder, in any order, each figure in it is that of the weights and data that it names."""
 
-import csv
 import os
 import random
 import shutil
@@ -14,20 +13,21 @@ from mmf_dpt import Answerer, UserError
 from mmf_dpt.plugins.trainer.trainer import DptTrainer
 from mmf_dpt.report.comparison import Answered
 from tests.support.models import ANSWERS
-from tests.support.own_data import write_own_data
+from tests.support.own_data import read_table, with_distinct_photos, write_own_data, write_table
 from tests.support.runs import Saved, mmf_dpt, run_here
 
-ACTIONS = ("train", "stop", "resume", "predict", "edit", "export", "report")
+ACTIONS = ("train", "stop", "resume", "predict", "edit", "export", "report", "predict_table", "train_on", "rename")
 RESUME = "checkpoint.resume=true"
 
 
 class User:
     """Acts on one run's folder and one table, and remembers only which test rows were last scored there."""
 
-    def __init__(self, root, gqa, bert, rng):
+    def __init__(self, root, gqa, bert, extractor, rng):
         self.root, self.rng = root, rng
-        self.data = write_own_data(root / "data", gqa)
-        (self.data / "features").symlink_to(gqa / "features")
+        self.data = with_distinct_photos(write_own_data(root / "data", gqa))
+        self.extractor = extractor
+        self.extract()
         self.save = root / "save"
         self.options = ["config=projects/dpt/custom.yaml", f"env.save_dir={self.save}", "training.precision=fp32"]
         self.options += [f"dataset_config.dpt_custom.data_dir={self.data}", "optimizer.params.lr=0.01"]
@@ -35,10 +35,13 @@ class User:
         self.options += ["model_config.dpt.candidates=2", "training.num_workers=0"]
         self.updates = 3
         self.scored = None
+        self.renames = 0
+
+    def extract(self):
+        mmf_dpt("extract", self.data / "images", self.data / "features", "--model", self.extractor, "--size", 32)
 
     def rows(self):
-        with (self.data / "questions.csv").open(newline="") as file:
-            return list(csv.DictReader(file))
+        return read_table(self.data / "questions.csv")
 
     def test_rows(self):
         return [row for row in self.rows() if row["split"] == "test"]
@@ -73,10 +76,48 @@ class User:
             self.rng.shuffle(rows)
         for row in self.rng.sample([row for row in rows if row["split"] == split], 10):
             row["answer"] = self.rng.choice(ANSWERS)
-        with (self.data / "questions.csv").open("w", newline="") as file:
-            writer = csv.DictWriter(file, list(rows[0]))
-            writer.writeheader()
-            writer.writerows(rows)
+        self.write(rows)
+
+    def write(self, rows):
+        write_table(self.data / "questions.csv", [row.values() for row in rows], rows[0])
+
+    def rename(self):
+        """Give some photos other names. The old files stay, as copies."""
+        rows = self.rows()
+        for image in self.rng.sample(sorted({row["image"] for row in rows}), 25):
+            self.renames += 1
+            copy = shutil.copy(self.data / "images" / image, self.data / f"images/renamed{self.renames}.jpg")
+            rows = [row | {"image": copy.name} if row["image"] == image else row for row in rows]
+        self.write(rows)
+        self.extract()
+
+    def train_on(self):
+        """`init_from` the folder's model, with a photo that it trained on now in test. That one is not scored."""
+        rows = self.rows()
+        moved = self.rng.choice([row["image"] for row in rows if row["split"] == "train"])
+        changed = [row | {"split": "test"} if row["image"] == moved else row for row in rows]
+        table = write_table(self.root / "more.csv", [row.values() for row in changed], rows[0])
+        options = [f"model_config.dpt.init_from={self.save}", f"env.save_dir={self.root / 'second'}"]
+        options += [f"dataset_config.dpt_custom.table={table}", "training.max_updates=1"]
+        run_here([*self.options, *options])
+        self.check_results(Saved(self.root / "second"), self.root / "second", self.test_rows())
+
+    def predict_table(self):
+        """It replaces its earlier output only when it is told to."""
+        output = self.root / "answers.csv"
+        before = output.read_bytes() if output.exists() else None
+        overwrite = self.rng.choice([[], ["--overwrite"]])
+        try:
+            mmf_dpt("predict", self.save, self.data / "questions.csv", "--output", output, *overwrite)
+        except UserError:
+            assert before == (output.read_bytes() if output.exists() else None)
+            raise
+        assert overwrite or before is None
+        rows = read_table(output)
+        assert [{name: row[name] for name in self.rows()[0]} for row in rows] == self.rows()
+        photos = [self.data / "images" / row["image"] for row in rows]
+        answers = Answerer.load(self.save)(photos, [row["question"] for row in rows])
+        assert [row["prediction"] for row in rows] == [each.answer for each in answers]
 
     def predict(self):
         shutil.rmtree(self.root / "answers", ignore_errors=True)
@@ -110,13 +151,13 @@ class User:
         ]
 
 
-def test_every_figure_is_that_of_its_weights_and_data_or_there_is_an_error(gqa, bert, tmp_path):
+def test_every_figure_is_that_of_its_weights_and_data_or_there_is_an_error(gqa, bert, extractors, tmp_path):
     """SEQUENCES=100 in the environment tries more."""
     done = Counter()
     for seed in range(int(os.environ.get("SEQUENCES", 4))):
         rng = random.Random(seed)
-        user = User(tmp_path / str(seed), gqa, bert, rng)
-        for action in ["train", *rng.sample(ACTIONS * 2, 10)]:
+        user = User(tmp_path / str(seed), gqa, bert, extractors["vit"], rng)
+        for action in ["train", *rng.sample(ACTIONS * 2, 13)]:
             print(seed, action)
             with suppress(UserError):
                 getattr(user, action)()

@@ -6,6 +6,8 @@ import shutil
 
 import torch
 from openpyxl import Workbook
+from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig, ResNetModel, ViTConfig, ViTModel
 
 from mmf_dpt.data.sheets.columns import Columns
@@ -45,6 +47,15 @@ def write_own_data(root, gqa):
     return root
 
 
+def with_distinct_photos(root):
+    """Give each photo a pixel of its own. They stay named .jpg, but are saved without loss."""
+    for number, path in enumerate(sorted(root.glob("images/*"))):
+        photo = Image.open(path)
+        photo.putpixel((0, 0), (number, 0, 0))
+        photo.save(path, "PNG")
+    return root
+
+
 def write_extractors(root):
     torch.manual_seed(0)
     sizes = {"d_model": 16, "num_queries": 6, "id2label": dict(enumerate(tiny.THINGS)), "init_std": 0.5}
@@ -64,3 +75,30 @@ def write_extractors(root):
             json.dumps({"image_mean": [0.4] * 3, "image_std": [0.2] * 3})
         )
     return {name: str(root / name) for name in models}
+
+
+def write_table(path, rows, header=("image", "question", "answer")):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *rows])
+    return path
+
+
+def read_table(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def write_photos(folder, numbers):
+    """p0.png and so on, of which no two are alike."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in numbers:
+        tiny.random_photo(16, 16, seed=number).save(folder / f"p{number}.png")
+
+
+def save_again_with_a_tag(path, new_path=None):
+    """The same pixels in other bytes."""
+    tag = PngInfo()
+    tag.add_text("Software", "another viewer")
+    with Image.open(path) as photo:
+        photo.copy().save(new_path or path, pnginfo=tag)

@@ -325,7 +325,7 @@ def test_a_trained_head_takes_choices_from_its_list(bert, gqa, tmp_path):
     everything = {candidate.answer: candidate for candidate in Answerer.load(tmp_path)(image, QUESTION, 8).candidates}
     chosen = Answerer.load(tmp_path, choices=["Red", " green"])(image, QUESTION, 8).candidates
     total = everything["red"].mlm + everything["green"].mlm
-    expected = {answer: pytest.approx(everything[answer].mlm / total) for answer in ("red", "green")}
+    expected = {answer: pytest.approx(everything[answer.lower()].mlm / total) for answer in ("Red", "green")}
     assert {candidate.answer: candidate.mlm for candidate in chosen} == expected
     with pytest.raises(UserError, match=r"only the 8 answers that it lists, and not .?cone"):
         Answerer.load(tmp_path, choices=["red", "cone"])

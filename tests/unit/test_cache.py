@@ -27,4 +27,4 @@ def test_a_failed_build_leaves_nothing_behind():
     with pytest.raises(KeyboardInterrupt):
         cached_folder("test", "failure", fail)
     folder = cached_folder("test", "failure", lambda folder: (folder / "whole").touch())
-    assert [path.name for path in folder.iterdir()] == ["whole"]
+    assert [path.name for path in folder.glob("[!.]*")] == ["whole"]

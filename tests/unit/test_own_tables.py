@@ -3,19 +3,19 @@
 import csv
 import io
 import json
-from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from mmf_dpt.data.datasets.catalog import open_source
 from mmf_dpt.data.datasets.custom import Custom
-from mmf_dpt.data.datasets.own_questions import split_by_image
+from mmf_dpt.data.datasets.own_splits import Reading, draw_splits
 from mmf_dpt.data.images import finder
+from mmf_dpt.data.images.identity import Identity
+from mmf_dpt.data.questions.matching import own_score
+from mmf_dpt.data.questions.record import NOTHING
 from mmf_dpt.data.questions.split_names import canonical_split
 from mmf_dpt.errors import UserError
-from mmf_dpt.scoring.tables import row_soft_score
 from tests.support.own_data import read_records
 
 CLEAN = 'image,question,answer\na.jpg,Which agent?,007\nb.jpg,"Any, or not?",NA\nc.jpg,Is it café?,no\n'
@@ -23,6 +23,7 @@ READ = [("a.jpg", "Which agent?", ["007"]), ("b.jpg", "Any, or not?", ["NA"]), (
 OBJECTS = [{"image": image, "question": question, "answer": answer} for image, question, [answer] in READ]
 PHOTOS = ["a.jpg", "b.JPG", "c.png", "cats/1.jpg", "dogs/1.jpg", "dogs/rex.jpg", "COCO_val2014_000000000042.jpg"]
 TEXT = st.text("ab0 ,;\t|\"'=é\N{LINE SEPARATOR}\n", min_size=1).map(lambda text: " ".join(text.split())).filter(bool)
+TEXT = TEXT.filter(lambda text: not text.startswith("'"))  # Before a formula, an apostrophe only says that it is text.
 
 
 def read(folder, content, name="questions.csv"):
@@ -116,27 +117,16 @@ def test_without_splits_each_image_is_in_one_and_no_row_is_lost(rows_of):
     assert sorted(int(row["id"]) for row in rows_of(table)) == list(range(1, 22))
 
 
-def test_more_photos_move_no_trained_one_out_of_train():
-    photos = [f"IMG_{number}" for number in range(1000)]
-    trained = set()
-    for count in [*range(5, 100), 1000]:
-        splits = dict(zip(photos[:count], split_by_image(photos[:count], stable_split=True), strict=True))
-        assert all(splits[photo] == "train" for photo in trained)
-        trained = {photo for photo, split in splits.items() if split == "train"}
-    assert Counter(splits.values()) == pytest.approx({"train": 800, "val": 100, "test": 100}, abs=30)
-
-
-def test_a_config_of_release_1_keeps_its_split(tmp_path, rows_of):
-    rows_of("image,question,answer\n" + "".join(f"{name},Q,x\n" for name in PHOTOS))
-    source = open_source("dpt_custom", {"data_dir": tmp_path, "features": None, "detector": None})
-    held_out = [source.questions([split]).arrow["image_id"].to_pylist() for split in ("val", "test")]
-    assert held_out == [["dogs/rex"], ["c"]]
+def test_a_run_of_release_1_keeps_its_split():
+    photos = dict.fromkeys(["a", "b", "c", "cats/1", "dogs/1", "dogs/rex", "42"], Identity("pixels", "bytes"))
+    splits = draw_splits(photos, Reading("rank", as_stored=True), NOTHING)
+    assert {image: split for image, split in splits.items() if split != "train"} == {"dogs/rex": "val", "c": "test"}
 
 
 def test_a_few_answers_are_all_right_and_ten_are_votes(rows_of):
     table = f"image,question,answers,split\na,Q,Mug|cup,train\nb,Q,mug|mug,train\nc,Q,{'cup|' * 9}mug,train"
     rows = rows_of(table, ["train"])
-    assert [[row_soft_score(row, answer) for row in rows] for answer in ("mug", "cup")] == [[1, 1, 0.3], [1, 0, 1]]
+    assert [[own_score(row, answer) for row in rows] for answer in ("mug", "cup")] == [[1, 1, 0.3], [1, 0, 1]]
 
 
 @pytest.mark.parametrize(

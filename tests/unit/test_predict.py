@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 
 from mmf_dpt import Answerer, UserError, save_model
 from mmf_dpt.cli import app
+from mmf_dpt.data.questions.matching import own_score
 from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.scoring.scored import Reliability, scored_row
 from tests.support.models import tiny_model
@@ -60,7 +61,8 @@ def test_the_table_comes_back_in_its_order_with_the_answers_of_ask(predict, answ
     (tmp_path / "new.csv").write_text("\n".join(map(";".join, [["Batch", "Photo", "Question", "Answer"], *rows])))
     header, *written = read_csv(predict("new.csv", "out.csv"))
     assert header == ["Batch", "Photo", "Question", "Answer", "prediction", "confidence", "correct"]
-    assert [row[:5] for row in written] == [[*row, each.answer] for row, each in zip(rows, expected, strict=True)]
+    assert [row[:4] for row in written] == rows
+    assert [row[4].lower() for row in written] == [each.answer for each in expected]
     assert [float(row[5]) for row in written] == pytest.approx([each.confidence for each in expected], abs=1e-4)
     assert [row[6] for row in written[:3]] == ["1", "0", ""]
 
@@ -171,9 +173,8 @@ def test_an_export_keeps_its_calibration_but_not_for_other_choices(export, answe
 )
 def test_why_an_answer_was_wrong(truth, error):
     row = {"id": "1", "image_id": "a", "question": "Q", "answer": truth, "answers": None}
-    assert (
-        scored_row(row, "red", 0.5, ["blue", "red", "green"], {"red", "blue", "green", "grey"}, False)["error"] == error
-    )
+    scored = scored_row(row, "red", 0.5, ["blue", "red", "green"], {"red", "blue", "green", "grey"}, False, own_score)
+    assert scored["error"] == error
 
 
 def test_an_image_may_be_bytes_a_file_an_array_or_a_tensor(answerer, gqa):

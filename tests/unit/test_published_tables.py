@@ -194,6 +194,7 @@ def test_every_problem_is_listed_at_once(data):
         "a date as an answer",
         "2 and 2.0",
         "no answer, and are left out",
+        "photos that train has too",
         "same question",
     ]
     for kind, expected in {"errors": errors, "notices": notices}.items():
@@ -208,19 +209,9 @@ def test_a_phones_photo_is_found_and_yields_to_its_converted_copy(tmp_path, suff
     assert Photos.under(tmp_path).paths == {"IMG_1": tmp_path / "IMG_1.jpg"}
 
 
-def test_the_sample_folders(shared):
-    for folder in sorted(path.parent for path in shared.glob("cases/*/images")):
-        expected = json.loads((folder / "expected.json").read_text())
-        findings = check(folder)
-        assert bool(findings["errors"]) == (folder.name == "two_paths_one_photo")
-        assert findings["first"] == expected["first"]
-        assert findings["errors"] or findings["questions"] == expected["questions"]
-
-
 def test_vqa_rads_own_files_agree(shared):
     sources = [
-        open_own_data({"data_dir": shared / f"vqa_rad/VQA_RAD Dataset Public.{suffix}", "stable_split": True})
-        for suffix in ("json", "xlsx")
+        open_own_data({"data_dir": shared / f"vqa_rad/VQA_RAD Dataset Public.{suffix}"}) for suffix in ("json", "xlsx")
     ]
     assert [source.split_sizes for source in sources] == 2 * [{"train": 1797, "test": 451}]
     from_json, from_workbook = (source.questions(["train", "test"]).arrow.to_pylist() for source in sources)

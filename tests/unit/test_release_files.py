@@ -12,7 +12,7 @@ from mmf_dpt.data.images.features import open_features
 from mmf_dpt.data.images.photos import Photos
 from mmf_dpt.extraction.extractors import Extractor
 from mmf_dpt.extraction.folders import extract_folder
-from mmf_dpt.model.format_1 import upgrade_key
+from mmf_dpt.model.old_formats import upgrade_key
 from mmf_dpt.model.saved_grounder import SavedGrounder
 from tests.support.release import EXPORTS, FOLDER, RUNS, assert_gives_its_scores
 

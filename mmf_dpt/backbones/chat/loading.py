@@ -11,7 +11,7 @@ from transformers.utils import logging as transformers_logging
 
 from mmf_dpt.backbones.chat.options import VlmOptions
 from mmf_dpt.errors import UserError, join_names
-from mmf_dpt.files.hub import NO_HUB_KERNELS, read_config, split_revision
+from mmf_dpt.files.hub import NO_HUB_CODE, read_config, split_revision
 from mmf_dpt.options import reject_unknown_keys
 
 # What image processors call the cutting of a photo into tiles.
@@ -31,13 +31,13 @@ def _loading(source: str) -> Iterator[dict[str, Any]]:
     except ImportError as error:
         cause = str(error).strip().partition(". ")[0]
         raise UserError(f"'{source}' needs the extra `vlm`: pip install \".[vlm]\". {cause}.") from error
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise UserError(f"'{source}' cannot be loaded. {str(error).splitlines()[0]}") from error
 
 
 def load_hub_processor(options: VlmOptions) -> Any:
     with _loading(options.weights) as arguments:
-        processor = AutoProcessor.from_pretrained(**arguments)
+        processor = AutoProcessor.from_pretrained(**arguments, trust_remote_code=False)
     if not getattr(processor, "chat_template", None):
         raise UserError(f"'{options.weights}' has no chat template. Take the model's instruction-tuned version.")
     images = processor.image_processor
@@ -52,7 +52,7 @@ def load_chat_model(options: VlmOptions) -> PreTrainedModel:
     dtype = options.dtype or ("auto" if torch.cuda.is_available() else "float32")
     with _loading(options.weights) as arguments:
         loaded: Any = AutoModelForImageTextToText.from_pretrained(
-            **arguments, dtype=dtype, output_loading_info=True, **NO_HUB_KERNELS
+            **arguments, dtype=dtype, output_loading_info=True, **NO_HUB_CODE
         )
     model, loading = loaded
     if missing := sorted(loading["missing_keys"]):

@@ -16,7 +16,7 @@ from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.hub import (
-    NO_HUB_KERNELS,
+    NO_HUB_CODE,
     PREPROCESSOR,
     WEIGHT_FILES,
     find_file,
@@ -74,7 +74,7 @@ def load_blip(source: str, dropout: float = 0.0) -> BlipForQuestionAnswering:
     transformers_logging.disable_progress_bar()
     name, revision = split_revision(source)
     left_out = tuple(getattr(config, LEFT_OUT, ()))
-    settings = {"revision": revision or "main", "config": config, "dtype": "float32", **NO_HUB_KERNELS}
+    settings = {"revision": revision or "main", "config": config, "dtype": "float32", **NO_HUB_CODE}
     with _WithoutRandomWeights() if left_out else nullcontext():
         loaded: Any = BlipForQuestionAnswering.from_pretrained(name, output_loading_info=True, **settings)
     model, loading = loaded

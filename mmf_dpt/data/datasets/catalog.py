@@ -44,7 +44,6 @@ def open_own_data(section: Mapping[str, Any]) -> Custom:
         root,
         _as_paths(section.get("features")),
         section.get("detector"),
-        stable_split=section.get("stable_split", False),
         tables=[root / table for table in tables],
         images=root / _as_path(section["images"]) if section.get("images") else None,
         columns=Columns.of(section.get("columns", {})),

@@ -6,17 +6,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mmf_dpt.console import notice_once
 from mmf_dpt.data.datasets.own_questions import OwnQuestions, read_own_questions
+from mmf_dpt.data.datasets.own_splits import Reading, draw_splits
 from mmf_dpt.data.datasets.own_tables import find_tables, split_of_table
 from mmf_dpt.data.datasets.source import DatasetFolder
-from mmf_dpt.data.images.features import npz
+from mmf_dpt.data.images.features import npz, open_features
 from mmf_dpt.data.images.finder import ImageFinder
-from mmf_dpt.data.images.photos import Photos
+from mmf_dpt.data.images.identity import Identity
+from mmf_dpt.data.images.photos import Photos, PhotoStore
+from mmf_dpt.data.images.regions import RegionStore
+from mmf_dpt.data.questions.record import NOTHING, TrainingRecord
 from mmf_dpt.data.questions.split_names import splits_meant
 from mmf_dpt.data.questions.table import FORMAT_VERSION, SCHEMA, question_table
 from mmf_dpt.data.sheets.columns import Columns
@@ -33,13 +38,15 @@ SHOWN_ERRORS = 5
 class Custom(DatasetFolder):
     """A folder with a table such as `questions.csv`, and `images/` or `features/`.
 
-    `tables` and `images` replace those that the folder would give.
+    `tables` and `images` replace those that the folder would give. No drawn split holds out what the run's starting
+    model has `trained_on`.
     """
 
-    stable_split: bool = True
     tables: Sequence[Path] = ()
     images: Path | None = None
     columns: Columns = field(default_factory=Columns)
+    reading: Reading = field(default_factory=Reading)
+    trained_on: TrainingRecord = NOTHING
 
     NAME = "Your data"
     VARIABLE = "DATA_DIR"
@@ -65,7 +72,7 @@ class Custom(DatasetFolder):
         """Refuse features that `extract` made from photos that have changed since. It is checked once."""
         pairs: dict[Path, Path] = {}  # A photo, and its file of features.
         for folder in self._feature_paths():
-            files = {photo: folder / f"{image}.npz" for image, photo in self.photos().paths.items()}
+            files = {photo: folder / f"{image}.npz" for image, photo in self.folder_photos.paths.items()}
             pairs |= {photo: file for photo, file in files.items() if file.is_file()}
 
         def check(_: Path) -> None:
@@ -100,19 +107,55 @@ class Custom(DatasetFolder):
         return not any((features / f"{image}.npz").is_file() for image in Photos.under(self.root).paths)
 
     def photos(self) -> Photos:
-        """The photos at any depth under `photo_folder`, and those that a parquet table holds."""
+        """The `folder_photos`, and any others that the tables name by their paths."""
         return self._photos
 
     @cached_property
     def _photos(self) -> Photos:
+        try:
+            others = self._about_the_tables["other_photos"]
+        except UserError:  # A trained model also looks for photos where its table is gone.
+            others = {}
+        return Photos({**self.folder_photos.paths, **{image: Path(path) for image, path in others.items()}})
+
+    @cached_property
+    def folder_photos(self) -> Photos:
+        """The photos at any depth under `photo_folder`, and those that a parquet table holds."""
         paths = dict(Photos.under(self.photo_folder).paths)
-        if not paths and any(path.suffix.lower() == ".parquet" for path in self._tables_if_any()):
-            for folder in filter(None, map(embedded_photos, self.table_splits)):
-                paths |= Photos.under(folder).paths
+        for folder in filter(None, map(embedded_photos, self._tables_if_any())):
+            paths |= Photos.under(folder).paths
         return Photos(paths)
 
+    def regions(self) -> RegionStore:
+        return open_features(self._feature_paths(), self.detector, self.folder_photos)
+
+    def identities(self, image_ids: Sequence[str], reads_photos: bool = True) -> dict[str, Identity]:
+        """By their photos, whatever the model reads. An image that has none is known by its features."""
+        return self._identities(image_ids, self.photos())
+
+    def _identities(self, image_ids: Sequence[str], photos: Photos) -> dict[str, Identity]:
+        known = self._known_identities
+        new = [image for image in image_ids if image not in known]
+        known |= photos.identities([image for image in new if image in photos.paths])
+        if without_photo := [image for image in new if image not in known]:
+            store = self.regions()
+            for image in without_photo:
+                known[image] = Identity.without_photo(image, store.read([image])[0].features.tobytes())
+        return {image: known[image] for image in image_ids}
+
+    @cached_property
+    def _known_identities(self) -> dict[str, Identity]:
+        return {}
+
+    def originals(self, image_ids: Sequence[str]) -> dict[str, str]:
+        if self.reading.as_stored:
+            return super().originals(image_ids)
+        first: dict[str, str] = {}
+        return {
+            image: first.setdefault(photo.pixels, image) for image, photo in self.identities(sorted(image_ids)).items()
+        }
+
     def _tables_if_any(self) -> list[Path]:
-        """A trained model also looks for photos where its data is gone."""
         try:
             return list(self.table_splits)
         except UserError:
@@ -121,33 +164,57 @@ class Custom(DatasetFolder):
     @cached_property
     def image_ids(self) -> list[str]:
         """Of the photos, or else of the features."""
-        has_only_features = not self.photos().paths and self._feature_paths()
-        return list(self.regions().image_ids if has_only_features else self.photos().paths)
+        return list(self.regions().image_ids if self._has_only_features else self.folder_photos.paths)
 
-    def read(self) -> OwnQuestions:
-        """All questions and their problems, from the tables themselves."""
-        finder = ImageFinder(self.image_ids, self.photo_folder)
-        return read_own_questions(self.table_splits, self.columns, finder, self.stable_split)
+    @property
+    def _has_only_features(self) -> bool:
+        return not self.folder_photos.paths and bool(self._feature_paths())
+
+    def read(self) -> tuple[OwnQuestions, Photos]:
+        """All questions and their problems, from the tables themselves, and the photos that they may be on."""
+        files = None if self._has_only_features else self.folder_photos.paths
+        finder = ImageFinder(self.image_ids, self.photo_folder, files)
+
+        def draw(image_ids: list[str]) -> dict[str, str]:
+            return draw_splits(self._identities(image_ids, Photos(finder.files)), self.reading, self.trained_on)
+
+        return read_own_questions(self.table_splits, self.columns, finder, self.reading, draw), Photos(finder.files)
 
     @cached_property
-    def _all_splits(self) -> MappedTable:
-        """What `read` gives, from the cache. Its errors are raised, and its notices shown."""
+    def _cache(self) -> Path:
+        """The folder that holds what `read` gives. Its errors are raised."""
 
         def build(folder: Path) -> None:
-            read = self.read()
+            read, photos = self.read()
             if read.errors:
                 more = len(read.errors) - SHOWN_ERRORS
                 ending = [f"And {more:,} more. `mmf-dpt check` lists them all."] if more > 0 else []
                 raise UserError("\n".join([*read.errors[:SHOWN_ERRORS], *ending]))
             write_table(folder / "table.arrow", ALL_SPLITS_SCHEMA, read.rows)
-            (folder / "notices.json").write_text(json.dumps(read.notices))
+            others = {image: str(path) for image, path in photos.paths.items() if image not in self.folder_photos.paths}
+            about = {"notices": read.notices, "other_photos": others, "has_own_splits": read.has_own_splits}
+            (folder / "about.json").write_text(json.dumps(about))
 
         tables = [file_stamps(self.table_splits), list(self.table_splits.values()), asdict(self.columns)]
-        key = [FORMAT_VERSION, tables, digest(self.image_ids), self.stable_split]
-        folder = cached_folder("own_questions", key, build)
-        for line in json.loads((folder / "notices.json").read_bytes()):
+        images = self.regions().key if self._has_only_features else PhotoStore(self.folder_photos).key
+        splits = [asdict(self.reading), digest(sorted(self.trained_on.photos))]
+        return cached_folder("own_questions", [FORMAT_VERSION, tables, digest(self.image_ids), images, splits], build)
+
+    @cached_property
+    def _about_the_tables(self) -> dict[str, Any]:
+        return json.loads((self._cache / "about.json").read_bytes())
+
+    @property
+    def has_own_splits(self) -> bool:
+        """Whether the tables say which split each question is in."""
+        return self._about_the_tables["has_own_splits"]
+
+    @cached_property
+    def _all_splits(self) -> MappedTable:
+        """All questions. The tables' notices are shown."""
+        for line in self._about_the_tables["notices"]:
             notice_once(line)
-        return MappedTable(folder / "table.arrow")
+        return MappedTable(self._cache / "table.arrow")
 
     @cached_property
     def split_sizes(self) -> Counter[str]:
@@ -177,6 +244,12 @@ class Custom(DatasetFolder):
             advice = f"No row has an answer. If one of the columns {columns} has them, name it in `columns.answer`."
         elif len(pc.unique(table["image_id"])) == 1:
             advice = "All questions are on one image, so none can be set aside to score the model on."
+        elif self.reading.split_by == "none":
+            advice = "It is not the table that the model trained on, so all its rows are the test split."
+        elif not self.has_own_splits and split == "test":
+            advice = "The model of init_from trained on every image. Give the table new photos."
+        elif not self.has_own_splits:
+            advice = "Its few different photos all drew val or test. Add photos, or a column `split`."
         else:
             advice = (
                 f"Its splits are {join_names(self.split_sizes)}. Name those in the option `splits`, or set "

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from mmf_dpt.console import track
+from mmf_dpt.data.datasets.source import DataSource
 from mmf_dpt.data.images.photos import Photos
 from mmf_dpt.data.images.regions import Regions, RegionStore, region_store
 from mmf_dpt.data.questions.table import question_table
@@ -23,7 +24,7 @@ CROP_SIDE = 8
 PIXELS = "pixels"  # The name that its features record as their detector.
 
 
-class EasyVqa:
+class EasyVqa(DataSource):
     """The `DataSource` of easy-VQA. The package holds all of its files."""
 
     def __str__(self) -> str:

@@ -8,24 +8,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mmf_dpt import limits
+from mmf_dpt.data.datasets.own_splits import Reading
 from mmf_dpt.data.images.finder import ImageFinder
-from mmf_dpt.data.questions.answers import most_common_answer
+from mmf_dpt.data.questions.matching import answer_key, labels_of
 from mmf_dpt.data.questions.split_names import canonical_split, split_in_name
-from mmf_dpt.data.questions.table import image_lot, sort_by_hash
 from mmf_dpt.data.sheets.columns import Columns, describe_columns, normalize_name
 from mmf_dpt.data.sheets.reading import read_rows
 from mmf_dpt.data.sheets.records import Record, records_of
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.tables import Row
 
-# Without splits, test and val each get this share of the images.
-HELD_OUT_SHARE = 0.1
-
-# So many answers to a question are taken for people's votes, as in VQA; fewer, for alternatives that are all right.
-MIN_VOTES = 10
-
 # VQA-RAD has no split column. The value in one of these starts with "test" for its test questions.
 PHRASE_TYPE_COLUMNS = ("phrasetype", "qidpara")
+
+# Gives the split of each of these images.
+DrawSplits = Callable[[list[str]], Mapping[str, str]]
 
 
 @dataclass(frozen=True)
@@ -48,51 +45,46 @@ class OwnQuestions:
 
     rows: list[Row] = field(default_factory=list)
     first: Entry | None = None
+    has_own_splits: bool = False
     errors: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
 
 
 def read_own_questions(
-    tables: Mapping[Path, str | None], columns: Columns, finder: ImageFinder, stable_split: bool
+    tables: Mapping[Path, str | None], columns: Columns, finder: ImageFinder, reading: Reading, draw: DrawSplits
 ) -> OwnQuestions:
     """Read the `tables`, each of which has the split that its name gives, or None."""
     read = OwnQuestions()
-    entries = _read_entries(tables, columns, finder, read.errors)
+    entries = _read_entries(tables, columns, finder, read)
     if not entries:
         return read
-    entries = _with_splits(entries, stable_split, read.errors)
+    entries = _with_splits(entries, reading, draw, read)
     read.notices += _answer_notices(entries)
     entries = _without_unanswered(entries, read)
     ids = _question_ids(entries, read.errors)
-    spellings = _usual_spellings(entries)
+    key = str.casefold if reading.as_stored else answer_key
+    spellings = _usual_spellings(entries, key)
     for entry, question_id in zip(entries, ids, strict=True):
-        answers = [spellings[answer.casefold()] for answer in entry.record.answers]
-        row = {"id": question_id, "image_id": entry.image_id, "question": entry.record.question, "split": entry.split}
-        labels = labels_of(answers, entry.record.long_answers)
-        read.rows.append({**row, **labels, "others": json.dumps(entry.record.others)})
+        record = entry.record
+        answers = [spellings[key(answer)] for answer in record.answers]
+        scores = {spellings.get(key(answer), answer): score for answer, score in record.scores.items()}
+        row = {"id": question_id, "image_id": entry.image_id, "question": record.question, "split": entry.split}
+        labels = labels_of(answers, record.long_answers, None if reading.as_stored else scores)
+        read.rows.append({**row, **labels, "others": json.dumps(record.others)})
     read.first = entries[0] if entries else None
-    read.notices += _repeat_notices(entries)
     return read
 
 
-def labels_of(answers: list[str], left_out: int = 0) -> Row:
-    """The question table's three columns for a question's `answers`, of which it had `left_out` more."""
-    are_votes = len(answers) + left_out >= MIN_VOTES and len(answers) > 1
-    return {
-        "answer": most_common_answer(answers) if answers else None,
-        "answers": answers if are_votes else None,
-        "accepted": answers if len(answers) > 1 and not are_votes else None,
-    }
-
-
 def _read_entries(
-    tables: Mapping[Path, str | None], columns: Columns, finder: ImageFinder, errors: list[str]
+    tables: Mapping[Path, str | None], columns: Columns, finder: ImageFinder, read: OwnQuestions
 ) -> list[Entry]:
+    errors = read.errors
     entries: list[Entry] = []
     for table, table_split in tables.items():
         first_error = len(errors)
         try:
             for row in read_rows(table, columns):
+                read.notices += row.notices
                 try:
                     for record in records_of(row, columns):
                         image_id = finder.find(record.image, record.where, table)
@@ -105,54 +97,30 @@ def _read_entries(
     return entries
 
 
-def _with_splits(entries: list[Entry], stable_split: bool, errors: list[str]) -> list[Entry]:
-    """The entries with the splits that they name; or else all in test, if none has an answer; or else by image."""
+def _with_splits(entries: list[Entry], reading: Reading, draw: DrawSplits, read: OwnQuestions) -> list[Entry]:
+    """The entries in the splits that they name; or all in test, if none has an answer; or else in drawn ones."""
     if any(entry.split for entry in entries):
-        errors += [f"{entry.record.where} has no split, unlike other rows." for entry in entries if not entry.split]
+        read.has_own_splits = True
+        read.errors += [
+            f"{entry.record.where} has no split, unlike other rows." for entry in entries if not entry.split
+        ]
         return [entry for entry in entries if entry.split]
+    splits = ["test" if _is_marked_as_test(entry.record) else "train" for entry in entries]
     if not any(entry.record.answers for entry in entries):
-        return [replace(entry, split="test") for entry in entries]
-    marked = ["test" if _is_marked_as_test(entry.record) else "train" for entry in entries]
-    if stable_split and set(marked) == {"train", "test"}:  # Release 1 did not read the mark.
-        splits = marked
+        splits = ["test"] * len(entries)
+    elif reading.split_by != "rank" and set(splits) == {"train", "test"}:  # Release 1 did not read the mark.
+        read.has_own_splits = True
+    elif reading.split_by == "none":
+        splits = ["test"] * len(entries)
     else:
-        splits = split_by_image([entry.image_id for entry in entries], stable_split)
+        split_of = draw(list(dict.fromkeys(entry.image_id for entry in entries)))
+        splits = [split_of[entry.image_id] for entry in entries]
     return [replace(entry, split=split) for entry, split in zip(entries, splits, strict=True)]
 
 
 def _is_marked_as_test(record: Record) -> bool:
     phrase_types = (value for name, value in record.others.items() if normalize_name(name) in PHRASE_TYPE_COLUMNS)
     return any(value.startswith("test") for value in phrase_types)
-
-
-def split_by_image(image_ids: Sequence[str], stable_split: bool) -> list[str]:
-    """A split for each question, from its image's id. Test, and then train, get at least one image."""
-    images = set(image_ids)
-    if len(images) < 2:
-        return ["test"] * len(image_ids)
-    held_out = _held_out_by_lot(images) if stable_split else _held_out_by_rank(images)
-    return [held_out.get(image_id, "train") for image_id in image_ids]
-
-
-def _held_out_by_lot(image_ids: set[str]) -> dict[str, str]:
-    """The val and test images. Each draws a lot from its id alone, so new photos move no trained one into those."""
-    lots = {image: image_lot(image) for image in image_ids}
-    lowest, *others, _highest = sorted(lots, key=lots.__getitem__)
-    held_out = {lowest: "test"}
-    for image in others:
-        if lots[image] < 2 * HELD_OUT_SHARE:
-            held_out[image] = "test" if lots[image] < HELD_OUT_SHARE else "val"
-    return held_out
-
-
-def _held_out_by_rank(image_ids: set[str]) -> dict[str, str]:
-    """The val and test images, as exact shares. An image's place then depends on the others."""
-    images = sort_by_hash(image_ids)
-    val_count = round(HELD_OUT_SHARE * len(images))
-    test_count = max(val_count, 1)
-    test_images = images[:test_count]
-    val_images = images[test_count : test_count + val_count]
-    return dict.fromkeys(test_images, "test") | dict.fromkeys(val_images, "val")
 
 
 def _without_unanswered(entries: list[Entry], read: OwnQuestions) -> list[Entry]:
@@ -194,12 +162,12 @@ def _question_ids(entries: Sequence[Entry], errors: list[str]) -> list[str]:
     return ids
 
 
-def _usual_spellings(entries: Sequence[Entry]) -> dict[str, str]:
-    """The most common spelling of each answer, by its case-folded form: "Yes" and "yes" are one answer."""
+def _usual_spellings(entries: Sequence[Entry], key: Callable[[str], str]) -> dict[str, str]:
+    """The most common spelling of each answer, by its `key`: "Yes." and "yes" are one answer."""
     counts = Counter(answer for entry in entries for answer in entry.record.answers)
     spellings: dict[str, str] = {}
     for answer, _ in counts.most_common():
-        spellings.setdefault(answer.casefold(), answer)
+        spellings.setdefault(key(answer), answer)
     return spellings
 
 
@@ -215,15 +183,6 @@ def _answer_notices(entries: Sequence[Entry]) -> Iterator[str]:
             by_number[float(answer.replace(",", "."))].add(answer)
     if twins := sorted(" and ".join(sorted(spellings)) for spellings in by_number.values() if len(spellings) > 1):
         yield f"These are one number, but count as different answers: {join_names(twins)}."
-
-
-def _repeat_notices(entries: Sequence[Entry]) -> Iterator[str]:
-    def asked(entry: Entry) -> tuple[str, str]:
-        return entry.image_id, entry.record.question.casefold()
-
-    trained = {asked(entry) for entry in entries if entry.split == "train"}
-    is_repeat = "are held out, but train has the same question on the same image"
-    yield from _count(entries, lambda entry: entry.split != "train" and asked(entry) in trained, is_repeat)
 
 
 def _count(entries: Sequence[Entry], applies: Callable[[Entry], bool], what: str) -> Iterator[str]:

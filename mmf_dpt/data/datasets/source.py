@@ -1,32 +1,51 @@
 """What a dataset's files must offer to be trained on and scored."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar, Protocol
+from typing import ClassVar
 
 from mmf_dpt.data.images.features import estimate_store_bytes, has_features, open_features
+from mmf_dpt.data.images.identity import Identity
 from mmf_dpt.data.images.photos import Photos
 from mmf_dpt.data.images.regions import RegionStore
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.tables import MappedTable
 
 
-class DataSource(Protocol):
+class DataSource(ABC):
     """A dataset's questions and images."""
 
+    @abstractmethod
     def require(self, splits: Sequence[str], images: str | None) -> None:
         """Raise one error for all that is missing to read these splits, with their "regions", "photos" or no images."""
 
+    @abstractmethod
     def questions(self, splits: Sequence[str]) -> MappedTable:
         """The splits' questions, one split after the other."""
 
+    @abstractmethod
     def regions(self) -> RegionStore:
         """The store of the images' region features."""
 
+    @abstractmethod
     def photos(self) -> Photos:
         """The photo files, by image id."""
 
+    def identities(self, image_ids: Sequence[str], reads_photos: bool) -> dict[str, Identity]:
+        """What each image is known by. A benchmark's photos are decoded only for a model that reads them."""
+        if reads_photos:
+            photos = self.photos()
+            photos.require(image_ids, self)
+            return photos.identities(image_ids)
+        return {image: Identity.without_photo(image, f"{type(self).__name__} {image}".encode()) for image in image_ids}
+
+    def originals(self, image_ids: Sequence[str]) -> dict[str, str]:
+        """For each of these images, the first of them that is the same photo. A benchmark has no copies."""
+        return {image: image for image in image_ids}
+
+    @abstractmethod
     def scene_graph_files(self, splits: Sequence[str]) -> list[Path]:
         """The splits' scene graph files, if the dataset has any."""
 
@@ -44,11 +63,8 @@ class Hint:
 
 
 @dataclass(frozen=True)
-class DatasetFolder:
-    """A dataset in a folder, as its official archives unzip. `features` replace the folder's own.
-
-    A subclass is a `DataSource` once it adds `questions`.
-    """
+class DatasetFolder(DataSource):
+    """A dataset in a folder, as its official archives unzip. `features` replace the folder's own."""
 
     root: Path
     features: Sequence[Path] = ()

@@ -1,8 +1,10 @@
 """From the way that a table names an image to the image's id."""
 
+import filecmp
+import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
 
 from mmf_dpt.data.images.photos import SUFFIXES, path_id
@@ -12,14 +14,18 @@ Parts = tuple[str, ...]
 
 
 class ImageFinder:
-    """A table may give the id, any path that ends with the id, or the end of the id if only one image has that.
+    """A table may give the path of a file, the id, any path that ends with the id, or the end of one id alone.
 
-    A number may have lost its leading zeros. The ids are the images' paths in `folder`.
+    A number may have lost its leading zeros. The ids are the images' paths in `folder`, and `files` has their photos.
+    A file that a table names and that is none of those gets an id of its own, and is added to `files`.
     """
 
-    def __init__(self, image_ids: Iterable[str], folder: Path) -> None:
+    def __init__(self, image_ids: Iterable[str], folder: Path, files: Mapping[str, Path] | None = None) -> None:
+        self.files = dict(files or {})
+        self._reads_files = files is not None
         self._folder = folder
         self._image_ids = set(image_ids)
+        self._found: dict[tuple[str, Path], str] = {}
         self._by_path: dict[Parts, list[str]] = defaultdict(list)
         self._by_ending: dict[Parts, list[str]] = defaultdict(list)
         self._by_number: dict[str, list[str]] = defaultdict(list)
@@ -33,7 +39,35 @@ class ImageFinder:
                 self._by_number[parts[-1].lstrip("0")].append(image_id)
 
     def find(self, image: str, where: str, table: Path) -> str:
-        """The id of the one image that is named `image` in `table`. Of several, one beside the table wins."""
+        """The id of the one image that is named `image` in `table`. A file at that very path wins over any likeness."""
+        if (image, table) not in self._found:
+            file = self._file_at(image, table)
+            self._found[image, table] = self._id_of(file, image) if file else self._match(image, where, table)
+        return self._found[image, table]
+
+    def _file_at(self, image: str, table: Path) -> Path | None:
+        """The photo at the path `image`, from the images' folder or else from the table's."""
+        path = Path(os.path.expanduser(image.replace("\\", "/")))
+        if not self._reads_files or path.suffix.lower() not in SUFFIXES:
+            return None
+        return next((file for file in (self._folder / path, table.parent / path) if os.path.isfile(file)), None)
+
+    def _id_of(self, file: Path, image: str) -> str:
+        """That of the image which the name suggests, if its photo is this file or equal to it; or else a new one."""
+        name = path_id(PurePosixPath(image.replace("\\", "/")).with_suffix(""))
+        suggested = [name] if name in self._image_ids else self._longest_matches(name)
+        photos = {match: self.files[match] for match in suggested if os.path.isfile(self.files.get(match, ""))}
+        for match in sorted(photos, key=lambda match: not photos[match].samefile(file)):
+            if photos[match].samefile(file) or filecmp.cmp(photos[match], file, shallow=False):
+                return match
+        whole = Path(os.path.abspath(file))
+        folder = os.path.abspath(self._folder)
+        own_id = (whole.relative_to(folder) if whole.is_relative_to(folder) else whole).as_posix()
+        self.files[own_id] = whole
+        return own_id
+
+    def _match(self, image: str, where: str, table: Path) -> str:
+        """By its name alone. Of several, the one under the table's folder wins, as in a folder for each split."""
         path = PurePosixPath(image.replace("\\", "/"))
         if path.suffix.lower() in SUFFIXES:
             path = path.with_suffix("")

@@ -1,11 +1,9 @@
 """Photos on disk: finding them by image id, and decoding them as a viewer shows them."""
 
-import hashlib
 import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,16 +11,14 @@ from pathlib import Path, PurePath
 from typing import BinaryIO
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from pillow_heif import register_heif_opener
 
 from mmf_dpt import limits
-from mmf_dpt.console import track
+from mmf_dpt.data.images.identity import Identity, identify
 from mmf_dpt.errors import UserError, join_names
-from mmf_dpt.files.cache import cached_folder, digest, file_stamps
-from mmf_dpt.files.tables import Row, cached_table
+from mmf_dpt.files.cache import digest, file_stamps
 
 # A photo with one of these often lies beside its converted copy, which is then the one that is read.
 PHONE_SUFFIXES = (".heic", ".heif", ".avif", ".jfif")
@@ -141,16 +137,14 @@ class Photos:
         if missing := [image for image in image_ids if image not in self.paths]:
             raise UserError(f"{source} has no photos of these images: {join_names(missing)}.")
 
-    def checksums(self, image_ids: Sequence[str]) -> dict[str, str]:
-        """Of each photo's content. The files are read again only when one has a new size or time."""
+    def identities(self, image_ids: Sequence[str]) -> dict[str, Identity]:
+        """What each of these photos is known by."""
         paths = [self.paths[image] for image in image_ids]
+        return dict(zip(image_ids, identify(paths, read_photo), strict=True))
 
-        def rows() -> Iterator[Row]:
-            for path in track(paths, "Reading photos", len(paths)):
-                yield {"checksum": hashlib.sha256(path.read_bytes()).hexdigest()[:32]}
-
-        table = cached_table("checksums", file_stamps(paths), pa.schema({"checksum": pa.string()}), rows)
-        return dict(zip(image_ids, table.arrow["checksum"].to_pylist(), strict=True))
+    def faults(self, image_ids: Sequence[str]) -> list[str]:
+        """A line for each of these photos that cannot be decoded."""
+        return [identity.fault for identity in self.identities(image_ids).values() if identity.fault]
 
     def open(self, image: str) -> AbstractContextManager[Image.Image]:
         return open_photo(self.paths[image])
@@ -174,27 +168,5 @@ class PhotoStore:
         """Name the images that `source` lacks, or that cannot be decoded. Unchanged photos are tried only once."""
         image_ids = list(image_ids)
         self.photos.require(image_ids, source)
-        paths = [self.photos.paths[image] for image in image_ids]
-        cached_folder("readable", file_stamps(paths), lambda _: _require_readable(paths))
-
-
-def _require_readable(paths: Sequence[Path]) -> None:
-    if faults := photo_faults(paths):
-        raise UserError(join_names(faults))
-
-
-def photo_faults(paths: Sequence[Path]) -> list[str]:
-    """A line for each photo that cannot be decoded."""
-    with ThreadPoolExecutor() as threads:
-        return [fault for fault in track(threads.map(photo_fault, paths), "Checking photos", len(paths)) if fault]
-
-
-def photo_fault(path: Path) -> str | None:
-    """Why the photo cannot be decoded, if it cannot."""
-    try:
-        with open_photo(path) as photo:
-            photo.draft(None, (1, 1))  # A JPEG is still read to its end, but several times as fast.
-            photo.load()
-    except UserError as error:
-        return str(error)
-    return None
+        if faults := self.photos.faults(image_ids):
+            raise UserError(join_names(faults))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from mmf_dpt.data.questions.answers import YES_NO
-from mmf_dpt.data.questions.table import held_out_mask, questions_checksum
+from mmf_dpt.data.questions.table import on_share_of_images, questions_checksum
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.tables import ROWS_IN_A_CHUNK, MappedTable, Row, cached_table
 
@@ -24,6 +24,9 @@ class QuestionSource(Protocol):
 
     def questions(self, splits: Sequence[str]) -> MappedTable:
         """The splits' questions, one split after the other."""
+
+    def originals(self, image_ids: Sequence[str]) -> dict[str, str]:
+        """For each of these images, the first of them that is the same photo."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,9 @@ class Splits:
         if role == "test" or not self.held_out:
             return Selection(name, table, np.arange(len(table)))
 
-        is_held_out = held_out_mask(table, self.held_out)
+        column = table.arrow["image_id"]
+        originals = source.originals(pc.unique(column).to_pylist())
+        is_held_out = on_share_of_images(column, lambda images: max(1, round(self.held_out * images)), originals)
         if role == "val":
             selection = Selection("held_out", table, np.flatnonzero(is_held_out))
         else:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +15,11 @@ from mmf_dpt.errors import UserError
 from mmf_dpt.files.tables import MappedTable, Row, cached_table
 
 # Raise this when a reader comes to give other rows for the same file.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 # Ids are strings: GQA has both "01827492" and "1827492". `answer` is null in an unlabelled split.
 # Where several people answered, `answers` has what each said, and `answer` is the most common.
-# Where several answers are right, `accepted` has them.
+# Where several answers are right, `accepted` has them. Where answers have their own scores, `scores` has those as JSON.
 SCHEMA = pa.schema(
     [
         ("id", pa.string()),
@@ -28,6 +28,7 @@ SCHEMA = pa.schema(
         ("answer", pa.string()),
         ("answers", pa.list_(pa.string())),
         ("accepted", pa.list_(pa.string())),
+        ("scores", pa.string()),
     ]
 )
 
@@ -51,13 +52,10 @@ def questions_checksum(rows: Iterable[Row]) -> str:
     """Stands for these questions with their ids and answers, in this order, whatever file they are from."""
     checksum = hashlib.sha256()
     for row in rows:
-        checksum.update(json.dumps([row[name] for name in SCHEMA.names]).encode())
+        # An empty `scores` does not count, as in the checksums that earlier releases stored.
+        values = [row.get(name) for name in SCHEMA.names if name != "scores" or row.get("scores")]
+        checksum.update(json.dumps(values).encode())
     return checksum.hexdigest()[:20]
-
-
-def accepted_answers(row: Row) -> list[str]:
-    """The answers that are right for a labelled question: its `accepted` ones, or else its one `answer`."""
-    return row.get("accepted") or [row["answer"]]
 
 
 def sort_by_hash(image_ids: Iterable[str]) -> list[str]:
@@ -65,18 +63,17 @@ def sort_by_hash(image_ids: Iterable[str]) -> list[str]:
     return sorted(image_ids, key=lambda image_id: (zlib.crc32(image_id.encode()), image_id))
 
 
-def image_lot(image_id: str) -> float:
-    """A number from 0 to 1 that looks random, and depends on the id alone."""
-    return int.from_bytes(hashlib.sha256(image_id.encode()).digest()[:6], "big") / 2**48
+def on_share_of_images(
+    column: pa.ChunkedArray, count: Callable[[int], int], originals: Mapping[str, str]
+) -> NDArray[np.bool_]:
+    """A mask of the questions on some of the images in `column`: `count` gives how many, from how many there are.
 
-
-def held_out_mask(questions: MappedTable, share: float) -> NDArray[np.bool_]:
-    """A mask [questions] of those on `share` of the images. The choice depends on the image ids alone."""
-    column = questions.arrow["image_id"]
-    image_ids = sort_by_hash(pc.unique(column).to_pylist())
-    count = max(1, round(share * len(image_ids))) if share else 0
-    held_out_ids = pa.array(image_ids[:count], pa.string())
-    return pc.is_in(column, held_out_ids).to_numpy()
+    `originals` has each image that may be chosen, with the one that it is a copy of. The choice depends on those alone.
+    """
+    distinct = sort_by_hash(set(originals.values()))
+    chosen = set(distinct[: count(len(distinct))])
+    image_ids = [image for image, original in originals.items() if original in chosen]
+    return pc.is_in(column, pa.array(image_ids, pa.string())).to_numpy()
 
 
 def shuffle_image_ids(image_ids: pa.ChunkedArray) -> dict[str, str]:

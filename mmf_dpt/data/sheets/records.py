@@ -10,7 +10,7 @@ from datetime import date
 from mmf_dpt import limits
 from mmf_dpt.data.sheets.cell_lists import parse_list
 from mmf_dpt.data.sheets.columns import Columns, normalize_name
-from mmf_dpt.data.sheets.rows import SheetRow, Spelled
+from mmf_dpt.data.sheets.rows import EmbeddedPhoto, SheetRow, Spelled
 from mmf_dpt.errors import UserError
 
 # The columns whose text may hold several answers between bars.
@@ -30,6 +30,7 @@ class Record:
     answers: list[str]
     long_answers: int = 0  # How many were over the limit, and are not among `answers`.
     has_date_answer: bool = False
+    scores: dict[str, float] = field(default_factory=dict)  # Of all answers, where they have their own.
     others: dict[str, str] = field(default_factory=dict)  # The row's other columns, where they hold a short text.
 
 
@@ -40,6 +41,8 @@ def records_of(row: SheetRow, columns: Columns) -> list[Record]:
     row_length = sum(len(str(value)) for _, value in row.cells)
     limits.require_within(limits.ROW_CHARACTERS, row_length, "characters", row.where)
     image, question_id, split = (_as_text(_cell(row, columns, role), row, role) for role in ("image", "id", "split"))
+    if isinstance(photo := _cell(row, columns, "image"), EmbeddedPhoto):
+        image = photo.file
     if not image:
         raise UserError(f"{row.where} has no image.")
     record = Record(row.where, image, "", question_id, split or row.split, [], others=_others(row, columns))
@@ -50,6 +53,11 @@ def records_of(row: SheetRow, columns: Columns) -> list[Record]:
         return [_asking(replace(record, id=""), row, text, replies) for text, replies in _turns(question)]
     answer_cells = [row.cells[place] for place in columns.find("answer", row.names)]
     answers = [answer for name, value in answer_cells for answer in _split_answers(normalize_name(name), value)]
+    scores = {
+        _normalize_text(answer): score for _, value in answer_cells for answer, score in _scores_in(value).items()
+    }
+    if set(scores.values()) != {1}:
+        record = replace(record, scores=scores)
     return [_asking(record, row, question, answers)]
 
 
@@ -119,14 +127,20 @@ def _split_answers(name: str, value: object) -> list[object]:
     return [item.get("answer", item) if isinstance(item, dict) else item for item in items]
 
 
-def _best_scored(label: dict[str, object]) -> list[object]:
-    """The answers with the highest score in LXMERT's map from answers to scores. Any other map stays as it is."""
+def _scores_in(label: object) -> dict[str, float]:
+    """The scores above 0 in LXMERT's map from answers to scores. Any other value has none."""
+    if not isinstance(label, dict) or "answer" in label:
+        return {}
     scores = {answer: score.value for answer, score in label.items() if isinstance(score, Spelled)}
-    numbers = {answer: score for answer, score in scores.items() if isinstance(score, int | float)}
-    if len(numbers) < len(label):
+    return {answer: min(score, 1) for answer, score in scores.items() if isinstance(score, int | float) and score > 0}
+
+
+def _best_scored(label: dict[str, object]) -> list[object]:
+    """The answers with the highest score in LXMERT's map. Any other map stays as it is."""
+    if not all(isinstance(score, Spelled) and isinstance(score.value, int | float) for score in label.values()):
         return [label]
-    best = max(numbers.values(), default=0)
-    return [answer for answer, score in numbers.items() if score == best and score > 0]
+    scores = _scores_in(label)
+    return [answer for answer, score in scores.items() if score == max(scores.values())]
 
 
 def _as_text(value: object, row: SheetRow, role: str) -> str:

@@ -1,5 +1,6 @@
 """A table's rows, whatever its format."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,10 @@ from mmf_dpt.data.sheets.columns import Columns, describe_columns
 from mmf_dpt.errors import UserError
 
 ROWS_ABOVE_A_HEADER = 50
+
+# A spreadsheet takes a cell of a CSV file that starts so for a formula. With an apostrophe in front it is text.
+FORMULA_START = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+SIGNED_NUMBER = re.compile(r"[+-]\d*[.,]?\d+([eE][+-]?\d+)?%?")
 
 # A row's column names and values. Not a dict, because a name may repeat.
 Cells = list[tuple[str, object]]
@@ -16,13 +21,32 @@ class Spelled(str):
     """A number or a date as its file shows it. A format that has types gets its `value` back."""
 
     value: object
-    number_format: str | None  # A workbook's.
 
-    def __new__(cls, text: str, value: object = None, number_format: str | None = None) -> "Spelled":
+    def __new__(cls, text: str, value: object = None) -> "Spelled":
         spelled = super().__new__(cls, text)
         spelled.value = value
-        spelled.number_format = number_format
         return spelled
+
+
+class EmbeddedPhoto(str):
+    """A photo that a table holds, by the name that the table gives it. `file` is its name once it is unpacked."""
+
+    file: str
+
+    def __new__(cls, name: str, file: str = "") -> "EmbeddedPhoto":
+        photo = super().__new__(cls, name)
+        photo.file = file
+        return photo
+
+
+@dataclass(frozen=True)
+class SheetPlace:
+    """Where a row is in a workbook. Lines count from 1."""
+
+    sheet: str
+    header_line: int
+    line: int
+    header: Sequence[str]  # The name in each of the sheet's columns.
 
 
 @dataclass(frozen=True)
@@ -33,6 +57,8 @@ class SheetRow:
     cells: Cells
     problem: str | None = None  # Why its cells cannot be trusted.
     split: str = ""  # In a workbook with a sheet for each split.
+    place: SheetPlace | None = None
+    notices: Sequence[str] = ()  # On its whole file, in the first row.
 
     @property
     def names(self) -> list[str]:
@@ -53,3 +79,13 @@ def no_header_error(place: object, rows: Sequence[Sequence[str]], columns: Colum
     return NoHeaderError(
         f"{place} needs a header with the columns image, question and answer. {describe_columns(names)}"
     )
+
+
+def without_formula(text: str) -> str:
+    """The text as a cell of a CSV file. `without_apostrophe` gives it back."""
+    return f"'{text}" if FORMULA_START.match(text) and not SIGNED_NUMBER.fullmatch(text) else text
+
+
+def without_apostrophe(cell: str) -> str:
+    """The text in a cell of a CSV file."""
+    return cell[1:] if cell.startswith("'") and FORMULA_START.match(cell) else cell

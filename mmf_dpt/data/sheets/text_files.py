@@ -12,7 +12,7 @@ from typing import TextIO
 
 from mmf_dpt import limits
 from mmf_dpt.data.sheets.columns import Columns
-from mmf_dpt.data.sheets.rows import ROWS_ABOVE_A_HEADER, SheetRow, Spelled, no_header_error
+from mmf_dpt.data.sheets.rows import ROWS_ABOVE_A_HEADER, SheetRow, Spelled, no_header_error, without_apostrophe
 from mmf_dpt.errors import UserError
 
 DELIMITERS = ",;\t|"
@@ -41,7 +41,7 @@ def delimited_rows(path: Path, columns: Columns) -> Iterator[SheetRow]:
         try:
             for values in reader:
                 if any(value.strip() for value in values):
-                    padded = chain(values, [""] * len(header))
+                    padded = chain(map(without_apostrophe, values), [""] * len(header))
                     problem = _split_cell_problem(header, values, delimiter, columns)
                     yield SheetRow(f"{path}, line {line}", list(zip(header, padded, strict=False)), problem)
                 line = header_line + reader.line_num + 1
@@ -57,7 +57,7 @@ def _find_header(path: Path, lines: list[str], columns: Columns) -> tuple[str, i
             names = _split_cells(line, delimiter)
             if columns.is_header(names):
                 width = max(place for place, name in enumerate(names, 1) if name.strip())
-                return delimiter, number, names[:width]
+                return delimiter, number, list(map(without_apostrophe, names[:width]))
             tried.append(names)
     raise no_header_error(path, tried, columns)
 

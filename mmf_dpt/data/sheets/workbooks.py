@@ -1,26 +1,30 @@
 """Tables in .xlsx workbooks. A cell is read as the sheet shows it, so that 5% is not 0.05."""
 
-import re
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass
-from datetime import datetime, time
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time
+from difflib import get_close_matches
+from functools import cache
+from itertools import chain, zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mmf_dpt.data.questions.split_names import split_in_name
-from mmf_dpt.data.sheets.columns import Columns
-from mmf_dpt.data.sheets.rows import ROWS_ABOVE_A_HEADER, SheetRow, Spelled, no_header_error
+from mmf_dpt.data.sheets.columns import Columns, normalize_name
+from mmf_dpt.data.sheets.rows import ROWS_ABOVE_A_HEADER, Cells, SheetPlace, SheetRow, Spelled, no_header_error
 from mmf_dpt.errors import UserError, damaged_file, join_names
 
 if TYPE_CHECKING:
     from openpyxl.cell.read_only import ReadOnlyCell
     from openpyxl.worksheet._read_only import ReadOnlyWorksheet
+    from ssf import SSF
 
-# Such as 000, #,##0.00, 0% and 0.0 "cm". A number in any other format is read plainly.
-NUMBER_FORMAT = re.compile(r"(?P<before>[^#0]*)(?P<whole>[#,]*0+)(?:\.(?P<decimals>0+))?(?P<after>[^#0?]*)")
+# A row is read no further than this, and than so far beyond its header. A format may reach a sheet's last column.
+WIDEST_HEADER = 2048
+COLUMNS_BEYOND_THE_HEADER = 32
+ROLES = ("image", "question", "answer")
 
 
 @dataclass(frozen=True)
@@ -39,76 +43,111 @@ def workbook_rows(path: Path, columns: Columns) -> Iterator[SheetRow]:
     warnings.filterwarnings("ignore", module="openpyxl")  # Of styles and extensions, which are not read.
     with damaged_file(path, "a workbook"), closing(load_workbook(path, read_only=True, data_only=True)) as workbook:
         sheets = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible"]
-        tables = _find_tables(path, sheets, columns)
+        tables, notices = _find_tables(path, sheets, columns)
         for table in tables:
             split = split_in_name(table.sheet.title) if len(tables) > 1 else ""
             if split is None:
                 titles = join_names(other.sheet.title for other in tables)
                 raise UserError(f"{path} has questions in the sheets {titles}. Keep one, or name each after its split.")
-            yield from _rows(f"{path}, sheet {table.sheet.title}", table, split, columns)
+            for row in _rows(path, table, columns):
+                yield replace(row, split=split, notices=notices)
+                notices = []
 
 
-def _find_tables(path: Path, sheets: list["ReadOnlyWorksheet"], columns: Columns) -> list[_Table]:
+def _find_tables(path: Path, sheets: list["ReadOnlyWorksheet"], columns: Columns) -> tuple[list[_Table], list[str]]:
+    """The sheets that have a header, and a notice of any others. One that was meant to have a header is an error."""
     tables = []
-    tried = []
+    others: dict[str, list[list[str]]] = {}
     for sheet in sheets:
         sheet.reset_dimensions()  # Some programs write wrong ones, and rows would be lost.
-        for number, cells in enumerate(islice(sheet.iter_rows(), ROWS_ABOVE_A_HEADER), 1):
-            names = [str(_shown(cell)) for cell in cells]
-            if columns.is_header(names):
-                tables.append(_Table(sheet, number, names))
+        first_rows = []
+        for number, cells in enumerate(sheet.iter_rows(max_row=ROWS_ABOVE_A_HEADER, max_col=WIDEST_HEADER), 1):
+            first_rows.append(_without_blank_end([_shown(cell) for cell in cells]))
+            if columns.is_header(first_rows[-1]):
+                tables.append(_Table(sheet, number, first_rows[-1]))
                 break
-            tried.append(names)
+        else:
+            others[sheet.title] = list(filter(None, first_rows))
     if not tables:
-        raise no_header_error(path, tried, columns)
-    return tables
+        raise no_header_error(path, list(chain.from_iterable(others.values())), columns)
+    for title, rows in others.items():
+        if rows and (split_in_name(title) or any(_is_nearly_a_header(row, columns) for row in rows)):
+            raise no_header_error(f"{path}, sheet {title}", rows, columns)
+    unread = [title for title, rows in others.items() if rows]
+    return tables, [f"{path}: no questions are read from the sheets {join_names(unread)}."] if unread else []
 
 
-def _rows(place: str, table: _Table, split: str, columns: Columns) -> Iterator[SheetRow]:
+def _is_nearly_a_header(names: list[str], columns: Columns) -> bool:
+    """Whether it has the image's or the question's column, and a misspelling of the other's name."""
+    missing = [role for role in ("image", "question") if not columns.find(role, names)]
+    return len(missing) == 1 and bool(get_close_matches(missing[0], list(map(normalize_name, names)), cutoff=0.75))
+
+
+def _rows(path: Path, table: _Table, columns: Columns) -> Iterator[SheetRow]:
+    """A cell that is merged over several rows counts in each."""
+    from mmf_dpt.data.sheets.workbook_xml import read_marks
+
+    title = table.sheet.title
+    marks = read_marks(path, title)
     first = table.header_line + 1
-    read = {index for role in ("image", "question", "answer") for index in columns.find(role, table.header)}
-    for number, cells in enumerate(table.sheet.iter_rows(min_row=first), first):
+    read = [index for role in ROLES for index in columns.find(role, table.header)]
+    merged: dict[int, tuple[str, int]] = {}  # By a column's index: the value, and the last line that has it.
+    lines = table.sheet.iter_rows(min_row=first, max_col=len(table.header) + COLUMNS_BEYOND_THE_HEADER)
+    for number, cells in enumerate(lines, first):
         values = [_shown(cell) for cell in cells]
-        while values and not values[-1].strip():
-            values.pop()
-        if not values:
+        is_blank = not any(map(str.strip, values))
+        for index, value in enumerate(values if marks.merged_down else ()):
+            if last_line := marks.merged_down.get((number, index + 1)):
+                merged[index] = (value, last_line)
+        for index, (value, last_line) in merged.items():
+            values[index] = value if number <= last_line else values[index]
+        problems = [
+            f"has the spreadsheet's error {cells[index].value} in a cell."
+            for index in read
+            if cells[index].data_type == "e"
+        ]
+        if any((number, index + 1) in marks.uncomputed for index in read):
+            problems.append("has a formula without its result. Open the workbook in a spreadsheet, and save it.")
+        if is_blank and not problems:
             continue
-        errors = [cell.value for index, cell in enumerate(cells) if cell.data_type == "e" and index in read]
-        problem = f"has the spreadsheet's error {errors[0]} in a cell." if errors else None
-        names = table.header + [""] * (len(values) - len(table.header))
-        named = list(zip(names, chain(values, [""] * len(names)), strict=False))
-        kept = [(name, value) for index, (name, value) in enumerate(named) if name or index < len(values)]
-        yield SheetRow(f"{place}, row {number}", list(kept), problem, split)
+        width = len(_without_blank_end(values))
+        named = zip_longest(table.header, values, fillvalue="")
+        kept: Cells = [(name, value) for index, (name, value) in enumerate(named) if name or index < width]
+        place = SheetPlace(title, table.header_line, number, table.header)
+        yield SheetRow(f"{path}, sheet {title}, row {number}", kept, problems[0] if problems else None, place=place)
+
+
+def _without_blank_end(values: list[str]) -> list[str]:
+    return values[: max((number for number, value in enumerate(values, 1) if value.strip()), default=0)]
 
 
 def _shown(cell: "ReadOnlyCell") -> str:
-    from openpyxl.utils.escape import unescape
-
+    """A date is given as YYYY-MM-DD, as the way that a sheet shows one depends on its reader's country."""
     value = cell.value
     if value is None:
         return ""
     if isinstance(value, str):
-        return unescape(value)
+        return _unescaped(value)
     if isinstance(value, bool):
         return Spelled(str(value).lower(), value)
-    if isinstance(value, int | float):
-        return Spelled(_format_number(value, cell.number_format), value, cell.number_format)
-    is_a_day = isinstance(value, datetime) and value.time() == time()
-    text = str(value.date() if is_a_day else value)
-    if isinstance(value, time) and "s" not in cell.number_format:
-        text = text[:5] if "hh" in cell.number_format else f"{value.hour}:{value.minute:02}"
-    return Spelled(text, value, cell.number_format)
+    if isinstance(value, datetime) and value.time() == time():
+        return Spelled(str(value.date()), value)
+    if isinstance(value, date):
+        return Spelled(str(value), value)
+    plain = f"{value:.15g}" if isinstance(value, float) else str(value)
+    if cell.number_format in ("General", "@"):
+        return Spelled(plain, value)
+    return Spelled(" ".join(_number_formats().format(cell.number_format, value).split()) or plain, value)
 
 
-def _format_number(value: float, number_format: str) -> str:
-    for_positives = number_format.partition(";")[0]
-    without_spacing = re.sub(r"[_*].|\[[^$\]]*\]", "", for_positives)
-    pattern = NUMBER_FORMAT.fullmatch(re.sub(r"\[\$([^-\]]*)[^\]]*\]", r"\1", without_spacing))
-    if pattern is None:
-        return str(value) if isinstance(value, int) else f"{value:.15g}"
-    before, after = (re.sub(r'["\\]', "", pattern[side]) for side in ("before", "after"))
-    scaled = abs(value) * (100 if "%" in after else 1)
-    decimals = len(pattern["decimals"] or "")
-    width = pattern["whole"].count("0") + (decimals and decimals + 1)
-    grouping = "," if "," in pattern["whole"] else ""
-    return f"{'-' * (value < 0)}{before}{scaled:0{width}{grouping}.{decimals}f}{after}".strip()
+def _unescaped(text: str) -> str:
+    from openpyxl.utils.escape import unescape
+
+    return unescape(text) if "_x" in text else text
+
+
+@cache
+def _number_formats() -> "SSF":
+    from ssf import SSF
+
+    return SSF(locale_support=False, errors="ignore")

@@ -1,25 +1,24 @@
-"""Writing a table as CSV, TSV, .xlsx or JSON Lines, a row at a time. In a spreadsheet its text stays text."""
+"""Writing a table as CSV, TSV, .xlsx, JSON Lines or parquet. In a spreadsheet its text stays text."""
 
 import csv
 import json
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import cast
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from mmf_dpt import limits
-from mmf_dpt.data.sheets.rows import Spelled
-from mmf_dpt.errors import UserError, file_errors, join_names
+from mmf_dpt.data.sheets.rows import Spelled, without_formula
+from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.files.atomic import atomic_file
 
 Values = Sequence[object]
 
-# A spreadsheet takes a cell that starts so for a formula. It shows one with an apostrophe in front as text.
-FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
-SIGNED_NUMBER = re.compile(r"[+-]\d*[.,]?\d+([eE][+-]?\d+)?%?")
-# What a workbook's XML cannot hold, and the start of text that would pass for its escape of that.
-NEEDS_XML_ESCAPE = re.compile("[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 WORKBOOK_ROWS = 1_048_576
 WORKBOOK_CELL_CHARACTERS = 32_767
 
@@ -27,13 +26,8 @@ WORKBOOK_CELL_CHARACTERS = 32_767
 def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Values]) -> None:
     """Write the table in the format of the path's suffix. The file appears whole."""
     require_writable_format(path)
-    unfinished = path.with_name(f".{path.name}.partial")
-    try:
-        with file_errors(path):
-            WRITERS[path.suffix.lower()](unfinished, header, rows)
-            unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+    with atomic_file(path) as unfinished:
+        WRITERS[path.suffix.lower()](unfinished, header, rows)
 
 
 def require_writable_format(path: Path) -> None:
@@ -65,40 +59,40 @@ def _write_delimited(delimiter: str, path: Path, header: Sequence[str], rows: It
             writer.writerow(without_formula(_as_text(value)) for value in row)
 
 
-def without_formula(text: str) -> str:
-    """The text as a cell of a CSV file."""
-    return f"'{text}" if FORMULA_START.match(text) and not SIGNED_NUMBER.fullmatch(text) else text
-
-
 def _write_json_lines(path: Path, header: Sequence[str], rows: Iterable[Values]) -> None:
-    keys = [f"{name}.{repeats}" if repeats else name for name, repeats in numbered_names(header)]
+    keys = _distinct_names(header)
     with path.open("w", encoding="utf-8") as file:
         for row in rows:
             file.write(json.dumps(dict(zip(keys, map(_as_json, row), strict=True))) + "\n")
 
 
 def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Values]) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell import Cell, WriteOnlyCell
+    from mmf_dpt.data.sheets.workbook_xml import Value, write_workbook
 
-    workbook = Workbook(write_only=True)
-    sheet = workbook.create_sheet("answers")
-    sheet.freeze_panes = "A2"
+    def as_cell(value: object) -> Value:
+        if isinstance(value, Spelled) and isinstance(value.value, int | float) and str(value.value) == value[:15]:
+            return value.value
+        return value if value is None or isinstance(value, int | float) else _as_text(value)
 
-    def as_cell(value: object) -> Cell:
-        if isinstance(value, Spelled) and (value.number_format or str(value.value) == value[:15]):
-            cell = WriteOnlyCell(sheet, value.value)
-            cell.number_format = value.number_format or cell.number_format
-            return cell
-        if value is None or isinstance(value, int | float):
-            return WriteOnlyCell(sheet, value)
-        cell = WriteOnlyCell(sheet, NEEDS_XML_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", _as_text(value)))
-        cell.data_type = "s"  # openpyxl would make a formula of "=1+1".
-        return cell
+    write_workbook(path, ([as_cell(value) for value in row] for row in chain([header], rows)))
 
-    for row in chain([header], rows):
-        sheet.append([as_cell(None if value == "" else value) for value in row])
-    workbook.save(path)
+
+def _write_parquet(path: Path, header: Sequence[str], rows: Iterable[Values]) -> None:
+    """A column that holds only numbers or only booleans keeps that type. Any other is text."""
+    columns = {}
+    for name, values in zip(_distinct_names(header), zip(*rows, strict=True), strict=True):
+        typed = [None if value == "" else _as_json(value) for value in values]
+        kinds = {type(value) for value in typed if value is not None}
+        is_typed = kinds in ({bool}, {int}, {float}, {int, float}) and all(
+            abs(cast(float, each)) < 2**53 for each in typed if each
+        )
+        columns[name] = typed if is_typed else [None if value is None else _as_text(value) for value in values]
+    with path.open("wb") as file:
+        pq.write_table(pa.table(columns), file)
+
+
+def _distinct_names(header: Sequence[str]) -> list[str]:
+    return [f"{name}.{repeats}" if repeats else name for name, repeats in numbered_names(header)]
 
 
 def _as_text(value: object) -> str:
@@ -120,4 +114,5 @@ WRITERS: dict[str, Callable[[Path, Sequence[str], Iterable[Values]], None]] = {
     ".tsv": partial(_write_delimited, "\t"),
     ".xlsx": _write_workbook,
     ".jsonl": _write_json_lines,
+    ".parquet": _write_parquet,
 }

@@ -1,5 +1,8 @@
 """The datasets, by the names that a config gives them."""
 
+from dataclasses import replace
+from typing import cast
+
 from mmf.common.registry import registry
 from omegaconf import DictConfig
 
@@ -7,13 +10,15 @@ from mmf_dpt.console import notice_once
 from mmf_dpt.data.datasets.catalog import open_own_data
 from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.datasets.gqa import Gqa
+from mmf_dpt.data.datasets.own_splits import Reading
 from mmf_dpt.data.datasets.vqa import Vqa2
+from mmf_dpt.data.questions.matching import own_score
 from mmf_dpt.data.questions.splits import ROLES, Selection
 from mmf_dpt.extraction.extractors import Extractor
-from mmf_dpt.files.runs import EXTRA_STATE, checkpoint_to_load, read_state
+from mmf_dpt.mmf_compat.checks import splits_in_use
 from mmf_dpt.plugins.datasets.builder import ImageQuestionsBuilder
 from mmf_dpt.plugins.datasets.dataset import BatchedDataset
-from mmf_dpt.plugins.datasets.origin import starting_model
+from mmf_dpt.plugins.datasets.origin import inherited_record, is_its_table, reading_of, starting_model
 from mmf_dpt.scoring import submissions
 from mmf_dpt.scoring.gqa import GqaBenchmark
 from mmf_dpt.scoring.scores import Benchmark
@@ -63,13 +68,18 @@ class CustomBuilder(ImageQuestionsBuilder):
     name = "dpt_custom"
 
     @classmethod
-    def check_config(cls, config: DictConfig) -> None:
-        """Also keep a checkpoint's way of splitting: by another, its training photos would be scored as held out."""
-        if checkpoint := checkpoint_to_load(config):
-            trained_by = read_state(checkpoint).get(EXTRA_STATE, {}).get("config") or {}
-            if section := trained_by.get("dataset_config", {}).get(cls.name):
-                config.dataset_config[cls.name].stable_split = section.get("stable_split", False)
-        super().check_config(config)
+    def source(cls, config: DictConfig) -> Custom:
+        """With the splits that the starting model had. A model is scored on all rows of a table that is new to it."""
+        options = cls.options(config)
+        job = config.get("stage_of", config)  # GAP's grounder trains on its job's questions.
+        source = replace(open_own_data(vars(options)), reading=reading_of(job), trained_on=inherited_record(job))
+        origin = starting_model(config)
+        if origin is None or "train" in splits_in_use(config.run_type) or source.has_own_splits:
+            return source
+        training = options.plan.select(source, "train") if source.split_sizes["train"] else None
+        if training and is_its_table(origin, source, training.image_ids):
+            return source
+        return replace(source, reading=Reading("none"))
 
     @classmethod
     def require(cls, config: DictConfig, source: Custom, splits: list[str], images: str) -> None:
@@ -80,10 +90,10 @@ class CustomBuilder(ImageQuestionsBuilder):
 
     def load(self, section: DictConfig, role: str) -> BatchedDataset | None:
         options = self.options(registry.get("config"))
-        source = open_own_data(vars(options))
+        source = cast(Custom, self.loaded_source(registry.get("config")))
         for split, size in source.unused_splits(options.splits_of(list(ROLES))).items():
             notice_once(f"The {size:,} questions of the split '{split}' are left out: `splits` does not name it.")
         return super().load(section, role)
 
     def benchmark(self, source: object, splits: list[str], questions: Selection) -> Benchmark:
-        return TableBenchmark(questions.table, submissions.CUSTOM)
+        return TableBenchmark(questions.table, submissions.CUSTOM, own_score)

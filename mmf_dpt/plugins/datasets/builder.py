@@ -1,9 +1,9 @@
 """What our dataset builders have in common."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +15,12 @@ from omegaconf import DictConfig
 
 from mmf_dpt.console import notice
 from mmf_dpt.data.datasets.catalog import open_source
+from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.datasets.source import DataSource
 from mmf_dpt.data.images.photos import PhotoStore
+from mmf_dpt.data.questions.matching import answer_key
 from mmf_dpt.data.questions.splits import Selection
-from mmf_dpt.data.questions.table import sort_by_hash
+from mmf_dpt.data.questions.table import on_share_of_images
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.runs import checkpoint_to_load
 from mmf_dpt.mmf_compat.defaults import OUR_MODELS
@@ -29,7 +31,6 @@ from mmf_dpt.plugins.datasets.dataset import BatchedDataset, ImageQuestions, Sha
 from mmf_dpt.plugins.datasets.grounder import grounder_options, load_grounder_split
 from mmf_dpt.plugins.datasets.inputs import (
     grounder_tower,
-    image_fingerprints,
     load_inputs,
     model_options,
     require_labels,
@@ -45,6 +46,8 @@ from mmf_dpt.plugins.datasets.plain import (
 from mmf_dpt.scoring.scores import Benchmark
 from mmf_dpt.scoring.tables import TableBenchmark
 from mmf_dpt.shipped import default_config_path, with_defaults
+
+Made = TypeVar("Made")
 
 
 class OfflineBuilder(BaseDatasetBuilder):
@@ -78,8 +81,13 @@ class ImageQuestionsBuilder(OfflineBuilder):
     min_answer_count: ClassVar[int] = 1
 
     @classmethod
-    def source(cls, options: ImageOptions) -> DataSource:
-        return open_source(cls.name, vars(options))
+    def source(cls, config: DictConfig) -> DataSource:
+        return open_source(cls.name, vars(cls.options(config)))
+
+    @classmethod
+    def loaded_source(cls, run: DictConfig) -> DataSource:
+        """One `source` for all roles of a run, so that it looks at its files once."""
+        return _once_in_a_run(run, f"{cls.name}_source", lambda: cls.source(run))
 
     def benchmark(self, source: Any, splits: list[str], questions: Selection) -> Benchmark:
         """The official way to score `questions`, which are of these `splits`."""
@@ -120,7 +128,7 @@ class ImageQuestionsBuilder(OfflineBuilder):
             raise UserError(f"GAP's grounder needs regions, but {cls.section()}.max_regions is 0.")
         kinds = cls.image_kinds(config)
         cls.fetch(config, options, set(kinds))
-        source = cls.source(options)
+        source = cls.source(config)
         for kind in kinds:
             cls.require(config, source, options.splits_of(roles), kind)
 
@@ -147,7 +155,7 @@ class ImageQuestionsBuilder(OfflineBuilder):
     def data_key(cls, config: DictConfig, roles: Iterable[str]) -> list[str]:
         """Changes when the files of these `roles`' questions, or of the images, do."""
         options = cls.options(config)
-        source = cls.source(options)
+        source = cls.source(config)
         kinds = cls.image_kinds(config)
         images = [source.regions().key if kind == "regions" else PhotoStore(source.photos()).key for kind in kinds]
         splits = filter(None, map(options.plan.splits_of, roles))
@@ -157,7 +165,7 @@ class ImageQuestionsBuilder(OfflineBuilder):
         """The split that plays `role`, or None if the config names none."""
         run = registry.get("config")
         options = self.options(run)
-        source = self.source(options)
+        source = self.loaded_source(run)
         questions = options.plan.select(source, role)
         if questions is None:
             return None
@@ -172,19 +180,23 @@ class ImageQuestionsBuilder(OfflineBuilder):
 
         questions = self._narrow(options, questions, role, run.training.seed)
         shared = self._shared_inputs(run, options, source)
-        if role != "train" and shared.pipeline.info.inherited and not questions.column("answer").null_count:
-            questions = without_images(questions, self._seen_before(run, options, source, questions, shared))
+        if role != "train" and shared.pipeline.info.inherited.photos and not questions.column("answer").null_count:
+            questions = without_images(questions, self._seen_before(options, source, questions, shared))
+            if role == "val":
+                questions = _without_inherited_questions(questions, shared)
             if role == "val" and not len(questions.rows):
                 return None
             require_unseen(questions)
         shared.images.require(questions.image_ids, source)
         if shared.grounder_regions:
             shared.grounder_regions.require(questions.image_ids, source)
-        notice(_describe(role, questions, shared.pipeline.info.answers))
-        if role == "train" and len(questions.rows) and not _coverage(questions, shared.pipeline.info.answers):
+        answers = shared.pipeline.info.answers
+        coverage = _coverage(questions, answers, answer_key if isinstance(source, Custom) else str)
+        notice(_describe(role, questions, answers, coverage))
+        if role == "train" and len(questions.rows) and not coverage:
             raise UserError(
                 f"The answer list has none of the answers of {questions.name}, such as "
-                f"'{questions.column('answer')[0]}', so there is nothing to learn. Case and spelling must agree."
+                f"'{questions.column('answer')[0]}', so there is nothing to learn."
             )
         benchmark = self.benchmark(source, splits, questions)
         scene_graphs = source.scene_graph_files(splits)
@@ -202,19 +214,19 @@ class ImageQuestionsBuilder(OfflineBuilder):
         return training
 
     def _seen_before(
-        self, run: DictConfig, options: DatasetOptions, source: DataSource, questions: Selection, shared: SharedInputs
+        self, options: DatasetOptions, source: DataSource, questions: Selection, shared: SharedInputs
     ) -> list[str]:
         """The images of held-out `questions` that `init_from` trained on.
 
         Not those that the data has in train too, as VQA-RAD does: it holds out questions, and not images.
         """
-        inherited = set(shared.pipeline.info.inherited)
+        inherited = shared.pipeline.info.inherited
         in_train: set[str] = set()
         with suppress(UserError):  # Data that is only scored may have no train.
             training = options.plan.select(source, "train")
             in_train = set(training.image_ids if training else ())
-        known_as = image_fingerprints(run, source, questions)
-        return [image for image in known_as if known_as[image] in inherited and image not in in_train]
+        photos = shared.identities(questions.image_ids)
+        return [image for image, photo in photos.items() if inherited.has_photo(photo) and image not in in_train]
 
     def _set_aside(
         self, run: DictConfig, options: DatasetOptions, source: DataSource, questions: Selection, shared: SharedInputs
@@ -223,11 +235,12 @@ class ImageQuestionsBuilder(OfflineBuilder):
         can_calibrate = options.calibration_share and options.shots is None and run.training.trainer == "dpt"
         if not can_calibrate or options.plan.select(source, "val"):
             return None
-        inherited = set(shared.pipeline.info.inherited)
-        known_as = image_fingerprints(run, source, questions)
-        unseen = sort_by_hash(image for image in known_as if known_as[image] not in inherited)
-        chosen = unseen[: round(options.calibration_share * len(unseen))]
-        is_aside = pc.is_in(questions.column("image_id"), pa.array(chosen, pa.string())).to_numpy()
+        photos = shared.identities(questions.image_ids)
+        unseen = [image for image, photo in photos.items() if not shared.pipeline.info.inherited.has_photo(photo)]
+        share = options.calibration_share
+        is_aside = on_share_of_images(
+            questions.column("image_id"), lambda images: round(share * images), source.originals(unseen)
+        )
         return is_aside if FEWEST_QUESTIONS <= is_aside.sum() < len(is_aside) else None
 
     def _narrow(self, options: DatasetOptions, questions: Selection, role: str, seed: int) -> Selection:
@@ -242,28 +255,47 @@ class ImageQuestionsBuilder(OfflineBuilder):
         return questions if options.shots is None else questions.shots(options.shots, seed)
 
     def _shared_inputs(self, run: DictConfig, options: DatasetOptions, source: DataSource) -> SharedInputs:
-        """MMF makes a builder for each role, so the first of a run leaves these in the registry."""
-        key = f"{self.name}_inputs"
-        loaded_for, shared = registry.get(key, (None, None), no_warning=True)
-        if loaded_for is not run:
+        def load() -> SharedInputs:
             shared = load_inputs(run, options, source, options.min_answer_count or self.min_answer_count)
-            registry.register(key, (run, shared))
-            registry.register(f"{self.name}_num_final_outputs", len(shared.pipeline.info.answers))  # For MMF's models.
+            answer_count = len(shared.pipeline.info.answers)
+            registry.register(f"{self.name}_num_final_outputs", answer_count)  # For MMF's models.
             if run.model != "dpt":
-                set_number_of_answers(run, len(shared.pipeline.info.answers))
-        return shared
+                set_number_of_answers(run, answer_count)
+            return shared
+
+        return _once_in_a_run(run, f"{self.name}_inputs", load)
 
 
-def _describe(role: str, questions: Selection, answers: list[str]) -> str:
+def _once_in_a_run(run: DictConfig, key: str, make: Callable[[], Made]) -> Made:
+    """MMF makes a builder for each role, so the first of a run leaves what it has made in the registry."""
+    made_for, made = registry.get(key, (None, None), no_warning=True)
+    if made_for is not run:
+        made = make()
+        registry.register(key, (run, made))
+    return made
+
+
+def _without_inherited_questions(questions: Selection, shared: SharedInputs) -> Selection:
+    """Those that the model of `init_from` did not train on. The others would pick its weights and its confidence."""
+    _, is_inherited = shared.trained_on(questions, shared.pipeline.info.inherited)
+    if is_inherited.any():
+        notice(f"{is_inherited.sum():,} questions of {questions.name} are left out: init_from's model trained on them.")
+    return replace(questions, rows=questions.rows[~is_inherited])
+
+
+def _describe(role: str, questions: Selection, answers: list[str], coverage: float) -> str:
     """A line with the split's size, and how much of it the answer list covers."""
     truths = questions.column("answer")
     images = pc.count_distinct(questions.column("image_id")).as_py()
     line = f"{role}: {len(truths):,} questions of {questions.name} on {images:,} images"
     if truths.null_count == len(truths):
         return f"{line}, unlabelled" if len(truths) else line
-    return f"{line}; the {len(answers):,} answers cover {_coverage(questions, answers):.1%}"
+    return f"{line}; the {len(answers):,} answers cover {coverage:.1%}"
 
 
-def _coverage(questions: Selection, answers: list[str]) -> float:
-    """The share of the `questions` whose answer is listed."""
-    return pc.mean(pc.is_in(questions.column("answer"), pa.array(answers))).as_py()
+def _coverage(questions: Selection, answers: list[str], key: Callable[[str], str]) -> float:
+    """The share of the `questions` whose answer is listed. Answers with one `key` are the same."""
+    keys = set(map(key, answers))
+    truths = questions.column("answer")
+    listed = [truth for truth in pc.unique(truths).drop_null().to_pylist() if key(truth) in keys]
+    return pc.mean(pc.is_in(truths, pa.array(listed, pa.string()))).as_py()

@@ -1,12 +1,14 @@
 """Questions on images as an MMF dataset. It builds whole batches, each padded only to its own longest."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import mean
 from typing import Any, cast
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from mmf.common.sample import Sample
@@ -18,14 +20,18 @@ from torch import Tensor
 from mmf_dpt.backbones.prompts import Prompt
 from mmf_dpt.console import notice
 from mmf_dpt.data.datasets.scene_graphs import read_objects
+from mmf_dpt.data.images.identity import Identity
 from mmf_dpt.data.images.photos import PhotoStore
 from mmf_dpt.data.images.regions import RegionStore
+from mmf_dpt.data.questions.matching import answer_key, official_score, own_score, question_key
+from mmf_dpt.data.questions.record import TrainingRecord
 from mmf_dpt.data.questions.splits import Selection
-from mmf_dpt.data.questions.table import accepted_answers, shuffle_image_ids
+from mmf_dpt.data.questions.table import shuffle_image_ids
 from mmf_dpt.declarations.interface import MASK
 from mmf_dpt.files.tables import Row
-from mmf_dpt.model.batch import Label, distinct
+from mmf_dpt.model.batch import distinct
 from mmf_dpt.model.caches import PriorCache, prompt_table
+from mmf_dpt.model.confidence import FEWEST_PHOTOS, FEWEST_QUESTIONS
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.tower_cache import GrounderStore, TowerCache
 from mmf_dpt.model.unread_text import unread_in_prompts
@@ -33,9 +39,12 @@ from mmf_dpt.plugins.datasets.processors import OwnProcessors
 from mmf_dpt.scoring.grounding import attention_hit_rate
 from mmf_dpt.scoring.scored import scored_row
 from mmf_dpt.scoring.scores import Benchmark, MetricValue, Scores
+from mmf_dpt.scoring.seen import Mask, Seen
+from mmf_dpt.scoring.tables import TableBenchmark
 from mmf_dpt.training.batches import ImageGroups
 
 ImageStore = RegionStore | PhotoStore | TowerCache
+Identify = Callable[[Sequence[str]], dict[str, Identity]]
 
 # To find so many distinct declarations to show, this many times as many questions are looked at.
 QUESTIONS_FOR_AN_EXAMPLE = 100
@@ -68,6 +77,18 @@ class SharedInputs:
     pipeline: InputPipeline
     images: ImageStore
     grounder_regions: GrounderStore | None
+    identities: Identify
+
+    def trained_on(self, questions: Selection, record: TrainingRecord) -> tuple[Mask, Mask]:
+        """Which of the `questions` are on a photo that is in the `record`, and which are in it themselves."""
+        photos = self.identities(questions.image_ids) if record.photos else {}
+        seen = {image: photo for image, photo in photos.items() if record.has_photo(photo)}
+        on_photos = pc.is_in(questions.column("image_id"), pa.array(list(seen), pa.string())).to_numpy()
+        repeated = np.zeros_like(on_photos)
+        if record.questions and seen:
+            rows = questions.read(np.flatnonzero(on_photos).tolist())
+            repeated[on_photos] = [record.has_question(seen[row["image_id"]], row["question"]) for row in rows]
+        return on_photos, repeated
 
 
 class ImageQuestions(BatchedDataset):
@@ -95,7 +116,11 @@ class ImageQuestions(BatchedDataset):
         self._swapped = shuffle_image_ids(questions.column("image_id")) if shuffles else {}
         self._grounder_regions = shared.grounder_regions
         self._scene_graphs = scene_graphs
-        self._listed = {answer.casefold() for answer in self.pipeline.info.answers}
+        self._shared = shared
+        self._listed = set(map(answer_key, self.pipeline.info.answers))
+        self._rule = benchmark.rule if isinstance(benchmark, TableBenchmark) else official_score
+        in_table = pc.unique(questions.column("answer")).drop_null().to_pylist() if self._rule is own_score else ()
+        self._names = replace(self.pipeline.names, in_table=in_table)
         self.set_aside: ImageQuestions | None = None
         self._own_processors: OwnProcessors | None = None
         if config.questions_per_image > 1:
@@ -130,8 +155,7 @@ class ImageQuestions(BatchedDataset):
         inputs = self.pipeline.collate(cast(list[Prompt], prompts), self.images.read(distinct_ids), image_index, priors)
         batch = {"row": torch.tensor(indices), "inputs": inputs}
         if self.is_labelled:
-            labels = [Label(accepted_answers(row), row["answers"] or ()) for row in questions]
-            batch["targets"] = self.pipeline.encode_targets(labels)
+            batch["targets"] = self.pipeline.encode_targets(questions)
         return batch
 
     def _rows(self, indices: Sequence[int]) -> tuple[Sequence[Row], Sequence[Row]]:
@@ -144,7 +168,7 @@ class ImageQuestions(BatchedDataset):
 
     def _answers_by_id(self, rows: Tensor, labels: Tensor) -> dict[str, str]:
         questions = self.questions.read(rows.tolist())
-        answers = self.pipeline.names.decode(labels)
+        answers = self._names.decode(labels)
         return {question["id"]: answer for question, answer in zip(questions, answers, strict=True)}
 
     def made_from(self) -> dict[str, str | None]:
@@ -153,6 +177,34 @@ class ImageQuestions(BatchedDataset):
 
     def score(self, rows: Tensor, labels: Tensor) -> Scores:
         return self.benchmark.score(self._answers_by_id(rows, labels))
+
+    def seen(self, rows: Tensor, labels: Tensor) -> Seen | None:
+        """What the model has trained on of the questions `rows`, to which it gave the answers `labels`."""
+        record = self.pipeline.info.trained_on
+        on_photos, repeated = (mask[rows.numpy()] for mask in self._shared.trained_on(self.questions, record))
+
+        def accuracy(chosen: Mask) -> float:
+            is_chosen = torch.from_numpy(chosen)
+            questions = self.questions.read(rows[is_chosen].tolist())
+            answers = self._names.decode(labels[is_chosen])
+            return 100 * mean(map(self._rule, questions, answers))
+
+        return Seen.of(on_photos, repeated, accuracy, record.is_whole)
+
+    def fit_to_calibrate(self) -> Mask:
+        """The questions that can calibrate a confidence: each once, and none that the model trains on.
+
+        There are none if they are too few, or on too few photos.
+        """
+        photos = self._shared.identities(self.questions.image_ids)
+        columns = (self.questions.column(name).to_pylist() for name in ("image_id", "question"))
+        asked = [(photos[image].pixels, question_key(question)) for image, question in zip(*columns, strict=True)]
+        first_places = {pair: place for place, pair in reversed(list(enumerate(asked)))}
+        is_fit = np.isin(np.arange(len(asked)), list(first_places.values()))
+        if self.dataset_type != "train":  # Those that are set aside from train are in the record, and not trained on.
+            is_fit &= ~self._shared.trained_on(self.questions, self.pipeline.info.trained_on)[1]
+        distinct_photos = {asked[place][0] for place in np.flatnonzero(is_fit)}
+        return is_fit & (is_fit.sum() >= FEWEST_QUESTIONS and len(distinct_photos) >= FEWEST_PHOTOS)
 
     def score_attention(self, rows: Tensor, boxes: Tensor) -> MetricValue:
         questions = self.questions.read(rows.tolist())
@@ -166,15 +218,21 @@ class ImageQuestions(BatchedDataset):
 
     def scored_rows(self, report: Mapping[str, Any]) -> list[dict[str, Any]]:
         """A batch's rows of the table of scored questions, each with the `evidence` for its confidence."""
-        decode = self.pipeline.names.decode
+        decode = self._names.decode
         questions = self.questions.read(report["row"].tolist())
         columns = (decode(report["answer"]), report["confidence"].tolist(), map(decode, report["shortlist"].cpu()))
         rows = []
         for question, answer, confidence, candidates in zip(questions, *columns, strict=True):
             rows.append(
-                scored_row(question, answer, confidence, candidates, self._listed, self.pipeline.options.writes)
+                scored_row(
+                    question, answer, confidence, candidates, self._listed, self.pipeline.options.writes, self._rule
+                )
             )
-        return [{**row, "evidence": pair} for row, pair in zip(rows, report["evidence"].tolist(), strict=True)]
+        calibrated = bool(report["calibrated"][0])
+        return [
+            {**row, "calibrated": calibrated, "evidence": pair}
+            for row, pair in zip(rows, report["evidence"].tolist(), strict=True)
+        ]
 
     def examples(self, predictions: Iterable[Mapping[str, Any]], count: int) -> list[dict[str, str]]:
         """One question for each declaration, in the split's order."""

@@ -21,7 +21,7 @@ def cache_bytes(config: DictConfig) -> dict[str, int]:
     if not (builder and issubclass(builder, ImageQuestionsBuilder)):
         return {}
     options = builder.options(config)
-    source = builder.source(options)
+    source = builder.source(config)
     roles = options.roles(config.run_type, builder.section())
     splits = {tuple(options.plan.splits_of(role)) for role in roles} - {()}
     tables = [source.questions(names).arrow for names in splits]

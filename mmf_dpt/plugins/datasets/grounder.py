@@ -68,7 +68,9 @@ class TrainingQuestions(GrounderSplit):
     def vocabulary(self) -> list[str]:
         """The words that they commonly name."""
         sample = self.questions.read(vocabulary_sample(len(self)))
-        return commonest_words((row["question"] for row in sample), self.options.vocabulary_size)
+        is_private = self.dataset_name == "dpt_custom"
+        images = [row["image_id"] for row in sample] if is_private else None
+        return commonest_words((row["question"] for row in sample), self.options.vocabulary_size, images)
 
     def __len__(self) -> int:
         return len(self.questions.rows)

@@ -1,6 +1,8 @@
 """What a run's config and data decide about the dpt model's inputs: its answers, its images and its grounder."""
 
+from collections import Counter
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,12 @@ from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.datasets.source import DataSource
 from mmf_dpt.data.images.photos import PhotoStore
 from mmf_dpt.data.questions.answers import YES_NO, answers_by_frequency, read_answers
+from mmf_dpt.data.questions.matching import answer_key
+from mmf_dpt.data.questions.record import NOTHING, UNKNOWN
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.dpt.heads import HEADS, register_head
 from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.files.runs import checkpoint_to_load
 from mmf_dpt.mmf_compat.checks import splits_in_use
 from mmf_dpt.mmf_compat.yaml_files import load_yaml
 from mmf_dpt.model.dataset_info import DatasetInfo, RegionSpec
@@ -25,9 +30,9 @@ from mmf_dpt.model.saved import SavedModel
 from mmf_dpt.model.saved_grounder import GROUNDER, SavedGrounder, is_grounder_config
 from mmf_dpt.model.tower_cache import GrounderStore, PatchStore, TowerCache
 from mmf_dpt.model.unread_text import unread_in_answers
-from mmf_dpt.plugins.datasets.dataset import ImageStore, SharedInputs
+from mmf_dpt.plugins.datasets.dataset import Identify, ImageStore, SharedInputs
 from mmf_dpt.plugins.datasets.options import DatasetOptions
-from mmf_dpt.plugins.datasets.origin import fingerprints, init_from, starting_model
+from mmf_dpt.plugins.datasets.origin import inherited_record, init_from, starting_model
 from mmf_dpt.plugins.datasets.plain import plain_inputs, stored_answers
 
 
@@ -63,7 +68,9 @@ def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource,
     if model.uses_grounder and grounder is None:
         raise UserError("gap.grounder names a config, and only this package's mmf_run trains a grounder by one.")
 
-    info = _with_training_images(DatasetInfo(answers, spec, grounder), config, options, source, origin)
+    identities = partial(source.identities, reads_photos=model.needs_photos)
+    training = options.plan.select(source, "train") if "train" in splits_in_use(config.run_type) else None
+    info = _with_history(DatasetInfo(answers, spec, grounder), config, training, source, identities)
     pipeline = InputPipeline(model, info, registry.get("current_device"))
     for line in unread_in_answers(pipeline):
         notice(line)
@@ -75,7 +82,7 @@ def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource,
     else:
         images = regions or source.regions()
     if grounder is None:
-        return SharedInputs(pipeline, images, None)
+        return SharedInputs(pipeline, images, None, identities)
 
     grounded: GrounderStore
     if pipeline.grounder_tower:
@@ -83,36 +90,35 @@ def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource,
     else:
         grounded = regions or source.regions()
     grounder.require_features(grounded.feature_size, grounded.detector)
-    return SharedInputs(pipeline, images, grounded)
+    return SharedInputs(pipeline, images, grounded, identities)
 
 
-def image_fingerprints(config: DictConfig, source: DataSource, questions: Selection) -> dict[str, str]:
-    """By id, for the images of `questions`. A benchmark's photos are not read for a model that reads features."""
-    by_content = isinstance(source, Custom) or model_options(config).needs_photos
-    return dict(zip(questions.image_ids, fingerprints(source, questions.image_ids, by_content), strict=True))
-
-
-def _with_training_images(
-    info: DatasetInfo, config: DictConfig, options: DatasetOptions, source: DataSource, origin: SavedModel | None
+def _with_history(
+    info: DatasetInfo, config: DictConfig, training: Selection | None, source: DataSource, identities: Identify
 ) -> DatasetInfo:
-    """`info`, with the images that the `origin` has trained on and that this run will."""
-    if origin:
-        inherited = (origin.info.trained_on or ()) if init_from(config) else origin.info.inherited
-        info = replace(info, trained_on=origin.info.trained_on, inherited=inherited)
-        if init_from(config) and origin.info.trained_on is None:
-            notice(
-                "Warning: the model of init_from does not record the photos that it trained on. "
-                "Keep those out of val and test with a split column, or the scores will be too high."
-            )
-    training = options.plan.select(source, "train") if "train" in splits_in_use(config.run_type) else None
+    """`info`, with what the starting model has trained on, and what this run will: the questions `training`."""
+    origin = starting_model(config)
+    goes_on = origin is not None and not init_from(config)
+    earlier = origin.info.trained_on if origin else NOTHING
+    if config.model != "dpt" and checkpoint_to_load(config) and training is None:
+        earlier = UNKNOWN
+    info = replace(info, trained_on=earlier, inherited=inherited_record(config))
+    if origin and (goes_on or training is None):
+        info = replace(info, scales_boxes=origin.info.scales_boxes)
+    if isinstance(source, Custom):
+        info = replace(info, reading=source.reading)
     if training is None:
         return info
-    own = image_fingerprints(config, source, training)
-    earlier = set(info.trained_on or ())
-    changed = [image for image in own if own[image] not in earlier]
-    if changed and earlier and config.checkpoint.resume and not init_from(config):
+
+    photos = identities(training.image_ids)
+    changed = [image for image, photo in photos.items() if not earlier.has_photo(photo)]
+    if changed and earlier.photos and goes_on and config.checkpoint.resume:
         notice(f"Since the checkpoint, these training photos are new or have changed: {join_names(changed)}.")
-    return replace(info, trained_on=sorted({*earlier, *own.values()}))
+    questions = []
+    if isinstance(source, Custom):
+        columns = (training.column(name).to_pylist() for name in ("image_id", "question"))
+        questions = [(photos[image], question) for image, question in zip(*columns, strict=True)]
+    return replace(info, trained_on=earlier.adding(photos.values(), questions))
 
 
 def find_grounder(source: str, config: DictConfig) -> SavedGrounder | None:
@@ -158,11 +164,21 @@ def _answer_list(
         raise UserError(f"{section} needs `answers` or `splits.train`, for the answer list.")
     if not options.yes_no:
         answers = [answer for answer in answers if answer not in YES_NO]
-    if origin and model_options(config).init_from:
-        answers = list(dict.fromkeys([*origin.info.answers, *answers]))
+    if origin and model_options(config).init_from and answers != origin.info.answers:
+        answers = _joined(origin.info.answers, answers)
     if not answers:
         raise UserError(f"The answer list is empty. See min_answer_count and yes_no in {section}.")
     return answers
+
+
+def _joined(old: list[str], new: list[str]) -> list[str]:
+    """The `old` answers in their places, and then the others. One that `new` spells otherwise takes that spelling."""
+    old_keys = Counter(map(answer_key, old))
+    spellings = {answer_key(answer): answer for answer in reversed(new)}
+    respelled = [
+        spellings.get(answer_key(answer), answer) if old_keys[answer_key(answer)] == 1 else answer for answer in old
+    ]
+    return respelled + [answer for answer in new if answer_key(answer) not in old_keys]
 
 
 def require_labels(questions: Selection, role: str) -> None:

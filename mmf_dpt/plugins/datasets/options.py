@@ -49,7 +49,6 @@ class ImageOptions(SplitOptions):
     detector: str | None
     max_regions: int
     # Only dpt_custom has these.
-    stable_split: bool = field(default=False, kw_only=True)
     table: Any = field(default=None, kw_only=True)
     images: str | None = field(default=None, kw_only=True)
     columns: dict[str, Any] = field(default_factory=dict, kw_only=True)

@@ -11,15 +11,16 @@ from mmf.common.registry import registry
 from omegaconf import DictConfig, OmegaConf
 
 from mmf_dpt.console import notice
-from mmf_dpt.data.datasets.source import DataSource
+from mmf_dpt.data.datasets.catalog import open_own_data
+from mmf_dpt.data.datasets.custom import Custom
+from mmf_dpt.data.datasets.own_splits import Reading
+from mmf_dpt.data.questions.record import NOTHING, TrainingRecord
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.errors import UserError, join_names
-from mmf_dpt.files.runs import checkpoint_to_load, read_state
+from mmf_dpt.files.runs import checkpoint_to_load
 from mmf_dpt.model.options import SECTION
 from mmf_dpt.model.saved import SavedModel
 from mmf_dpt.model.warm_start import options_of_the_weights
-
-FINGERPRINT_LENGTH = 16
 
 
 def init_from(config: DictConfig) -> Path | None:
@@ -32,10 +33,12 @@ def starting_model(config: DictConfig) -> SavedModel | None:
     """The run's checkpoint, or else the model of `init_from`."""
     if config.model != "dpt":
         return None
-    if checkpoint := checkpoint_to_load(config):
-        return SavedModel.from_state(read_state(checkpoint))
-    source = init_from(config)
-    return SavedModel.read(source.absolute()) if source else None
+    source = checkpoint_to_load(config) or init_from(config)
+    read_for, read_from, saved = registry.get("starting_model", (None, None, None), no_warning=True)
+    if read_for is not config or read_from != source:  # Many steps ask, and an export's files are checked at each read.
+        saved = SavedModel.read(source.absolute()) if source else None
+        registry.register("starting_model", (config, source, saved))
+    return saved
 
 
 def follow_init_from(config: DictConfig) -> None:
@@ -44,7 +47,7 @@ def follow_init_from(config: DictConfig) -> None:
     if saved is None:
         return
     for code in saved.code:
-        code.register(saved.folder)
+        code.register(saved.folder, config.trust_code is True)
     configuration = registry.get("configuration", no_warning=True)
     since = configuration.layers.keys_since(f"{SECTION}.init_from") if configuration else set()
     chosen = {key.removeprefix(f"{SECTION}.") for key in since}
@@ -63,11 +66,30 @@ def follow_init_from(config: DictConfig) -> None:
         notice(f"These options are taken from the model of init_from: {join_names(taken)}.")
 
 
-def fingerprints(source: DataSource, image_ids: Sequence[str], by_content: bool) -> list[str]:
-    """What an image is known by in a later run: its photo's content, which outlasts a new name, or else its id."""
-    photos = source.photos() if by_content else None
-    checksums = photos.checksums([image for image in image_ids if image in photos.paths]) if photos else {}
-    return [checksums[image][:FINGERPRINT_LENGTH] if image in checksums else image for image in image_ids]
+def inherited_record(config: DictConfig) -> TrainingRecord:
+    """What the run's model had trained on before this run, or before the run that this one goes on with."""
+    origin = starting_model(config)
+    if origin is None:
+        return NOTHING
+    return origin.info.trained_on if init_from(config) else origin.info.inherited
+
+
+def reading_of(config: DictConfig) -> Reading:
+    """How the run reads its own table: as its checkpoint's did, or with the splits that `init_from` drew."""
+    origin = starting_model(config)
+    if origin is None:
+        return Reading()
+    return Reading(origin.info.reading.split_by) if init_from(config) else origin.info.reading
+
+
+def is_its_table(origin: SavedModel, source: Custom, training: Sequence[str]) -> bool:
+    """Whether the `training` images of `source` are those that the run of `origin` had."""
+    record = origin.info.trained_on
+    if not record.photos:  # Only its path can tell.
+        section = (origin.run_config or {}).get("dataset_config", {}).get("dpt_custom")
+        return section is not None and open_own_data(section).root.absolute() == source.root.absolute()
+    own_photos = record.photos - origin.info.inherited.photos
+    return len(training) >= len(own_photos) and all(map(record.has_photo, source.identities(training).values()))
 
 
 def without_images(questions: Selection, image_ids: Sequence[str]) -> Selection:

@@ -21,7 +21,7 @@ from mmf_dpt.errors import UserError
 from mmf_dpt.files.tables import Row
 from mmf_dpt.model.batch import Batch
 from mmf_dpt.model.dataset_info import DatasetInfo, RegionSpec
-from mmf_dpt.model.format_1 import MMF_MAX_FEATURES
+from mmf_dpt.model.old_formats import MMF_MAX_FEATURES
 from mmf_dpt.modules.tensors import length_mask
 from mmf_dpt.plugins.datasets.dataset import BatchedDataset, ImageQuestions
 from mmf_dpt.plugins.datasets.fields import texts_in

@@ -18,7 +18,7 @@ from mmf_dpt.files.pickles import load_torch
 from mmf_dpt.files.runs import checkpoint_to_load, loads_parts
 from mmf_dpt.mmf_compat.checks import require_registered, splits_in_use
 from mmf_dpt.mmf_compat.defaults import is_our_dataset
-from mmf_dpt.model import format_1
+from mmf_dpt.model import old_formats
 from mmf_dpt.model.batch import Batch
 from mmf_dpt.model.build import assemble
 from mmf_dpt.model.confidence import Confidence
@@ -104,13 +104,15 @@ class DptModel(BaseModel):
             raise UserError(f"{config.datasets} loads no {lacked}. The datasets dpt_zoo_* add them to the zoo's files.")
 
     @classmethod
-    def from_pretrained(cls, model_name_or_path: str | PathLike[str], *_: object, **__: object) -> "DptModel":
+    def from_pretrained(
+        cls, model_name_or_path: str | PathLike[str], *_: object, trust_code: bool = False, **__: object
+    ) -> "DptModel":
         """The trained model in a run's folder, a checkpoint, an export or a zoo's folder, in evaluation mode."""
         saved = SavedModel.read(find_checkpoint(str(model_name_or_path)))
         with stored_run(saved) as run_config:
             model = cls(OmegaConf.create(dict(saved.options)))
             model.run_config = run_config
-            model._hold(rebuild(saved))
+            model._hold(rebuild(saved, trust_code))
         model.is_pretrained = True
         model.sources = dict(saved.sources)
         model.pretrained_tensors = set(saved.pretrained_tensors)
@@ -121,7 +123,7 @@ class DptModel(BaseModel):
         backbone: Any = self.dpt.backbone
         if isinstance(backbone, MmfBackbone) and not key.startswith("dpt."):
             return cast(BaseModel, backbone.model).format_state_key(key)
-        return format_1.upgrade_key(key)
+        return old_formats.upgrade_key(key)
 
     def _hold(self, model: VqaModel) -> None:
         object.__setattr__(self, "vqa", model)  # Not as a submodule, which would put its name before every key.
@@ -208,6 +210,8 @@ class DptModel(BaseModel):
         if not self.dpt.backbone.processor.reads_photos:
             saved.info.regions.require_features(info.regions.feature_size, info.regions.detector)
         require_same_pretrained_weights(saved, self.vqa)
+        if "train" not in splits_in_use(self.run_config.run_type):
+            _name_other_inputs(saved, self.vqa)
         tensors = complete_tensors(saved, self.vqa)
         self.pretrained_tensors -= set(saved.tensors)  # Those may no longer be the pretrained ones.
         return tensors
@@ -236,6 +240,15 @@ def _began_with(groups: list[dict[str, Any]], config: DictConfig) -> bool:
     checkpoint = checkpoint_to_load(config)
     stored = load_torch(checkpoint).get("optimizer", {}).get("param_groups", []) if checkpoint else []
     return [len(group["params"]) for group in stored] == [len(group["params"]) for group in groups]
+
+
+def _name_other_inputs(saved: SavedModel, model: VqaModel) -> None:
+    """Say so if a model is scored on other prompts than it was trained on. Its weights fit all the same."""
+    now = asdict(model.options)
+    for option in ("prompt", "declarer"):
+        if model.options.uses_mask and saved.options[option] != now[option]:
+            before = saved.options[option]
+            notice(f"Warning: the checkpoint was trained with the {option} {before}, and is scored with {now[option]}.")
 
 
 def _require_same_answers(in_run: Sequence[str], in_checkpoint: Sequence[str]) -> None:

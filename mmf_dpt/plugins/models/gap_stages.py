@@ -18,6 +18,7 @@ from mmf_dpt.mmf_compat.checks import check_config, splits_in_use
 from mmf_dpt.mmf_compat.configuration import Configuration
 from mmf_dpt.model.saved_grounder import GROUNDER
 from mmf_dpt.plugins.datasets.inputs import find_grounder, grounder_tower
+from mmf_dpt.plugins.datasets.origin import starting_model
 
 # What a stage takes from the job, whatever its own config says. Only the seed decides its result.
 FROM_THE_JOB = ("seed", "device", "precision", "num_workers", "pin_memory")
@@ -68,6 +69,9 @@ def _grounder_stage(job: Configuration) -> Configuration:
         raise UserError(f"gap.grounder names {path}, whose model is {config.model} and not {GROUNDER}.")
     job_data: Any = OmegaConf.to_container(job_config.dataset_config[dataset], resolve=True)
     config.dataset_config = {dataset: {key: job_data[key] for key in config.dataset_config[dataset]}}
+    if starting_model(job_config):  # Its splits follow that model's.
+        start = {"model_config": {"dpt": {"init_from": job_config.model_config.dpt.init_from}}}
+        config.stage_of = {"model": "dpt", "checkpoint": job_config.checkpoint, "env": job_config.env, **start}
     config.checkpoint.resume_file = None
     config.model_config[GROUNDER].tower = grounder_tower(job_config)
     return stage

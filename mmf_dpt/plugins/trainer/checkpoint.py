@@ -1,7 +1,6 @@
 """MMF's checkpoint files, kept safe: each appears whole, and none of an earlier run is overwritten."""
 
 import json
-import os
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,6 +14,7 @@ from omegaconf import OmegaConf
 
 from mmf_dpt.console import notice
 from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.files.atomic import publish, write_text
 from mmf_dpt.files.pickles import load_torch
 from mmf_dpt.files.runs import ANSWER_LIST, CURVES
 from mmf_dpt.mmf_compat.checkpoint import KeepingCheckpoint
@@ -54,7 +54,7 @@ class SafeCheckpoint(KeepingCheckpoint):
         self.make_room(will_score or is_finished, hub_folders)
         write_record(folder, checksums)
         if isinstance(training := trainer.datasets["train"], PlainQuestions):
-            (folder / ANSWER_LIST).write_text(json.dumps(training.pipeline.info.answers))
+            write_text(folder / ANSWER_LIST, json.dumps(training.pipeline.info.answers))
         if not trainer.num_updates:  # The curves of a run that ended before its first save.
             (folder / CURVES).unlink(missing_ok=True)
         self.write_config()
@@ -132,9 +132,7 @@ class SafeCheckpoint(KeepingCheckpoint):
         try:
             yield staged
             for path in sorted(filter(Path.is_file, partial.rglob("*"))):
-                with path.open("rb+") as file:
-                    os.fsync(file)
-                path.replace(Path(self.save_dir, path.relative_to(partial)))
+                publish(path, Path(self.save_dir, path.relative_to(partial)))
         finally:
             shutil.rmtree(partial)
 

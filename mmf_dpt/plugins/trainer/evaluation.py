@@ -103,7 +103,10 @@ class Outputs:
         if isinstance(dataset, ScoredSplit) and "answer" in self.columns:
             scores = dataset.score(torch.cat(self.columns["row"]), torch.cat(self.columns["answer"]))
         made_from = dataset.made_from() if isinstance(dataset, TracedSplit) else None
-        return Result(split_name(dataset), self.questions, predictions, shown, scores, made_from)
+        seen = None
+        if isinstance(dataset, ListsScoredQuestions) and "answer" in self.columns:
+            seen = dataset.seen(torch.cat(self.columns["row"]), torch.cat(self.columns["answer"]))
+        return Result(split_name(dataset), self.questions, predictions, shown, scores, made_from, seen=seen)
 
 
 def need_only_answers(metrics: Metrics) -> bool:

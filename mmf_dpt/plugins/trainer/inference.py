@@ -1,9 +1,9 @@
 """Our trainer's passes over whole splits: to validate, to fill a memory, to calibrate, and to score."""
 
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from omegaconf import OmegaConf
 from mmf_dpt.console import notice, show_table
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.runs import checkpoint_to_load
-from mmf_dpt.model.confidence import FEWEST_QUESTIONS, Confidence
+from mmf_dpt.model.confidence import FEWEST_PHOTOS, FEWEST_QUESTIONS, Confidence
 from mmf_dpt.plugins.models.stored_memory import fill_stored_memory
 from mmf_dpt.plugins.protocols import (
     DescribedSplit,
@@ -62,13 +62,17 @@ class Inference:
         if not isinstance(self.model, GivesConfidence) or self.config.model_config.dpt.gap.only_attention:
             return
         confidence = Confidence()
-        if isinstance(dataset, ListsScoredQuestions) and len(cast(Sized, dataset)) >= FEWEST_QUESTIONS:
+        if isinstance(dataset, ListsScoredQuestions) and (is_fit := dataset.fit_to_calibrate()).any():
             self._set_pruning(self.config.evaluation.prune)
             rows = [(*row["evidence"], row["correct"]) for block in self._blocks(dataset) for row in block.scored]
             self._set_pruning(False)
-            confidence = Confidence.fit(np.array(rows)[:, :2], np.array(rows)[:, 2])
+            confidence = Confidence.fit(np.array(rows)[is_fit, :2], np.array(rows)[is_fit, 2])
         self.model.set_confidence(confidence)
-        reason = "" if confidence.is_calibrated else f": no {FEWEST_QUESTIONS} questions are held out for it"
+        reason = (
+            ""
+            if confidence.is_calibrated
+            else f": no {FEWEST_QUESTIONS} questions on {FEWEST_PHOTOS} photos are held out for it"
+        )
         notice(f"The confidence is {confidence}{reason}.")
 
     def score(self, datasets: Sequence[Any]) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mmf_dpt.errors import UserError
+from mmf_dpt.files.atomic import write_text
 from mmf_dpt.files.runs import RECORD
 from mmf_dpt.model.saved_grounder import is_grounder_config
 from mmf_dpt.options import leaves
@@ -39,9 +40,7 @@ def require_same_batch(before: Mapping[str, Any], now: Mapping[str, Any]) -> Non
 
 def write_record(folder: Path, checksums: Mapping[str, str]) -> None:
     """Note which questions the run in `folder` trains and validates on, by their role."""
-    partial = (folder / RECORD).with_suffix(".partial")
-    partial.write_text(json.dumps({"format_version": RECORD_FORMAT, "questions": checksums}))
-    partial.replace(folder / RECORD)
+    write_text(folder / RECORD, json.dumps({"format_version": RECORD_FORMAT, "questions": checksums}))
 
 
 def require_same_questions(folder: Path, checksums: Mapping[str, str]) -> None:

@@ -1,7 +1,6 @@
 """A split's outputs on disk, block by block: memory stays flat, and a job that was killed goes on from its last one."""
 
 import hashlib
-import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,6 +12,7 @@ import torch
 from omegaconf import DictConfig, OmegaConf
 
 from mmf_dpt import __version__
+from mmf_dpt.files.atomic import atomic_file
 from mmf_dpt.files.cache import digest
 from mmf_dpt.plugins.protocols import DescribedSplit
 from mmf_dpt.plugins.trainer.evaluation import Outputs
@@ -42,12 +42,8 @@ class PredictionShards:
 
     def append(self, block: Outputs) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        partial = self.folder / "block.partial"
-        with partial.open("wb") as file:
+        with atomic_file(self.folder / f"{len(self._paths())}.pt") as partial, partial.open("wb") as file:
             torch.save(vars(block), file)
-            file.flush()
-            os.fsync(file)
-        partial.replace(self.folder / f"{len(self._paths())}.pt")
 
     def blocks(self) -> Iterator[Outputs]:
         return (Outputs(**torch.load(path, weights_only=True)) for path in self._paths())

@@ -25,7 +25,7 @@ from torch.nn.parallel import DistributedDataParallel
 from mmf_dpt.console import ProgressBar, notice
 from mmf_dpt.errors import UserError
 from mmf_dpt.mmf_compat.checks import splits_in_use
-from mmf_dpt.mmf_compat.defaults import OUR_MODELS
+from mmf_dpt.mmf_compat.defaults import OUR_MODELS, is_our_dataset
 from mmf_dpt.mmf_compat.trainer import HostTrainer
 from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.modules.encoder import compile_layers
@@ -95,7 +95,12 @@ class DptTrainer(HostTrainer):
         """Load only the splits that the run uses."""
         name = self.config.datasets
         validates = self.config.training.validate
-        self.roles = {role: needed for role, needed in splits_in_use(self.run_type).items() if needed or validates}
+        calibrates = (
+            self.config.model == "dpt" and is_our_dataset(name) and not self.config.model_config.dpt.gap.only_attention
+        )
+        self.roles = {
+            role: needed for role, needed in splits_in_use(self.run_type).items() if needed or validates or calibrates
+        }
         section = self.config.dataset_config.get(name)
         self.datasets = {role: with_official_scoring(build_dataset(name, section, role)) for role in self.roles}
         if absent := [role for role, needed in self.roles.items() if needed and self.datasets[role] is None]:
@@ -295,7 +300,7 @@ class DptTrainer(HostTrainer):
         has_best = self.val_loader is not None and self.early_stopping.best_monitored_iteration > 0
         if broadcast_scalar(has_best, device=self.device):
             self.checkpoint.restore()
-        Inference(self).finish_model(self.datasets["train"], self.val_loader)
+        Inference(self).finish_model(self.datasets["train"], self.datasets.get("val"))
         self.checkpoint.finalize()
         if is_master() and isinstance(self.model, WritesHubFolder):
             self.model.export(Path(self.config.env.save_dir, self.model.export_folder))

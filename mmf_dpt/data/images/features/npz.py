@@ -11,6 +11,7 @@ from mmf_dpt.data.images.features.reading import FeatureFolder, report_read_erro
 from mmf_dpt.data.images.photos import image_id
 from mmf_dpt.data.images.regions import BOTTOM_UP, Regions
 from mmf_dpt.errors import UserError, file_errors
+from mmf_dpt.files.atomic import atomic_file
 
 # The version of the files that `write` makes.
 FORMAT_VERSION = 1
@@ -47,12 +48,10 @@ def write(path: Path, image: Regions, checksum: int) -> None:
         "checksum": checksum,
         "format_version": FORMAT_VERSION,
     }
-    partial = path.with_name(f".{path.name}.partial")
     with file_errors(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            np.savez(file, **fields)
-        partial.replace(path)
+    with atomic_file(path) as partial, partial.open("wb") as file:
+        np.savez(file, **fields)
 
 
 def photo_checksum(path: Path) -> int:

@@ -1,8 +1,12 @@
-"""Format 1 of checkpoints and exports, read as the current format."""
+"""Formats 1 and 2 of checkpoints and exports, read as the current one."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
+
+from mmf_dpt.data.datasets.own_splits import Reading
+from mmf_dpt.data.images.identity import mark_of_id
 
 # Format 1's keys, and what they are now. No current key matches a pattern.
 ENCODER_LAYER = r"^((?:dpt\.backbone\.)?bert\.encoder\.(?:layers\.\d+|last))"
@@ -24,7 +28,36 @@ def upgrade_key(key: str) -> str:
     return key
 
 
-def checkpoint_header(extra: Mapping[str, Any]) -> dict[str, Any]:
+def upgrade_header(header: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The header of a checkpoint or an export of any format, as today's."""
+    version = header["format_version"]
+    if version == 1:
+        header = _checkpoint_header_1(header) if "config" in header else _export_header_1(header)
+    if version <= 2:
+        header = {
+            **header,
+            "trained_on": _record_2(header.get("trained_on")),
+            "inherited": _record_2(header.get("inherited", ())),
+            "reading": asdict(
+                Reading.of_an_old_run(header["config"]) if "config" in header else _reading_of_export(version)
+            ),
+            "scales_boxes": False,
+            "files": None,
+        }
+    return header
+
+
+def _record_2(photos: Sequence[str] | None) -> dict[str, Any]:
+    """Format 2 knew a photo by its file's checksum, or else by its id. Format 1 had no record."""
+    marks = [photo if re.fullmatch("[0-9a-f]{16}", photo) else mark_of_id(photo) for photo in photos or ()]
+    return {"photos": marks, "questions": [], "is_whole": photos is not None}
+
+
+def _reading_of_export(version: int) -> Reading:
+    return Reading("rank" if version == 1 else "name", as_stored=True)
+
+
+def _checkpoint_header_1(extra: Mapping[str, Any]) -> dict[str, Any]:
     """The header of a format 1 checkpoint, whose `extra` state had all of it only in the run's config."""
     config = extra["config"]
     dataset = config["dataset_config"].get(config["datasets"], {})
@@ -37,7 +70,7 @@ def checkpoint_header(extra: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def export_header(config: Mapping[str, Any]) -> dict[str, Any]:
+def _export_header_1(config: Mapping[str, Any]) -> dict[str, Any]:
     """The header of a format 1 export, whose `config` did not list its folders."""
     sources = {"backbone.weights": {"path": "backbone"}, "backbone.tokenizer": {"path": "backbone"}}
     if config["model"]["declarer"] != "rules":
