@@ -1,6 +1,6 @@
 """Time and memory as the data grows, on Linux. Each part runs the real commands on files generated from a GQA folder.
 
-    GQA_DIR=DIR python benchmarks/scale.py [growth] [start] [predict] [--predicted N]
+    GQA_DIR=DIR python benchmarks/scale.py [growth] [start] [predict] [photos] [--predicted N]
 
 docs/speed.md says what each part measures.
 """
@@ -97,9 +97,19 @@ def small_model(folder: Path) -> list[str]:
     return [f"model_config.dpt.backbone.weights={folder}", "model_config.dpt.candidates=2"]
 
 
+def write_own_data(folder: Path, count: int) -> Path:
+    """A question on each of `count` photos, which are links to the source's."""
+    (folder / "data/images").mkdir(parents=True)
+    for number, photo in enumerate(islice(cycle(sorted(SOURCE.glob("images/*.jpg"))), count)):
+        (folder / f"data/images/{number}.jpg").symlink_to(photo)
+    rows = (f"{number}.jpg,Is it red?,yes\n" for number in range(count))
+    (folder / "data/questions.csv").write_text("image,question,answer\n" + "".join(rows))
+    return folder
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["growth", "start", "predict"])
+    parser.add_argument("parts", nargs="*", default=["growth", "start", "predict", "photos"])
     parser.add_argument("--predicted", type=int, default=GQA_SUBMISSION, help="questions in the larger prediction")
     options = parser.parse_args()
     with TemporaryDirectory() as name:
@@ -121,6 +131,10 @@ def main() -> None:
             job += ["training.batch_size=512", "training.num_workers=0"]
             measure("Preparing them", folder, ["mmf-dpt", "prepare", *job])
             measure("Predicting", folder, ["mmf_run", *job])  # mmf_predict refuses an untrained model.
+        for count in (2_000, 20_000) if "photos" in options.parts else ():
+            folder = write_own_data(root / f"photos{count}", count)
+            for title in ("The first check", "The next"):
+                measure(f"{title} of {count:,} photos", folder, ["mmf-dpt", "check", "data"])
 
 
 if __name__ == "__main__":

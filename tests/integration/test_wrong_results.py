@@ -50,6 +50,18 @@ def test_a_prior_reaches_a_photo_of_another_size_than_its_features(weights, gqa,
     assert 0 < torch.cat(seen)[..., 2].max() <= 48
 
 
+def test_a_checkpoint_is_scored_on_its_own_prompt_unless_another_is_named_with_it(run, outputs):
+    def scored_ids(*options):
+        outputs.clear()
+        saved = run(*options)
+        return saved, outputs[-1][0]["inputs"].prompts.ids.tolist()
+
+    first, trained_on = scored_ids("model_config.dpt.prompt=mask")
+    scoring = ["run_type=test", f"checkpoint.resume_file={first.folder / 'dpt_final.pth'}"]
+    assert scored_ids(*scoring)[1] == trained_on
+    assert scored_ids(*scoring, "model_config.dpt.prompt=declaration")[1] != trained_on
+
+
 def test_copies_of_one_row_calibrate_nothing(table, tune):
     rows = [*rows_on(range(8), "yes", "train"), *25 * rows_on([10], "no", "val"), *rows_on([11], "no", "test")]
     write_table(table, rows, WITH_SPLITS)

@@ -1,7 +1,7 @@
 """The trained model that a run starts from, and the photos that it has seen."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from mmf.common.registry import registry
 from omegaconf import DictConfig, OmegaConf
 
-from mmf_dpt.console import notice
+from mmf_dpt.console import notice, notice_once
 from mmf_dpt.data.datasets.catalog import open_own_data
 from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.datasets.own_splits import Reading
@@ -18,7 +18,8 @@ from mmf_dpt.data.questions.record import NOTHING, TrainingRecord
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.runs import checkpoint_to_load
-from mmf_dpt.model.options import SECTION
+from mmf_dpt.mmf_compat.checks import splits_in_use
+from mmf_dpt.model.options import SECTION, parse_model_options
 from mmf_dpt.model.saved import SavedModel
 from mmf_dpt.model.warm_start import options_of_the_weights
 
@@ -48,9 +49,7 @@ def follow_init_from(config: DictConfig) -> None:
         return
     for code in saved.code:
         code.register(saved.folder, config.trust_code is True)
-    configuration = registry.get("configuration", no_warning=True)
-    since = configuration.layers.keys_since(f"{SECTION}.init_from") if configuration else set()
-    chosen = {key.removeprefix(f"{SECTION}.") for key in since}
+    chosen = _options_set_since(f"{SECTION}.init_from")
     section = config.model_config.dpt
     current: Any = OmegaConf.to_container(section, resolve=True)
     taken = []
@@ -64,6 +63,32 @@ def follow_init_from(config: DictConfig) -> None:
             taken.append(key)
     if taken:
         notice(f"These options are taken from the model of init_from: {join_names(taken)}.")
+
+
+def follow_scored_checkpoint(config: DictConfig) -> None:
+    """Score a checkpoint with the prompt and declarer that it was trained on, unless others are named with it."""
+    saved = starting_model(config) if checkpoint_to_load(config) else None
+    if saved is None or "train" in splits_in_use(config.run_type):
+        return
+    chosen = _options_set_since("checkpoint.resume" if config.checkpoint.resume else "checkpoint.resume_file")
+    current = asdict(parse_model_options(config.model_config.dpt))
+    for option in ("prompt", "declarer"):
+        if saved.options[option] == current[option]:
+            continue
+        if any(key.partition(".")[0] == option for key in chosen):
+            notice_once(f"The checkpoint was trained with the {option} {saved.options[option]}, not {current[option]}.")
+            continue
+        for code in saved.code:
+            code.register(saved.folder, config.trust_code is True)
+        OmegaConf.update(config.model_config.dpt, option, saved.pinned_options()[option], merge=False)
+        notice_once(f"The {option} is taken from the checkpoint.")
+
+
+def _options_set_since(key: str) -> set[str]:
+    """The model's options that are set together with `key`, or later."""
+    configuration = registry.get("configuration", no_warning=True)
+    since = configuration.layers.keys_since(key) if configuration else set()
+    return {key.removeprefix(f"{SECTION}.") for key in since}
 
 
 def inherited_record(config: DictConfig) -> TrainingRecord:

@@ -37,7 +37,7 @@ from mmf_dpt.model.user_code import find_user_code
 from mmf_dpt.model.warm_start import start_from
 from mmf_dpt.options import require_section
 from mmf_dpt.plugins.datasets.inputs import model_options, share_heads
-from mmf_dpt.plugins.datasets.origin import follow_init_from, init_from
+from mmf_dpt.plugins.datasets.origin import follow_init_from, follow_scored_checkpoint, init_from
 from mmf_dpt.plugins.datasets.upstream import dataset_info, model_inputs, set_up_for_dpt
 from mmf_dpt.plugins.mmf_models.backbone import MmfBackbone
 from mmf_dpt.plugins.models.gap_stages import gap_stages
@@ -84,6 +84,7 @@ class DptModel(BaseModel):
                 f"init_from needs one of the datasets dpt_*. On {config.datasets}, use checkpoint.resume_file."
             )
         follow_init_from(config)
+        follow_scored_checkpoint(config)
         keep_stored_memory(config)
         options = model_options(config)
         for loss in options.losses:
@@ -210,8 +211,6 @@ class DptModel(BaseModel):
         if not self.dpt.backbone.processor.reads_photos:
             saved.info.regions.require_features(info.regions.feature_size, info.regions.detector)
         require_same_pretrained_weights(saved, self.vqa)
-        if "train" not in splits_in_use(self.run_config.run_type):
-            _name_other_inputs(saved, self.vqa)
         tensors = complete_tensors(saved, self.vqa)
         self.pretrained_tensors -= set(saved.tensors)  # Those may no longer be the pretrained ones.
         return tensors
@@ -240,15 +239,6 @@ def _began_with(groups: list[dict[str, Any]], config: DictConfig) -> bool:
     checkpoint = checkpoint_to_load(config)
     stored = load_torch(checkpoint).get("optimizer", {}).get("param_groups", []) if checkpoint else []
     return [len(group["params"]) for group in stored] == [len(group["params"]) for group in groups]
-
-
-def _name_other_inputs(saved: SavedModel, model: VqaModel) -> None:
-    """Say so if a model is scored on other prompts than it was trained on. Its weights fit all the same."""
-    now = asdict(model.options)
-    for option in ("prompt", "declarer"):
-        if model.options.uses_mask and saved.options[option] != now[option]:
-            before = saved.options[option]
-            notice(f"Warning: the checkpoint was trained with the {option} {before}, and is scored with {now[option]}.")
 
 
 def _require_same_answers(in_run: Sequence[str], in_checkpoint: Sequence[str]) -> None:
