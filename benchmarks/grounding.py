@@ -29,7 +29,7 @@ def weights_on_patches(model: VqaModel, states: Regions, questions: Sequence[str
     priors = None
     if pipeline.info.grounder:
         patches = [states.patches()] * len(questions)
-        priors = batch_priors(pipeline.ground(questions, patches), patches)
+        priors = batch_priors(pipeline.ground(questions, patches))
         yield "the prior", priors.regions
     prompts = pipeline.encode_prompts(questions, pipeline.declare(questions))
     batch = pipeline.collate(prompts, [states], [0] * len(questions), priors).to(model.device)

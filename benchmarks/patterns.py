@@ -9,7 +9,6 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
-from mmf_dpt.dpt.rerank import NEVER
 from mmf_dpt.training.batches import ScoringPlan
 from mmf_dpt.training.precision import Precision
 
@@ -22,12 +21,13 @@ class Answered:
     mlm_logits: Tensor
     candidates: Tensor
     itm_logits: Tensor
+    is_verified: Tensor
     accuracy: float
     floor: float
 
     @property
     def passes(self) -> Tensor:
-        return 1 + (self.itm_logits != NEVER).sum(1)
+        return 1 + self.is_verified.sum(1)
 
     def sample(self, count: int) -> list[int]:
         """Questions at even steps in the order of their passes, which so have nearly the split's mean."""
@@ -37,15 +37,15 @@ class Answered:
 
 @torch.no_grad()
 def answer_split(trainer: Any, precision: str, prune: bool, floor: float = 0.0) -> Answered:
-    dataset, fields = trainer.datasets["test"], ("answer", "mlm_logits", "candidates", "itm_logits")
+    dataset, fields = trainer.datasets["test"], ("answer", "mlm_logits", "candidates", "itm_logits", "is_verified")
     trainer.precision, trainer.model.only_answers = Precision(precision, trainer.device), prune
     trainer.model.dpt.candidate_floor = floor
     with trainer.batches(dataset, ScoringPlan(len(dataset), trainer.config.training.batch_size)) as batches:
         reports = (trainer.run(trainer.model.eval(), batch) for batch in batches)
         parts = [[report[field].cpu() for field in fields] for report in reports]
-    answers, logits, candidates, matches = map(torch.cat, zip(*parts, strict=True))
+    answers, logits, candidates, matches, is_verified = map(torch.cat, zip(*parts, strict=True))
     accuracy = dataset.score(torch.arange(len(dataset)), answers).metrics["accuracy"]
-    return Answered(answers, logits, candidates, matches, accuracy, floor)
+    return Answered(answers, logits, candidates, matches, is_verified, accuracy, floor)
 
 
 @contextmanager

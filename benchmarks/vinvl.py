@@ -172,9 +172,9 @@ def _ratios(result: dict[str, float]) -> dict[str, float]:
 
 def loss_of(model: Any, batch: Any, **options: Any) -> torch.Tensor:
     output = model(batch["inputs"].prompts, batch["inputs"].images, **options)
-    mlm, candidates, itm = (
-        output if type(output) is tuple else (output.mlm_logits, output.candidates, output.itm_logits)
-    )
+    if type(output) is not tuple:
+        output = (output.mlm_logits, output.candidates.labels, output.candidates.scores["p2"].log_odds)
+    mlm, candidates, itm = output
     return mlm_loss(mlm, batch["targets"]) + itm_loss(itm, candidates, batch["targets"])
 
 

@@ -1,7 +1,7 @@
 """DPT and GAP for visual question answering: as a plugin for MMF, and in plain PyTorch.
 
 Importing this package loads neither MMF nor torch. `import mmf_dpt.plugins` does, and registers everything.
-`mmf_dpt.extend` has what a backbone, a head or a declarer of your own needs.
+`mmf_dpt.extend` has what a part of your own needs.
 """
 
 from importlib import import_module
@@ -12,6 +12,7 @@ from mmf_dpt.errors import UserError
 if TYPE_CHECKING:
     from mmf_dpt.answering.answerer import Answerer
     from mmf_dpt.data.images.regions import Regions
+    from mmf_dpt.evaluation.evaluate import evaluate
     from mmf_dpt.model.answers import Answer
     from mmf_dpt.model.batch import Example
     from mmf_dpt.model.build import build_model
@@ -28,6 +29,7 @@ __all__ = [
     "VqaModel",
     "build_grounder",
     "build_model",
+    "evaluate",
     "grounder_batch",
     "load_model",
     "save_model",
@@ -43,6 +45,7 @@ _MODULES = {
     "VqaModel": "model.module",
     "build_grounder": "model.grounding",
     "build_model": "model.build",
+    "evaluate": "evaluation.evaluate",
     "grounder_batch": "model.grounding",
     "load_model": "model.saving",
     "save_model": "model.saving",

@@ -1,6 +1,6 @@
-"""Registries of the parts that a config names: backbones, heads and declarers. They need no MMF."""
+"""Registries of the parts that a config names: backbones, heads, declarers, scores and priors. They need no MMF."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from copy import deepcopy
 from importlib import import_module
 from os import PathLike
@@ -30,12 +30,14 @@ def type_of(choice: Choice) -> str:
 class Registry(Generic[Part]):
     """The classes of one `kind` of part by name, each with its default options.
 
-    `built_in` maps names to the modules that register them, which are imported on first use.
+    `built_in` maps names to the modules that register them, which are imported on first use. No part may take a
+    `reserved` name.
     """
 
-    def __init__(self, kind: str, built_in: Mapping[str, str]) -> None:
+    def __init__(self, kind: str, built_in: Mapping[str, str], reserved: Collection[str] = ()) -> None:
         self.kind = kind
         self.built_in = built_in
+        self.reserved = reserved
         self._classes: dict[str, type[Part]] = {}
         self._defaults: dict[str, Mapping[str, Any]] = {}
         self.default_files: dict[str, Path] = {}  # For the parts whose defaults are in a file.
@@ -44,7 +46,7 @@ class Registry(Generic[Part]):
         """A class decorator. The keys of `defaults` are the options that a config may set."""
 
         def add(cls: PartClass) -> PartClass:
-            is_reserved = self.built_in.get(name, cls.__module__) != cls.__module__
+            is_reserved = name in self.reserved or self.built_in.get(name, cls.__module__) != cls.__module__
             is_taken = self._classes.get(name, cls).__name__ != cls.__name__
             if is_reserved or is_taken:
                 raise UserError(f"There is a {self.kind} called '{name}' already. Register yours under another name.")

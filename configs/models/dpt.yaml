@@ -30,6 +30,8 @@ model_config:
     # For your own head (docs/extending.md), either option takes its name, or a section {type: NAME, option: value}.
     mlm_head: dpt_mlm
     itm_head: dpt_itm
+    # Scores of your own (docs/extending.md), which are added to p1 + p2: {NAME: {weight: 1.0, option: value}}.
+    scores: {}
     # For a backbone with a decoder. list: the answer list. free: the decoder's own words. both: the likeliest of either.
     answer_from: list
     # When answering, subtract this multiple of each answer's logit on a content-free image. 0 is off.
@@ -43,6 +45,7 @@ model_config:
     rubi: false
     gap:
       # none: GAP is off. grounder: GAP. uniform: a control with the gates, but no grounder and no attention stage.
+      # For a prior of your own (docs/extending.md): its name, or a section {type: NAME, option: value}.
       prior: none
       # A trained grounder's run folder or weights file, or a config that trains one on this run's questions.
       grounder: ${oc.env:GROUNDER_DIR,projects/gap/gqa_grounder.yaml}

@@ -42,6 +42,7 @@ from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.errors import require_choice
 from mmf_dpt.modules.frozen import activated, prepare_linears
+from mmf_dpt.modules.lora import add_lora
 from mmf_dpt.modules.packing import Packing
 from mmf_dpt.modules.shared_attention import KeysValues, SharedSources, SourceSlots, attend, split_heads
 from mmf_dpt.modules.tensors import grid_boxes, masked_mean
@@ -281,7 +282,7 @@ class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
         bert.requires_grad_(options.tuned_layers is None and not options.lora_rank)
         for layer in tuned:
             if options.lora_rank:
-                _add_lora(layer, options.lora_rank)
+                add_lora(layer, options.lora_rank, ["query", "value"])
             else:
                 layer.requires_grad_(True)
         bert.embeddings.word_embeddings.requires_grad_(not options.freeze_words)
@@ -397,12 +398,6 @@ def _tower(options: BlipOptions) -> BlipTower:
     require_range("image_size", options.image_size, patch_size)
     size = options.image_size or cast(int, vision.image_size)
     return BlipTower(options.weights, size - size % patch_size)
-
-
-def _add_lora(layer: BlipTextLayer, rank: int) -> None:
-    from peft import LoraConfig, inject_adapter_in_model
-
-    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=["query", "value"]), layer)
 
 
 def _layers(bert: BlipTextModel) -> list[BlipTextLayer]:

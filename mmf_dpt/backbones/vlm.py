@@ -25,6 +25,7 @@ from mmf_dpt.backbones.decoder import AnswerDecoder, Hypotheses
 from mmf_dpt.backbones.interface import Backbone, PretrainedHeads
 from mmf_dpt.backbones.registry import register_backbone
 from mmf_dpt.modules.frozen import prepare_linears
+from mmf_dpt.modules.lora import add_lora
 from mmf_dpt.modules.packing import Packing
 from mmf_dpt.modules.tensors import NO_INDEX, masked_mean
 from mmf_dpt.shipped import default_config_path
@@ -119,7 +120,7 @@ class Vlm(Backbone[VlmOptions, RegionBatch | ChatPhotos]):
         self.reader = choose_reader(model) if options.share_prefixes else Reader(model)
         self.answer_decoder = ChatDecoder(self.reader, _end_of_reply(model, processor))
         if options.lora_rank:
-            _add_lora(decoder, options.lora_rank, options.tuned_layers)
+            add_lora(decoder, options.lora_rank, _upper_linears(decoder, options.tuned_layers))
         if options.gradient_checkpointing:
             enable = getattr(decoder, "activation_checkpointing_enable", decoder.gradient_checkpointing_enable)
             enable({"use_reentrant": False})
@@ -204,15 +205,9 @@ def _end_of_reply(model: PreTrainedModel, processor: ChatProcessor) -> int:
     return next((token for token in processor.encode_after("1", processor.after_reply) if token in stops), stops[0])
 
 
-def _add_lora(decoder: nn.Module, rank: int, tuned_layers: int | None) -> None:
-    """On every linear layer in the upper `tuned_layers`. Its weights are in fp32, whatever the model's are."""
-    from peft import LoraConfig, inject_adapter_in_model
-
+def _upper_linears(decoder: nn.Module, tuned_layers: int | None) -> list[str]:
+    """The names of the linear layers in the upper `tuned_layers`."""
     linear = [name for name, module in decoder.named_modules() if isinstance(module, nn.Linear)]
     layer_of = {name: int(match[1]) for name in linear if (match := re.search(r"\.(\d+)\.", name))}
     lowest = max(layer_of.values()) + 1 - tuned_layers if tuned_layers else 0
-    targets = [name for name, layer in layer_of.items() if layer >= lowest]
-    inject_adapter_in_model(LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=targets), decoder)
-    for parameter in decoder.parameters():
-        if parameter.requires_grad:
-            parameter.data = parameter.data.float()
+    return [name for name, layer in layer_of.items() if layer >= lowest]

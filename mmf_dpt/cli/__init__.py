@@ -11,6 +11,7 @@ from mmf_dpt.cli.check import check
 from mmf_dpt.cli.compare import compare
 from mmf_dpt.cli.config import config
 from mmf_dpt.cli.declare import declare
+from mmf_dpt.cli.evaluate import evaluate
 from mmf_dpt.cli.export import export
 from mmf_dpt.cli.extract import extract
 from mmf_dpt.cli.predict import predict
@@ -32,7 +33,7 @@ app = typer.Typer(
 app.command()(setup)
 for job_command in (prepare, run, sweep, config):  # These pass their arguments on to MMF's parser.
     app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(job_command)
-for command in (check, extract, ask, predict, export, report, compare, declare):
+for command in (check, extract, ask, predict, evaluate, export, report, compare, declare):
     app.command()(command)
 app.add_typer(score, name="score")
 

@@ -73,8 +73,9 @@ def _show(answer: "Answer") -> None:
         print(answer.declaration)
     print(f"Answer: {answer.answer}")
     print(f"Confidence: {answer.confidence:.2f}{'' if answer.calibrated else ' (uncalibrated)'}")
+    own = list(getattr(answer.candidates[0], "own_scores", ()))
     rows = []
     for candidate in answer.candidates:
-        itm = "" if candidate.itm is None else f"{candidate.itm:.3f}"
-        rows.append([candidate.answer, f"{candidate.score:.3f}", f"{candidate.mlm:.3f}", itm])
-    show_table("", ["answer", "score", "MLM", "ITM"], rows)
+        values = [candidate.score, candidate.mlm, candidate.itm, *map(getattr(candidate, "own_scores", {}).get, own)]
+        rows.append([candidate.answer, *("" if value is None else f"{value:.3f}" for value in values)])
+    show_table("", ["answer", "score", "MLM", "ITM", *own], rows)

@@ -6,23 +6,31 @@ from typing import Annotated
 
 import typer
 
-from mmf_dpt.cli.options import ColumnOption, TrustCodeOption
+from mmf_dpt.cli.options import (
+    ChoicesOption,
+    ColumnOption,
+    DeviceOption,
+    ImagesOption,
+    ModelArgument,
+    PrecisionOption,
+    TrustCodeOption,
+)
 from mmf_dpt.errors import UserError
 from mmf_dpt.imports import gc_frozen_imports
 
 
 def predict(
-    model: Annotated[str, typer.Argument(help="A run, an export, or pretrained weights on the hub or in a folder.")],
+    model: ModelArgument,
     table: Annotated[Path, typer.Argument(help="With an image and a question in each row.")],
-    images: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, images/ beside the table.")] = None,
+    images: ImagesOption = None,
     output: Annotated[Path, typer.Option("--output", "-o", help=".csv, .tsv, .xlsx, .jsonl or .parquet.")] = Path(
         "answers.csv"
     ),
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
-    choices: Annotated[str | None, typer.Option(metavar="A,B,C", help="Pick one of these.")] = None,
+    choices: ChoicesOption = None,
     column: ColumnOption = None,
-    device: Annotated[str | None, typer.Option(help="By default, a GPU if there is one.")] = None,
-    precision: Annotated[str | None, typer.Option(help="auto, fp32, bf16, fp16 or int8.")] = None,
+    device: DeviceOption = None,
+    precision: PrecisionOption = None,
     candidate_floor: Annotated[
         float | None, typer.Option(help="Verify no candidate whose p1 is under this share of the best.")
     ] = None,
@@ -37,7 +45,8 @@ def predict(
     columns = Columns.parse(column or [])
     source = open_own_data({"data_dir": table, "images": images and images.absolute(), "columns": asdict(columns)})
     with gc_frozen_imports():
-        from mmf_dpt.answering.predict import ModelChoice, TableJob
+        from mmf_dpt.evaluation.job import ModelChoice
+        from mmf_dpt.evaluation.predict import TableJob
 
     listed = None if choices is None else choices.split(",")
     TableJob(ModelChoice(model, device, listed, precision, candidate_floor, trust_code), source).run(output, overwrite)

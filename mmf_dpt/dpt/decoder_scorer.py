@@ -23,8 +23,7 @@ from mmf_dpt.dpt.likelihood import (
     write_answers,
     write_greedily,
 )
-from mmf_dpt.dpt.rerank import NEVER
-from mmf_dpt.dpt.scorer import Proposal, Questions, Scorer
+from mmf_dpt.dpt.scorer import MASKED, Proposal, Questions, Scorer
 from mmf_dpt.modules.int8 import int8_matmuls
 
 ANSWER_SOURCES = ("list", "free", "both")
@@ -88,7 +87,7 @@ class DecoderScorer(Scorer):
 
         start = decoder.start(output)
         if self.answer_from == "free" and not questions.needs_loss:
-            listed = output.pooled.new_full((len(output.pooled), len(trie.lengths)), NEVER, dtype=torch.float32)
+            listed = output.pooled.new_full((len(output.pooled), len(trie.lengths)), MASKED, dtype=torch.float32)
         else:
             listed = log_likelihoods(decoder, start, next_token, trie, self.beam)
         loss_logits = self._loss_logits(listed)
@@ -96,11 +95,11 @@ class DecoderScorer(Scorer):
             return Proposal(listed, output, loss_logits=loss_logits)
         count = max(self.beam, FEWEST_WRITTEN_ANSWERS)
         write = write_greedily if self.answer_from == "free" else write_answers
-        written, written_logits = self._as_columns(write(decoder, start, next_token, count), count)
-        if self.answer_from == "free":
-            listed = torch.full_like(listed, NEVER)
-        logits = torch.cat([listed, written_logits.to(listed.device)], dim=1)
-        return Proposal(logits, output, written.to(listed.device), loss_logits)
+        written, written_logits, is_new = self._as_columns(write(decoder, start, next_token, count), count)
+        may_be_listed = torch.full_like(listed, self.answer_from == "both", dtype=torch.bool)
+        is_allowed = torch.cat([may_be_listed, is_new.to(listed.device)], dim=1)
+        logits = torch.cat([listed, written_logits.to(listed.device)], dim=1).masked_fill(~is_allowed, MASKED)
+        return Proposal(logits, output, written.to(listed.device), loss_logits, is_allowed)
 
     def _loss_logits(self, listed: Tensor) -> Tensor | None:
         """Where it may write: the `listed` answers' logits, and as one more class, that of all other texts together.
@@ -112,18 +111,22 @@ class DecoderScorer(Scorer):
         listed_share = listed.logsumexp(1, keepdim=True).exp()
         return torch.cat([listed, (1 - listed_share).clamp(min=SMALLEST_UNLISTED_SHARE).log()], dim=1)
 
-    def _as_columns(self, written: Sequence[Sequence[WrittenAnswer]], count: int) -> tuple[AnswerTokens, Tensor]:
-        """The B x W answers, and their log-likelihoods [B, W]. A text that competes already gets NEVER."""
+    def _as_columns(
+        self, written: Sequence[Sequence[WrittenAnswer]], count: int
+    ) -> tuple[AnswerTokens, Tensor, Tensor]:
+        """The B x W answers, their log-likelihoods [B, W], and [B, W] whether their texts do not compete already."""
         tokens = []
         logits = []
+        is_new = []
         for answers in written:
             earlier: set[str] = set()
             for answer in islice(cycle(answers), count):
                 tokens.append(self.as_answer(answer.tokens))
+                logits.append(answer.log_likelihood)
                 text = self.spell(tokens[-1]).casefold()
-                logits.append(NEVER if text in earlier or text in self.listed_texts else answer.log_likelihood)
+                is_new.append(text not in earlier and text not in self.listed_texts)
                 earlier.add(text)
-        return AnswerTokens.of_ids(tokens), torch.tensor(logits).view(-1, count)
+        return AnswerTokens.of_ids(tokens), torch.tensor(logits).view(-1, count), torch.tensor(is_new).view(-1, count)
 
     def _next_token(self, decoder: AnswerDecoder, output: BackboneOutput, hypotheses: Hypotheses) -> Tensor:
         """The log-probabilities [M, V], in fp32 as a head's scores are."""

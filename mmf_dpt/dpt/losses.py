@@ -7,8 +7,6 @@ listed. Shape letters: B questions, C answers, K candidates.
 from torch import Tensor
 from torch.nn import functional as F
 
-from mmf_dpt.dpt.rerank import NEVER
-
 
 def mlm_loss(logits: Tensor, targets: Tensor) -> Tensor:
     """Equations 3 and 4, for answer scores [B, C]."""
@@ -20,13 +18,13 @@ def bce_loss(logits: Tensor, targets: Tensor) -> Tensor:
     return F.binary_cross_entropy_with_logits(logits.float(), _padded(targets, logits), reduction="sum") / len(logits)
 
 
-def itm_loss(logits: Tensor, candidates: Tensor, targets: Tensor) -> Tensor:
+def itm_loss(logits: Tensor, candidates: Tensor, targets: Tensor, mask: Tensor | None = None) -> Tensor:
     """Equations 8 to 10, for the matching scores [B, K] of `candidates` [B, K].
 
-    One beyond the list counts as wrong, and one that had no pass adds nothing.
+    One beyond the list counts as wrong, and one outside `mask` adds nothing.
     """
     is_right = F.pad(targets, (0, 1)).gather(1, candidates.clamp(max=targets.shape[1]))
-    return F.binary_cross_entropy_with_logits(logits.float(), is_right * (logits != NEVER))
+    return F.binary_cross_entropy_with_logits(logits.float(), is_right, None if mask is None else mask.float())
 
 
 def _padded(targets: Tensor, logits: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmf_dpt.backbones.batches import BackboneOutput
-from mmf_dpt.dpt.rerank import NEVER
+from mmf_dpt.dpt.scorer import MASKED
 
 MOST_REMEMBERED = 8192  # The fit takes N x N numbers.
 SHARPNESS = 0.5
@@ -56,15 +56,18 @@ class Memory(nn.Module):
         self.keys = keys
         self.weights = torch.cholesky_solve(targets, torch.linalg.cholesky(_ridge_kernel(keys))).float().contiguous()
 
-    def forward(self, logits: Tensor, output: BackboneOutput) -> Tensor:
-        """The logits [B, C + W] of a mixture: `share` of the memory's probabilities, and the rest those of `logits`."""
+    def forward(self, logits: Tensor, is_allowed: Tensor, output: BackboneOutput) -> tuple[Tensor, Tensor]:
+        """The logits [B, C + W] of a mixture: `share` of the memory's probabilities, and the rest those of `logits`.
+
+        With them come the answers that are allowed then: those that it gives any probability.
+        """
         if not len(self.keys):
-            return logits
+            return logits, is_allowed
         with torch.autocast(logits.device.type, enabled=False):
             recalled = _sparsemax(_kernel(self._keys(self.features(output)), self.keys) @ self.weights)
         recalled = F.pad(recalled, (0, logits.shape[1] - recalled.shape[1]))
         mixture = self.share * recalled + (1 - self.share) * logits.float().softmax(1)
-        return mixture.log().clamp(min=NEVER)
+        return mixture.log().clamp(min=MASKED), mixture > 0
 
     def keep(self, labels: Sequence[int | None]) -> None:
         """Take another list, whose answers had these `labels` in the old one. A new answer, None, scores zero."""

@@ -4,7 +4,7 @@ Shape letters: B questions, C answers, K candidates. Any W answers that a decode
 last of its C.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -18,17 +18,11 @@ from mmf_dpt.backbones.batches import BackboneOutput, ImageBatch, ImageStates, T
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.data.questions.answers import UNKNOWN
 from mmf_dpt.dpt.answers import AnswerTokens
+from mmf_dpt.dpt.combiner import Combiner
 from mmf_dpt.dpt.memory import Memory
-from mmf_dpt.dpt.rerank import (
-    NEVER,
-    match_all,
-    match_contenders,
-    match_survivors,
-    rerank,
-    sample_candidates,
-    top_candidates,
-)
-from mmf_dpt.dpt.scorer import Questions, Scorer
+from mmf_dpt.dpt.rerank import sample_candidates, top_candidates, verify, verify_contenders, worth_verifying
+from mmf_dpt.dpt.scorer import MASKED, Questions, Scorer
+from mmf_dpt.dpt.scores import P1, P2, Candidates, Scored
 
 # Bounds the memory of reranking, whatever K is. A CPU is fastest on what its caches hold.
 TEXTS_IN_A_PASS = {"cpu": 32, "cuda": 512}
@@ -39,18 +33,22 @@ class DptOutput:
     """The answers to B questions, and all that they were chosen by."""
 
     answers: Tensor  # [B]: indices into the answer list
-    scores: Tensor  # [B, C]: p1, plus p2 for the candidates
+    scores: Tensor  # [B, C]: the combiner's total for the candidates, and p1 for the others
     mlm_logits: Tensor  # [B, C]
+    is_allowed: Tensor  # [B, C]: the answers that may be given
     backbone: BackboneOutput  # For the prompts.
     images: ImageStates
-    candidates: Tensor | None = None  # [B, K]
-    itm_logits: Tensor | None = None  # [B, K]
+    candidates: Candidates | None = None  # None where p1 is the only score.
     written: AnswerTokens | None = None  # These two are as in `Proposal`.
     loss_logits: Tensor | None = None
 
 
+# From the first step's output and the candidates' labels [B, K]: the log-odds [B, K] of each other score, by name.
+OtherScores = Callable[[DptOutput, Tensor], Mapping[str, Tensor]]
+
+
 class Dpt(nn.Module):
-    """Takes the scorer's best `candidates` answers by p1, and picks the one with the best p1 + p2.
+    """Takes the scorer's best `candidates` answers by p1, scores them, and lets the `combiner` pick one.
 
     `training_candidates` is the size of the sample of candidates that p2 trains on.
     When answering, `calibration` times the answers' logits for a blank image are taken off their logits, and
@@ -66,6 +64,7 @@ class Dpt(nn.Module):
         backbone: Backbone,
         scorer: Scorer,
         answers: Sequence[str],
+        combiner: Combiner,
         *,
         candidates: int = 8,
         training_candidates: int | None = None,
@@ -76,6 +75,7 @@ class Dpt(nn.Module):
         super().__init__()
         self.backbone = backbone
         self.scorer = scorer
+        self.combiner = combiner
         self.memory = memory
         self.training_candidates = training_candidates
         self.candidate_floor = candidate_floor
@@ -93,7 +93,6 @@ class Dpt(nn.Module):
     def exclude(self, is_excluded: Sequence[bool]) -> None:
         """Never give the answers that are marked."""
         self.register_buffer("is_excluded", torch.tensor(is_excluded, device=self.answer_ids.device), persistent=False)
-        self.excludes_any = any(is_excluded)
         self.candidates = min(self.most_candidates, len(is_excluded) - sum(is_excluded))
 
     def forward(
@@ -104,6 +103,7 @@ class Dpt(nn.Module):
         refine: Refine | None = None,
         prune: bool = False,
         targets: Tensor | None = None,
+        other_scores: OtherScores | None = None,
     ) -> DptOutput:
         """`draw` [B], uniform in [0, 1), picks the training sample of candidates; by default it is drawn here.
 
@@ -111,38 +111,50 @@ class Dpt(nn.Module):
         `targets` [B, C] reach the scorer only in training, so that they can never help to answer.
         """
         questions = replace(self.prepare(prompts, images, refine), needs_loss=self.training or targets is not None)
-        proposal = self.scorer.propose(replace(questions, targets=targets) if self.training else questions)
-        mlm_logits = proposal.logits
-        if self.calibration and not self.training:
-            without_image = self.scorer.propose(self.prepare(prompts, images.blank()))
-            mlm_logits = mlm_logits - self.calibration * without_image.logits
-        if self.memory and not self.training:
-            mlm_logits = self.memory(mlm_logits, proposal.output)
-        if self.excludes_any:
-            is_excluded = F.pad(self.is_excluded, (0, mlm_logits.shape[1] - len(self.is_excluded)))
-            mlm_logits = mlm_logits.masked_fill(is_excluded, NEVER)
-        p1 = mlm_logits.detach().softmax(1)
-        written = proposal.written
-        output = DptOutput(mlm_logits.argmax(1), p1, mlm_logits, proposal.output, questions.images)
-        output = replace(output, written=written, loss_logits=proposal.loss_logits)
-        if not self.scorer.verifies:
+        output = self._propose(replace(questions, targets=targets) if self.training else questions, images)
+        if not (self.scorer.verifies or other_scores):
             return output
 
-        candidates = top_candidates(mlm_logits.detach(), self.most_candidates if written else self.candidates)
+        candidates = self._candidates(output, draw, other_scores)
+        if self.scorer.verifies:
+            match = partial(self.match, replace(questions, prompt_output=output.backbone), written=output.written)
+            mask = worth_verifying(candidates, 0.0 if self.training else self.candidate_floor)
+            if prune:
+                p2 = verify_contenders(candidates.labels, mask, match, self.combiner.totals(candidates))
+            else:
+                p2 = verify(candidates.labels, mask, match)
+            candidates = replace(candidates, scores={**candidates.scores, P2: p2})
+        scores = output.scores.scatter(1, candidates.labels, self.combiner.totals(candidates))
+        return replace(output, answers=self.combiner.choose(candidates), scores=scores, candidates=candidates)
+
+    def _propose(self, questions: Questions, images: ImageBatch) -> DptOutput:
+        """The first step: p1 of every answer, and the best by that alone."""
+        proposal = self.scorer.propose(questions)
+        logits = proposal.logits
+        is_allowed = torch.ones_like(logits, dtype=torch.bool) if proposal.is_allowed is None else proposal.is_allowed
+        if self.calibration and not self.training:
+            without_image = self.scorer.propose(self.prepare(questions.prompts, images.blank()))
+            logits = logits - self.calibration * without_image.logits
+        if self.memory and not self.training:
+            logits, is_allowed = self.memory(logits, is_allowed, proposal.output)
+        is_allowed = is_allowed & ~F.pad(self.is_excluded, (0, logits.shape[1] - len(self.is_excluded)))
+        logits = logits.masked_fill(~is_allowed, MASKED)
+        p1 = logits.detach().float().softmax(1)
+        output = DptOutput(logits.argmax(1), p1, logits, is_allowed, proposal.output, questions.images)
+        return replace(output, written=proposal.written, loss_logits=proposal.loss_logits)
+
+    def _candidates(self, output: DptOutput, draw: Tensor | None, other_scores: OtherScores | None) -> Candidates:
+        """The best answers by p1, or in training a sample of them, with every score but p2."""
+        labels = top_candidates(output.mlm_logits.detach(), self.most_candidates if output.written else self.candidates)
         if self.training and self.training_candidates:
             if draw is None:
-                draw = torch.rand(len(candidates), device=candidates.device)
-            candidates = sample_candidates(candidates, self.training_candidates, draw)
-        match = partial(self.match, replace(questions, prompt_output=proposal.output), written=written)
-        floor = 0.0 if self.training else self.candidate_floor
-        if prune:
-            itm_logits = match_contenders(mlm_logits, candidates, match, floor)
-        elif floor or (written and not self.training):
-            itm_logits = match_survivors(mlm_logits, candidates, match, floor)
-        else:
-            itm_logits = match_all(candidates, match)
-        scores, answers = rerank(mlm_logits.detach(), candidates, itm_logits.detach())
-        return replace(output, answers=answers, scores=scores, candidates=candidates, itm_logits=itm_logits)
+                draw = torch.rand(len(labels), device=labels.device)
+            labels = sample_candidates(labels, self.training_candidates, draw)
+        is_allowed = output.is_allowed.gather(1, labels)
+        scores = {P1: Scored.of_probabilities(output.scores.gather(1, labels), is_allowed)}
+        for name, log_odds in (other_scores(output, labels) if other_scores else {}).items():
+            scores[name] = Scored.of_log_odds(log_odds, is_allowed)
+        return Candidates(labels, is_allowed, scores)
 
     def prepare(self, prompts: TextBatch, images: ImageBatch, refine: Refine | None = None) -> Questions:
         """Encode the images, once for all passes."""
@@ -158,11 +170,11 @@ class Dpt(nn.Module):
             tokens = tokens.followed_by(written)
         passes = list(zip(rows.split(size), labels.split(size), strict=True))
 
-        def verify(rows: Tensor, labels: Tensor) -> Tensor:
+        def one_pass(rows: Tensor, labels: Tensor) -> Tensor:
             return self.scorer.verify(questions, rows, AnswerTokens(tokens.ids[labels], tokens.lengths[labels]))
 
         if len(passes) == 1 or not torch.is_grad_enabled():
-            return torch.cat([verify(*arguments) for arguments in passes])
+            return torch.cat([one_pass(*arguments) for arguments in passes])
         # Each pass is redone for its gradient: kept together they outgrow a laptop's memory. `checkpoint` restores
         # the random state only of the devices that its tensor arguments are on, so it must be given some.
-        return torch.cat([checkpoint(verify, *arguments, use_reentrant=False) for arguments in passes])
+        return torch.cat([checkpoint(one_pass, *arguments, use_reentrant=False) for arguments in passes])

@@ -15,6 +15,9 @@ from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.dpt.answers import AnswerTokens, fill_blanks
 from mmf_dpt.dpt.heads import Head
 
+# In a softmax, the logit of an answer that is not allowed. Its probability is 0, and its loss still finite.
+MASKED = -1e4
+
 
 @dataclass(frozen=True)
 class Questions:
@@ -43,6 +46,7 @@ class Proposal:
     output: BackboneOutput  # For the prompts.
     written: AnswerTokens | None = None  # B x W answers that a decoder wrote, question by question. Without, W is 0.
     loss_logits: Tensor | None = None  # [B, C + 1], in place of `logits` for the loss: last come all unlisted answers
+    is_allowed: Tensor | None = None  # [B, C + W]. None if all are.
 
 
 class Scorer(nn.Module, ABC):

@@ -1,24 +1,57 @@
-"""A question's prior on words x regions, and its two marginals.
+"""A question's prior on words x boxes: from the grounder, or from a source of the user's.
 
-Shape letters: B questions, W words of a question, P regions that the grounder saw.
+Shape letters: B questions, W words of a question, P boxes.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from mmf_dpt.data.images.regions import Regions
+from mmf_dpt.data.questions.asked import Question
+from mmf_dpt.errors import UserError
 from mmf_dpt.gap.grounder import Grounder, GrounderBatch
 from mmf_dpt.modules.tensors import TensorGroup
+from mmf_dpt.registry import Registry
 
-# One question's prior as a row of a table. Each column is the bytes of a float16 array: [W, P], [W] and [P].
+# One question's prior as a row of a table: the bytes of arrays [W, P], [W], [P], [P, 4] and [2], of these types.
 PackedPrior = Mapping[str, bytes]
-SCHEMA = pa.schema({name: pa.binary() for name in ("joint", "words", "regions")})
+COLUMNS = {"joint": np.float16, "words": np.float16, "regions": np.float16, "boxes": np.float32, "size": np.float32}
+SCHEMA = pa.schema(dict.fromkeys(COLUMNS, pa.binary()))
+
+
+@dataclass(frozen=True)
+class BoxPrior:
+    """How much each word of `question.text.split()` refers to each box. The weights are not negative, in any scale."""
+
+    weights: ArrayLike  # [W, P]. All zeros is a uniform prior.
+    boxes: ArrayLike  # [P, 4]: x1, y1, x2, y2 in the pixels of the question's image
+
+
+class Prior(ABC):
+    """A source of your own for GAP's prior. Its options arrive as keyword arguments. It does not train.
+
+    The `source_options` name files, folders or hub models, which a checkpoint pins and an export copies.
+    """
+
+    source_options: ClassVar[tuple[str, ...]] = ("weights",)
+
+    @abstractmethod
+    def __call__(self, questions: Sequence[Question]) -> Sequence[BoxPrior]:
+        """Each question's prior."""
+
+
+BUILT_IN_PRIORS = ("none", "uniform", "grounder")
+PRIORS: Registry[Prior] = Registry("prior", built_in={}, reserved=BUILT_IN_PRIORS)
+
+register_prior = PRIORS.register
 
 
 @dataclass(frozen=True)
@@ -50,26 +83,40 @@ def ground_questions(
     return [prior[:width, :count] for prior, width, count in zip(priors, widths, counts, strict=True)]
 
 
-def pack_prior(joint: NDArray[np.float32]) -> PackedPrior:
-    """A prior [W, P] as a row of SCHEMA."""
-    parts = {"joint": joint, "words": joint.sum(1), "regions": joint.sum(0)}
-    return {name: part.astype(np.float16).tobytes() for name, part in parts.items()}
+def pack_prior(joint: NDArray[np.float32], boxes: ArrayLike, size: tuple[int, int]) -> PackedPrior:
+    """A prior [W, P] on `boxes` [P, 4] in an image of this `size`, as a row of SCHEMA."""
+    parts = {"joint": joint, "words": joint.sum(1), "regions": joint.sum(0), "boxes": boxes, "size": size}
+    return {name: np.asarray(part, COLUMNS[name]).tobytes() for name, part in parts.items()}
 
 
-def batch_priors(priors: Sequence[PackedPrior], images: Sequence[Regions]) -> Priors:
-    """Padded priors, each with the boxes of its image."""
-    rows = [{name: np.frombuffer(part, np.float16) for name, part in prior.items()} for prior in priors]
+def pack_own_prior(prior: BoxPrior, question: Question) -> PackedPrior:
+    """The same for what a user's source gave, once that is checked and sums to 1."""
+    weights, boxes = np.asarray(prior.weights, np.float32), np.asarray(prior.boxes, np.float32)
+    if not boxes.size:
+        weights, boxes = np.zeros((len(question.text.split()), 1), np.float32), np.zeros((1, 4), np.float32)
+    shape = (len(question.text.split()), len(boxes))
+    if weights.shape != shape or boxes.shape[1:] != (4,) or not (np.isfinite(weights) & (weights >= 0)).all():
+        raise UserError(
+            f"The prior of '{question.text}' needs boxes [P, 4] and weights {list(shape)} of 0 or more, "
+            f"and has {list(boxes.shape)} and {list(weights.shape)}."
+        )
+    return pack_prior(weights / (weights.sum() or 1), boxes, (question.image.width, question.image.height))
+
+
+def batch_priors(priors: Sequence[PackedPrior]) -> Priors:
+    """Padded priors."""
+    rows = [{name: np.frombuffer(part, COLUMNS[name]) for name, part in prior.items()} for prior in priors]
     most_words = max(len(row["words"]) for row in rows)
     most_regions = max(len(row["regions"]) for row in rows)
     joint = np.zeros((len(rows), most_words, most_regions), np.float32)
     words = np.zeros((len(rows), most_words), np.float32)
     regions = np.zeros((len(rows), most_regions), np.float32)
     boxes = np.zeros((len(rows), most_regions, 4), np.float32)
-    for index, (row, image) in enumerate(zip(rows, images, strict=True)):
+    for index, row in enumerate(rows):
         width, count = len(row["words"]), len(row["regions"])
         joint[index, :width, :count] = row["joint"].reshape(width, count)
         words[index, :width] = row["words"]
         regions[index, :count] = row["regions"]
-        boxes[index, :count] = image.boxes[:count]
-    sizes = np.array([[image.width, image.height] for image in images], np.float32)
+        boxes[index, :count] = row["boxes"].reshape(count, 4)
+    sizes = np.stack([row["size"] for row in rows])
     return Priors(*(torch.from_numpy(array) for array in (joint, words, regions, boxes, sizes)))

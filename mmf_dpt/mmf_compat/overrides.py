@@ -17,7 +17,7 @@ from mmf_dpt.registry import type_of
 KEYWORDS = {"true": True, "false": False, "null": None, "Null": None, "NULL": None, "TRUE": True, "FALSE": False}
 
 # The endings of the keys that hold a component: its plain name, or a section {type: NAME, ...}.
-COMPONENT_KEYS = (".mlm_head", ".itm_head", ".declarer")
+COMPONENT_KEYS = (".mlm_head", ".itm_head", ".declarer", ".gap.prior")
 # Any key may follow these.
 OPEN_SECTIONS = ("sweep.grid.", "sweep.changes.", "training.wandb.")
 # The defaults lack these. Any run may set the first ones, and the memory gets an error of its own.

@@ -1,10 +1,11 @@
 """A model's answer to one question, with the scores that it was chosen by."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import nan
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.data.questions.matching import answer_key
 from mmf_dpt.dpt.likelihood import LONGEST_WRITTEN_ANSWER
 from mmf_dpt.dpt.model import DptOutput
-from mmf_dpt.dpt.rerank import NEVER
+from mmf_dpt.dpt.scores import P1, P2
 from mmf_dpt.errors import UserError
 from mmf_dpt.model.batch import Batch
 from mmf_dpt.model.confidence import Confidence, evidence_of
@@ -29,9 +30,16 @@ class Candidate:
     """One possible answer and its scores."""
 
     answer: str
-    score: float  # mlm + itm
+    score: float  # The total that ranks it: p1 + p2, and any other score times its weight.
     mlm: float  # p1
     itm: float | None  # p2. None for an answer that was not reranked.
+
+
+@dataclass(frozen=True)
+class OwnScoredCandidate(Candidate):
+    """A candidate that has scores of the user's too."""
+
+    own_scores: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,14 @@ class Answer:
     candidates: list[Candidate]  # The best first.
     confidence: float = nan  # The chance that `answer` is right, from 0 to 1.
     calibrated: bool = False  # If not, the confidence is only the answer's p1.
+
+    @classmethod
+    def from_json(cls, fields: Mapping[str, Any]) -> "Answer":
+        """From what `asdict` gave."""
+        candidates = [
+            (OwnScoredCandidate if "own_scores" in each else Candidate)(**each) for each in fields["candidates"]
+        ]
+        return cls(**{**fields, "candidates": candidates})
 
 
 @dataclass(frozen=True)
@@ -97,6 +113,10 @@ class AnswerNames:
         ids = F.pad(ids, (0, WRITTEN_ANSWER_WIDTH - ids.shape[1]), value=NO_INDEX)
         return torch.cat([labels[:, None], ids], dim=1)
 
+    def texts(self, output: DptOutput, labels: Tensor) -> list[tuple[str, ...]]:
+        """The texts of each question's answers `labels` [B, K]."""
+        return list(zip(*(self.decode(self.encode(output, column)) for column in labels.T), strict=True))
+
     def decode(self, encoded: Tensor) -> list[str]:
         """The texts of what `encode` gave."""
         texts = []
@@ -121,10 +141,9 @@ def decode_answers(
         raise UserError(f"top_k must be at least 1, not {top_k}.")
     require_finite_scores(output.scores)
     rankings = torch.stack([_ranking(output, row, top_k) for row in range(len(batch.questions))])
-    texts = zip(*(names.decode(names.encode(output, labels)) for labels in rankings.T), strict=True)
     chances = confidence(evidence_of(output)).tolist()
     decoded = []
-    for row, answers in enumerate(texts):
+    for row, answers in enumerate(names.texts(output, rankings)):
         candidates = _candidates(output, row, rankings[row].tolist(), answers)
         answer = Answer(
             question=batch.questions[row],
@@ -143,22 +162,30 @@ def _ranking(output: DptOutput, row: int, top_k: int) -> Tensor:
     by_p1 = output.mlm_logits[row].sort(descending=True, stable=True).indices
     if output.candidates is None:
         return by_p1[:top_k]
-    candidates = output.candidates[row]
+    candidates = output.candidates.labels[row, output.candidates.is_allowed[row]]
     reranked = candidates[output.scores[row, candidates].sort(descending=True, stable=True).indices]
     return torch.cat([reranked, by_p1[~torch.isin(by_p1, candidates)]])[:top_k]
 
 
 def _candidates(output: DptOutput, row: int, labels: Sequence[int], answers: Sequence[str]) -> list[Candidate]:
     """One question's `answers` with their scores, less those that the model may not give."""
-    logits = output.mlm_logits[row].float()
-    p1 = logits.softmax(0)
-    p2: dict[int, float] = {}
-    if output.candidates is not None and output.itm_logits is not None:
-        had_a_pass = output.itm_logits[row] != NEVER
-        verified = output.candidates[row, had_a_pass].tolist()
-        p2 = dict(zip(verified, output.itm_logits[row, had_a_pass].sigmoid().tolist(), strict=True))
+    p1 = output.mlm_logits[row].float().softmax(0)
+    scores = {label: {P1: p1[label].item()} for label in labels if output.is_allowed[row, label]}
+    if candidates := output.candidates:
+        ranks = {label: rank for rank, label in enumerate(candidates.labels[row].tolist())}
+        for name, scored in candidates.scores.items():
+            probabilities, mask = scored.probabilities[row].tolist(), scored.mask[row].tolist()
+            for label in scores.keys() & ranks.keys():
+                if mask[ranks[label]]:
+                    scores[label][name] = probabilities[ranks[label]]
     return [
-        Candidate(answer, output.scores[row, label].item(), p1[label].item(), p2.get(label))
+        _candidate(answer, output.scores[row, label].item(), scores[label])
         for label, answer in zip(labels, answers, strict=True)
-        if logits[label] > NEVER
+        if label in scores
     ]
+
+
+def _candidate(answer: str, total: float, scores: dict[str, float]) -> Candidate:
+    own = {name: value for name, value in scores.items() if name not in (P1, P2)}
+    fields = (answer, total, scores[P1], scores.get(P2))
+    return OwnScoredCandidate(*fields, own) if own else Candidate(*fields)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from mmf_dpt.backbones.batches import ImageBatch, TextBatch
 from mmf_dpt.data.images.regions import Regions
+from mmf_dpt.data.questions.asked import Question
 from mmf_dpt.gap.priors import Priors
 from mmf_dpt.modules.tensors import TensorGroup
 
@@ -43,6 +44,7 @@ class Batch(TensorGroup):
     targets: Tensor | None = None  # [B, C]: each answer's soft score
     questions: Sequence[str] = ()
     declarations: Sequence[str | None] = ()  # None where the prompt has no declaration.
+    asked: Sequence[Question] = ()  # Only for a model with scores of the user's.
 
 
 def distinct(items: Iterable[Item], key: Callable[[Item], Hashable]) -> tuple[list[Item], list[int]]:

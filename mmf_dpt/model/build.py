@@ -9,6 +9,7 @@ from typing import Any
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.backbones.prompts import DYNAMIC_TOKENS
 from mmf_dpt.backbones.registry import parse_backbone
+from mmf_dpt.dpt.combiner import Combiner
 from mmf_dpt.dpt.decoder_scorer import DecoderScorer
 from mmf_dpt.dpt.heads import HEADS, Head, HeadInputs
 from mmf_dpt.dpt.memory import Memory
@@ -20,7 +21,7 @@ from mmf_dpt.gap.model import Gap
 from mmf_dpt.gap.rubi import Rubi
 from mmf_dpt.model.dataset_info import TAG_FORMS, DatasetInfo, RegionSpec
 from mmf_dpt.model.module import VqaModel
-from mmf_dpt.model.options import ModelOptions, options_over_defaults
+from mmf_dpt.model.options import WEIGHT, ModelOptions, options_over_defaults
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.saved_grounder import SavedGrounder, is_grounder_config
 from mmf_dpt.options import require_range
@@ -87,6 +88,7 @@ def assemble(pipeline: InputPipeline, backbone: Backbone | None = None) -> VqaMo
         backbone,
         _build_scorer(options, backbone, answers),
         answers,
+        Combiner({name: section[WEIGHT] for name, section in options.scores.items()}),
         candidates=options.candidates,
         training_candidates=options.training_candidates,
         candidate_floor=options.candidate_floor,
@@ -95,7 +97,8 @@ def assemble(pipeline: InputPipeline, backbone: Backbone | None = None) -> VqaMo
     )
     gap = None if options.gap.prior == "none" else Gap(backbone, options.gap.form, options.gap.gate, options.gap.steps)
     rubi = Rubi(backbone.hidden_size, len(answers)) if options.rubi else None
-    return VqaModel(pipeline, dpt, gap, rubi).train()
+    scores = {name: options.parts[f"scores.{name}"].build() for name in options.scores}
+    return VqaModel(pipeline, dpt, scores, gap, rubi).train()
 
 
 def load_pretrained_backbone(pipeline: InputPipeline) -> Backbone:

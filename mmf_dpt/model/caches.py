@@ -1,11 +1,12 @@
 """The pipeline's slow steps over a whole split, each done once and then memory-mapped."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 
 from mmf_dpt.console import track
-from mmf_dpt.data.images.regions import Regions
+from mmf_dpt.data.images.photos import PhotoStore
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.declarations.column import declaration_table
 from mmf_dpt.files.tables import ROWS_IN_A_CHUNK, MappedTable, Row, cached_table
@@ -16,7 +17,7 @@ from mmf_dpt.model.tower_cache import GrounderStore
 
 # Raise these when the same inputs come to give other prompts, or other priors.
 PROMPT_FORMAT = 2
-PRIOR_FORMAT = 1
+PRIOR_FORMAT = 2
 
 PROMPT_SCHEMA = pa.schema(
     {"declaration": pa.string(), "ids": pa.list_(pa.int32()), "word_index": pa.list_(pa.int32()), "blank": pa.int32()}
@@ -42,33 +43,29 @@ def prompt_table(pipeline: InputPipeline, table: MappedTable, name: str) -> Mapp
     return cached_table("prompts", key, PROMPT_SCHEMA, lambda: track(rows(), f"Tokenizing {name}", len(table)))
 
 
-class PriorCache:
+def prior_table(
+    pipeline: InputPipeline, store: GrounderStore | PhotoStore, questions: Selection, swapped: Mapping[str, str]
+) -> MappedTable:
     """The priors of `questions`, each on its own image in `store` or on the one that `swapped` gives for that."""
+    count = len(questions.rows)
+    grounder = pipeline.info.grounder
 
-    def __init__(
-        self, pipeline: InputPipeline, store: GrounderStore, questions: Selection, swapped: Mapping[str, str]
-    ) -> None:
-        self.store = store
-        count = len(questions.rows)
+    def rows() -> Iterator[Row]:
+        for start in range(0, count, QUESTIONS_GROUNDED_TOGETHER):
+            chunk = questions.read(range(start, min(start + QUESTIONS_GROUNDED_TOGETHER, count)))
+            texts = [row["question"] for row in chunk]
+            images = read_each(store, [swapped.get(row["image_id"], row["image_id"]) for row in chunk])
+            yield from (
+                pipeline.ground(texts, images) if grounder else pipeline.own_priors(pipeline.asked(texts, images))
+            )
 
-        def rows() -> Iterator[Row]:
-            for start in range(0, count, QUESTIONS_GROUNDED_TOGETHER):
-                chunk = questions.read(range(start, min(start + QUESTIONS_GROUNDED_TOGETHER, count)))
-                image_ids = [swapped.get(row["image_id"], row["image_id"]) for row in chunk]
-                yield from pipeline.ground([row["question"] for row in chunk], self._regions(image_ids))
+    source = grounder.key if grounder else pipeline.options.parts["gap.prior"].key
+    key = [PRIOR_FORMAT, source, store.key, pipeline.info.regions.max_regions, questions.key, swapped]
+    return cached_table("priors", key, priors.SCHEMA, lambda: track(rows(), f"Grounding {questions.name}", count))
 
-        info = pipeline.info
-        grounder = info.grounder.key if info.grounder else None
-        key = [PRIOR_FORMAT, grounder, store.key, info.regions.max_regions, questions.key, swapped]
-        title = f"Grounding {questions.name}"
-        self._table = cached_table("priors", key, priors.SCHEMA, lambda: track(rows(), title, count))
 
-    def read(self, indices: Sequence[int], image_ids: Sequence[str]) -> priors.Priors:
-        """The priors of the questions at `indices`, which are on these images."""
-        return priors.batch_priors(self._table.rows(indices), self._regions(image_ids))
-
-    def _regions(self, image_ids: Sequence[str]) -> list[Regions]:
-        """One for each id, with each image read once."""
-        distinct_ids, index = distinct(image_ids, str)
-        images = self.store.read(distinct_ids)
-        return [images[place] for place in index]
+def read_each(store: GrounderStore | PhotoStore, image_ids: Sequence[str]) -> list[Any]:
+    """The regions or the photo of each id, with each image read once."""
+    distinct_ids, index = distinct(image_ids, str)
+    images = store.read(distinct_ids)
+    return [images[place] for place in index]

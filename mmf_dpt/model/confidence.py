@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from mmf_dpt.dpt.model import DptOutput
-from mmf_dpt.dpt.rerank import NEVER
+from mmf_dpt.dpt.scores import P2, SMALLEST_PROBABILITY
 
 # To calibrate on: different questions, and the different photos that they are on.
 FEWEST_QUESTIONS = 20
 FEWEST_PHOTOS = 5
-SMALLEST_PROBABILITY = 1e-4
 
 
 @dataclass(frozen=True)
@@ -33,9 +32,9 @@ class Confidence:
 
     @classmethod
     def fit(cls, evidence: NDArray[np.float64], soft_scores: NDArray[np.float64]) -> "Confidence":
-        """From the answers' `evidence` [B, 2] and scores [B]."""
-        has_p2 = evidence[:, 1] != NEVER
-        p1_weight, p2_weight, bias = _logistic_regression(evidence[has_p2], soft_scores[has_p2])
+        """From the answers' `evidence` [B, 3] and scores [B]."""
+        has_p2 = evidence[:, 2] == 0
+        p1_weight, p2_weight, bias = _logistic_regression(evidence[has_p2, :2], soft_scores[has_p2])
         p1_alone_weight, p1_alone_bias = _logistic_regression(evidence[:, :1], soft_scores)
         return cls(p1_weight, p2_weight, bias, len(evidence), p1_alone_weight, p1_alone_bias)
 
@@ -45,10 +44,10 @@ class Confidence:
 
     def __call__(self, evidence: Tensor) -> Tensor:
         """The chances [B]."""
-        p1_log_odds, p2_log_odds = evidence.unbind(1)
+        p1_log_odds, p2_log_odds, was_skipped = evidence.unbind(1)
         by_both = self.p1_weight * p1_log_odds + self.p2_weight * p2_log_odds + self.bias
         by_p1 = self.p1_alone_weight * p1_log_odds + self.p1_alone_bias
-        return torch.where(p2_log_odds == NEVER, by_p1, by_both).sigmoid()
+        return torch.where(was_skipped > 0, by_p1, by_both).sigmoid()
 
     def __str__(self) -> str:
         return f"calibrated on {self.questions:,} held-out questions" if self.is_calibrated else "uncalibrated"
@@ -75,10 +74,12 @@ def _logistic_regression(log_odds: NDArray[np.float64], soft_scores: NDArray[np.
 
 
 def evidence_of(output: DptOutput) -> Tensor:
-    """The log-odds [B, 2] of each answer's p1 and p2. Without reranking the second is 0; without a pass, NEVER."""
+    """[B, 3]: the log-odds of each answer's p1 and of any p2, and 1 where verification skipped the answer."""
     chosen = output.answers[:, None]
     p1 = output.mlm_logits.detach().float().softmax(1).gather(1, chosen)[:, 0]
-    p2_log_odds = torch.zeros_like(p1)
-    if output.candidates is not None and output.itm_logits is not None:
-        p2_log_odds = torch.where(output.candidates == chosen, output.itm_logits.detach().float(), 0).sum(1)
-    return torch.stack([p1.logit(SMALLEST_PROBABILITY), p2_log_odds], dim=1)
+    p2_log_odds = was_skipped = torch.zeros_like(p1)
+    if output.candidates and (p2 := output.candidates.scores.get(P2)):
+        is_chosen = output.candidates.labels == chosen
+        p2_log_odds = (p2.log_odds.detach() * is_chosen).sum(1)
+        was_skipped = (is_chosen & ~p2.mask).any(1).float()
+    return torch.stack([p1.logit(SMALLEST_PROBABILITY), p2_log_odds, was_skipped], dim=1)

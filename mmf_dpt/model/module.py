@@ -1,7 +1,9 @@
 """The whole model as one torch module. Shape letters: B questions, C answers, K candidates."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -11,6 +13,7 @@ from mmf_dpt.backbones.attention import Refine
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.dpt.model import Dpt, DptOutput
 from mmf_dpt.dpt.rerank import top_candidates
+from mmf_dpt.dpt.scores import P2, Score
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.gap.model import Gap, Refiner
 from mmf_dpt.gap.rubi import Rubi
@@ -33,10 +36,13 @@ class VqaModel(nn.Module):
     `build_model` and `load_model` make one. `model(model.batch(examples))` gives its losses by name.
     """
 
-    def __init__(self, pipeline: InputPipeline, dpt: Dpt, gap: Gap | None, rubi: Rubi | None) -> None:
+    def __init__(
+        self, pipeline: InputPipeline, dpt: Dpt, scores: Mapping[str, Score], gap: Gap | None, rubi: Rubi | None
+    ) -> None:
         super().__init__()
         self.pipeline = pipeline
         self.dpt = dpt
+        self.scores = nn.ModuleDict(scores)  # The user's own.
         self.gap = gap
         self.rubi = rubi
         self.confidence = Confidence()
@@ -121,7 +127,20 @@ class VqaModel(nn.Module):
     def infer(self, batch: Batch, refine: Refine | None, prune: bool = False) -> DptOutput:
         """Every score for `batch`, in evaluation mode. `prune` is as for `Dpt`."""
         with self._evaluating():
-            return self.dpt(batch.prompts, batch.images, refine=refine, prune=prune)
+            return self._run_dpt(replace(batch, targets=None), None, refine, prune)
+
+    def _run_dpt(self, batch: Batch, draw: Tensor | None, refine: Refine | None, prune: bool) -> DptOutput:
+        own_scores = partial(self._own_scores, batch) if self.scores else None
+        return self.dpt(batch.prompts, batch.images, draw, refine, prune, batch.targets, own_scores)
+
+    def _own_scores(self, batch: Batch, output: DptOutput, labels: Tensor) -> dict[str, Tensor]:
+        """The log-odds [B, K] that each score of the user's gives the candidates `labels`."""
+        texts = self.pipeline.names.texts(output, labels)
+        log_odds = {name: score(batch.asked, texts).to(labels.device) for name, score in self.scores.items()}
+        for name, values in log_odds.items():
+            if values.shape != labels.shape:
+                raise UserError(f"The score {name} gave the shape {list(values.shape)}, not {list(labels.shape)}.")
+        return log_odds
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -140,7 +159,7 @@ class VqaModel(nn.Module):
         if only_attention and self.dpt.training:
             return {"divergence": self.attention_loss(batch)}
         refiner = self.refiner(batch)
-        output: DptOutput = self.dpt(batch.prompts, batch.images, draw, refiner, prune, batch.targets)
+        output = self._run_dpt(batch, draw, refiner, prune)
         names = self.pipeline.names
         outputs = {
             "answer": names.encode(output, output.answers),
@@ -156,8 +175,12 @@ class VqaModel(nn.Module):
             outputs["shortlist"] = torch.stack([names.encode(output, labels) for labels in shortlist.T], dim=1)
         if self.backbone.sites:
             outputs["focus"] = _most_attended_box(output, batch.prompts.image_index)
-        if output.candidates is not None and output.itm_logits is not None:
-            outputs |= {"candidates": output.candidates, "itm_logits": output.itm_logits}
+        if candidates := output.candidates:
+            outputs["candidates"] = candidates.labels
+            if p2 := candidates.scores.get(P2):
+                outputs |= {"itm_logits": p2.log_odds, "is_verified": p2.mask}
+            if self.scores:
+                outputs["own_logits"] = torch.stack([candidates.scores[name].log_odds for name in self.scores], dim=2)
         if refiner and only_attention:
             outputs["divergence"] = refiner.divergence
         if self.rubi:

@@ -17,6 +17,9 @@ KEY_MAP = {
     r"^dpt\.(mlm_head|itm_head)\b": r"dpt.scorer.\1",
 }
 
+# The model's options that an earlier format may lack.
+NEWER_OPTIONS: dict[str, Any] = {"answer_from": "list", "candidate_floor": 0.0, "init_from": None, "scores": {}}
+
 # What MMF's own datasets read of an image, unless their config says otherwise.
 MMF_MAX_FEATURES = 100
 
@@ -36,6 +39,7 @@ def upgrade_header(header: Mapping[str, Any]) -> Mapping[str, Any]:
     if version <= 2:
         header = {
             **header,
+            "model": {**NEWER_OPTIONS, **header["model"]},
             "trained_on": _record_2(header.get("trained_on")),
             "inherited": _record_2(header.get("inherited", ())),
             "reading": asdict(

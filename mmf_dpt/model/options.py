@@ -11,15 +11,19 @@ from mmf_dpt.backbones.registry import complete_backbone, parse_backbone
 from mmf_dpt.declarations.registry import DECLARERS, is_registered
 from mmf_dpt.dpt.decoder_scorer import ANSWER_SOURCES
 from mmf_dpt.dpt.heads import HEADS
+from mmf_dpt.dpt.scores import SCORES
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.gap import refinement
+from mmf_dpt.gap.priors import BUILT_IN_PRIORS, PRIORS
+from mmf_dpt.model.parts import Part
 from mmf_dpt.options import parse_options, require_range, require_section
-from mmf_dpt.registry import Registry, type_of
+from mmf_dpt.registry import Choice, Registry, type_of
 from mmf_dpt.shipped import default_config_path
 
 TASKS = ("mlm_itm", "mlm", "baseline")
 SECTION = "model_config.dpt"
 MMF_BACKBONE = "mmf"
+WEIGHT = "weight"  # In a score's section, beside its own options.
 MEMORY_IS_GONE = (
     "The memory is gone, as it kept training questions in the model and answered unrelated ones from them. "
     "Remove the option `memory` and any call of `remember`: see CHANGELOG.md."
@@ -30,7 +34,7 @@ MEMORY_IS_GONE = (
 class GapOptions:
     """The section `gap`."""
 
-    prior: str
+    prior: str | dict[str, Any]
     grounder: str
     form: str
     gate: str
@@ -39,13 +43,13 @@ class GapOptions:
     only_attention: bool
 
     def __post_init__(self) -> None:
-        require_choice("prior", self.prior, ("none", "uniform", "grounder"))
+        require_choice("prior", type_of(self.prior), (*BUILT_IN_PRIORS, *PRIORS))
         require_choice("form", self.form, refinement.FORMS)
         require_choice("gate", self.gate, ("auto", "single", "step"))
         require_range("steps", self.steps, 1)
         require_range("attention_epochs", self.attention_epochs, 0)
         if self.only_attention:
-            require_choice("prior, with only_attention,", self.prior, ("uniform", "grounder"))
+            require_choice("prior, with only_attention,", type_of(self.prior), ("uniform", "grounder", *PRIORS))
 
 
 @dataclass
@@ -67,10 +71,11 @@ class ModelOptions:
     head_dropout: float
     head_lr_factor: float
     losses: list[Any]
-    answer_from: str = "list"  # What release 1 saved lacks these four.
-    candidate_floor: float = 0.0
+    answer_from: str
+    candidate_floor: float
+    scores: dict[str, dict[str, Any]]
+    init_from: str | None
     memory: float = 0.0  # Only a model that release 2 stored has one.
-    init_from: str | None = None
     model: str = "dpt"  # MMF's trainer adds this key.
 
     def __post_init__(self) -> None:
@@ -84,6 +89,22 @@ class ModelOptions:
         require_range("calibration", self.calibration, 0)
         require_range("head_dropout", self.head_dropout, 0, 1)
         require_range("head_lr_factor", self.head_lr_factor, 0)
+        for name, section in self.scores.items():
+            require_range(f"scores.{name}.{WEIGHT}", section[WEIGHT], 0)
+            require_range("candidates, with a score of your own,", self.candidates, 1)
+
+    @property
+    def parts(self) -> dict[str, Part[Any]]:
+        """Its registered parts but the backbone, by their paths in these options."""
+        parts: list[Part[Any]] = [Part(HEADS, self.mlm_head, "mlm_head"), Part(HEADS, self.itm_head, "itm_head")]
+        if is_registered(self.declarer):
+            parts.append(Part(DECLARERS, self.declarer, "declarer"))
+        if self.has_own_prior:
+            parts.append(Part(PRIORS, self.gap.prior, "gap.prior"))
+        for name, section in self.scores.items():
+            options = {key: value for key, value in section.items() if key != WEIGHT}
+            parts.append(Part(SCORES, {**options, "type": name}, f"scores.{name}"))
+        return {part.path: part for part in parts}
 
     @property
     def uses_mask(self) -> bool:
@@ -103,6 +124,10 @@ class ModelOptions:
         return self.gap.prior == "grounder"
 
     @property
+    def has_own_prior(self) -> bool:
+        return type_of(self.gap.prior) in PRIORS
+
+    @property
     def needs_photos(self) -> bool:
         """Whether the backbone reads photos, and not regions."""
         backbone_class, options = parse_backbone(self.backbone)
@@ -110,23 +135,34 @@ class ModelOptions:
 
     @property
     def active_losses(self) -> list[Any]:
-        """The entries of `losses` that this task has outputs for, and RUBi's. GAP's first stage has only its own."""
+        """Those of `losses` that this task has outputs for, and its parts'. GAP's first stage has only its own."""
         if self.gap.only_attention:
             return ["dpt_prior"]
         losses = [loss for loss in self.losses if self.reranks or type_of(loss) != "dpt_itm"]
-        return [*losses, "dpt_rubi"] if self.rubi else losses
+        added = {"dpt_scores": self.scores, "dpt_rubi": self.rubi}
+        return [*losses, *(name for name, is_used in added.items() if is_used)]
 
 
 def part_defaults(section: Mapping[str, Any], path: str = SECTION) -> dict[str, Any]:
-    """The section's backbone, and any head or declarer that has options, each with the defaults of its type."""
+    """By dotted key, the section's backbone and each other part that has options, with the defaults of its type."""
     require_section(section, path)
+    require_section(section["gap"], f"{path}.gap")
+    require_section(section["scores"], f"{path}.scores")
     completed = {"backbone": complete_backbone(section["backbone"], f"{path}.backbone")}
-    registries: dict[str, Registry] = {"mlm_head": HEADS, "itm_head": HEADS, "declarer": DECLARERS}
-    for key, registry in registries.items():
-        if key != "declarer" or is_registered(section[key]):
-            part = registry.with_defaults(section[key], f"{path}.{key}")
-            if len(part) > 1:
-                completed[key] = part
+    choices: dict[str, tuple[Registry, Choice]] = {key: (HEADS, section[key]) for key in ("mlm_head", "itm_head")}
+    if is_registered(section["declarer"]):
+        choices["declarer"] = (DECLARERS, section["declarer"])
+    if section["gap"]["prior"] and type_of(section["gap"]["prior"]) in PRIORS:
+        choices["gap.prior"] = (PRIORS, section["gap"]["prior"])
+    for key, (registry, choice) in choices.items():
+        part = registry.with_defaults(choice, f"{path}.{key}")
+        if len(part) > 1:
+            completed[key] = part
+    for name, options in section["scores"].items():
+        require_choice(f"A score in {path}.scores", name, SCORES)
+        require_section(options or {}, f"{path}.scores.{name}")
+        score = SCORES.with_defaults({WEIGHT: 1.0, **(options or {}), "type": name}, f"{path}.scores.{name}")
+        completed[f"scores.{name}"] = {key: value for key, value in score.items() if key != "type"}
     return completed
 
 
@@ -135,10 +171,8 @@ def parse_model_options(section: Mapping[str, Any], path: str = SECTION) -> Mode
     parse_options(GapOptions, section["gap"], f"{path}.gap")  # On its own first, so that an error names `gap`.
     options = parse_options(ModelOptions, section, path)
     backbone_class, _ = parse_backbone(options.backbone, f"{path}.backbone")
-    HEADS.parse(options.mlm_head, f"{path}.mlm_head")
-    HEADS.parse(options.itm_head, f"{path}.itm_head")
-    if is_registered(options.declarer):
-        DECLARERS.parse(options.declarer, f"{path}.declarer")
+    for part in options.parts.values():
+        part.registry.parse(part.choice, f"{path}.{part.path}")
     if options.gap.prior != "none" and not backbone_class.sites:
         raise UserError(f"GAP refines attention, which the backbone type {options.backbone['type']} does not show.")
     return options
@@ -151,5 +185,6 @@ def options_over_defaults(changes: Mapping[str, Any]) -> ModelOptions:
         raise UserError(MEMORY_IS_GONE)
     defaults: Any = OmegaConf.load(default_config_path("models/dpt"))
     section: Any = OmegaConf.merge(defaults.model_config.dpt, changes)
-    section.update(part_defaults(section, "options"))
+    for key, part in part_defaults(section, "options").items():
+        OmegaConf.update(section, key, part, merge=False)
     return parse_model_options(section, "options")

@@ -22,6 +22,7 @@ from mmf_dpt.backbones.registry import parse_backbone
 from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.data.images.photos import read_photo, to_upright_rgb
 from mmf_dpt.data.images.regions import Regions, check_regions
+from mmf_dpt.data.questions.asked import Question
 from mmf_dpt.data.questions.matching import answer_key, answer_scores, labels_of
 from mmf_dpt.data.questions.soft_scores import SoftTargets
 from mmf_dpt.declarations.interface import MASK, Declarer
@@ -30,7 +31,7 @@ from mmf_dpt.dpt.answers import RESERVED_TOKENS
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.tables import Row
 from mmf_dpt.gap.grounder import Grounder
-from mmf_dpt.gap.priors import PackedPrior, Priors, batch_priors, ground_questions, pack_prior
+from mmf_dpt.gap.priors import PackedPrior, Prior, Priors, batch_priors, ground_questions, pack_own_prior, pack_prior
 from mmf_dpt.model.answers import AnswerNames
 from mmf_dpt.model.batch import AnyImage, Batch, Example, distinct, image_key
 from mmf_dpt.model.dataset_info import DatasetInfo
@@ -91,12 +92,18 @@ class InputPipeline:
                 regions = [patches[index] for index in image_index]
             else:
                 regions = self._detected_regions(examples, [images[index] for index in image_index])
-            priors = batch_priors(self.ground(questions, regions), regions)
+            priors = batch_priors(self.ground(questions, regions))
+        asked: Sequence[Question] = ()
+        if self.options.scores or self.options.has_own_prior:
+            plain = [load_photo(image) for image in mentioned] if self.processor.tower else images
+            asked = self.asked(questions, [plain[index] for index in image_index])
+        if self.options.has_own_prior:
+            priors = batch_priors(self.own_priors(asked))
         prompts = self.encode_prompts(questions, declarations)
         labels = _labels(examples)
         targets = self.encode_targets(labels) if labels else None
         batch = self.collate(prompts, images, image_index, priors)
-        return replace(batch, targets=targets, questions=questions, declarations=declarations)
+        return replace(batch, targets=targets, questions=questions, declarations=declarations, asked=asked)
 
     @cached_property
     def declarer(self) -> Declarer | None:
@@ -170,7 +177,28 @@ class InputPipeline:
         images, image_index = distinct(regions, id)
         images = [image.first(self.info.regions.max_regions).in_half_precision() for image in images]
         priors = ground_questions(self.grounder.to(self.device), questions, images, image_index)
-        return [pack_prior(prior) for prior in priors]
+        grounded = (images[index] for index in image_index)
+        return [
+            pack_prior(prior, image.boxes, (image.width, image.height))
+            for prior, image in zip(priors, grounded, strict=True)
+        ]
+
+    def asked(self, questions: Sequence[str], images: Sequence[LoadedImage]) -> list[Question]:
+        """The questions as a user's parts see them, each on its photo or its regions."""
+        shown = (
+            image.first(self.info.regions.max_regions) if isinstance(image, Regions) else image for image in images
+        )
+        return [Question(text, image) for text, image in zip(questions, shown, strict=True)]
+
+    @cached_property
+    def own_prior(self) -> Prior:
+        return self.options.parts["gap.prior"].build()
+
+    def own_priors(self, questions: Sequence[Question]) -> list[PackedPrior]:
+        """Each question's prior by the user's source."""
+        with torch.no_grad():
+            priors = self.own_prior(questions)
+        return [pack_own_prior(prior, question) for prior, question in zip(priors, questions, strict=True)]
 
     def collate(
         self,
@@ -224,7 +252,7 @@ class InputPipeline:
 
     def __getstate__(self) -> dict[str, object]:
         """A copy, such as a data worker's, gets no networks. It loads them again only if it needs them."""
-        return {name: value for name, value in vars(self).items() if name not in ("declarer", "grounder")}
+        return {name: value for name, value in vars(self).items() if name not in ("declarer", "grounder", "own_prior")}
 
 
 def _checked_question(question: object) -> str:

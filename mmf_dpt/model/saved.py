@@ -18,6 +18,8 @@ import json
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import asdict, dataclass, field, replace
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -175,10 +177,15 @@ class SavedModel:
         """The options, with each source as it was when the model was saved."""
         options = deepcopy(dict(self.options))
         for option, pin in self.sources.items():
-            section, _, key = option.rpartition(".")
-            owner = options[section] if section else options
-            owner[key] = pin.resolve(owner[key], self.folder)
+            section, key = place_of(option, options)
+            section[key] = pin.resolve(section[key], self.folder)
         return options
+
+
+def place_of(option: str, options: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """The section of `options` that holds the dotted `option`, and its key there."""
+    *parents, key = option.split(".")
+    return reduce(getitem, parents, options), key
 
 
 def is_checkpoint(path: Path) -> bool:

@@ -18,13 +18,13 @@ from mmf_dpt.declarations.registry import RULES, is_t5
 from mmf_dpt.errors import UserError, file_errors, join_names, require_choice
 from mmf_dpt.extraction.extractors import Extractor
 from mmf_dpt.files.atomic import publish
-from mmf_dpt.files.pins import Pin, weights_checksum
+from mmf_dpt.files.pins import Pin, copy_source, weights_checksum
 from mmf_dpt.model.build import assemble
 from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.model.module import BACKBONE, MEMORY, VqaModel
 from mmf_dpt.model.options import MMF_BACKBONE, SECTION, parse_model_options
 from mmf_dpt.model.pipeline import InputPipeline
-from mmf_dpt.model.saved import EXTRACTOR_FOLDER, GROUNDER_FOLDER, HEADER, SavedModel
+from mmf_dpt.model.saved import EXTRACTOR_FOLDER, GROUNDER_FOLDER, HEADER, SavedModel, place_of
 from mmf_dpt.model.saved_grounder import SavedGrounder
 from mmf_dpt.model.user_code import find_user_code
 
@@ -106,7 +106,11 @@ def pin_sources(model: VqaModel, pretrained_tensors: Collection[str]) -> dict[st
     pins = {option: Pin.of(source, option == WEIGHTS and relies_on_weights) for option, source in sources.items()}
     if model.pipeline.prompt_encoder.has_declaration and is_t5(model.options.declarer):
         pins["declarer"] = Pin.of(str(model.options.declarer), with_checksum=True)
-    return pins
+    return pins | {option: Pin.of(source, with_checksum=True) for option, source in _part_sources(model).items()}
+
+
+def _part_sources(model: VqaModel) -> dict[str, str]:
+    return {option: source for part in model.options.parts.values() for option, source in part.sources.items()}
 
 
 def require_same_pretrained_weights(saved: SavedModel, model: VqaModel) -> None:
@@ -117,6 +121,9 @@ def require_same_pretrained_weights(saved: SavedModel, model: VqaModel) -> None:
     pin = saved.sources.get("declarer")
     if pin and pin.version and model.options.declarer == saved.options["declarer"]:
         pin.require_unchanged(str(model.options.declarer), f"{SECTION}.declarer")
+    for option, source in _part_sources(model).items():
+        if option in saved.sources:
+            saved.sources[option].require_unchanged(source, f"{SECTION}.{option}")
 
 
 def save_model(model: VqaModel, folder: str | PathLike[str], precision: str = "fp32") -> None:
@@ -169,6 +176,11 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
         if path:
             checksum = weights_checksum(path) if left_out else None
             sources[f"backbone.{name}"] = Pin(path=options["backbone"][name], sha256=checksum)
+    for option, source in _part_sources(model).items():
+        copy = copy_source(source, folder / "parts" / option).relative_to(folder).as_posix()
+        section, key = place_of(option, options)
+        section[key] = copy
+        sources[option] = Pin(path=copy, sha256=weights_checksum(folder / copy))
     if is_t5(model.options.declarer):
         from mmf_dpt.declarations.t5 import T5Declarer
 

@@ -1,4 +1,4 @@
-"""The code of a user's own backbone, head or declarer: a saved model names it, and an export holds a copy.
+"""The code of a user's own parts: a saved model names it, and an export holds a copy.
 
 Loading runs it only with consent.
 """
@@ -15,13 +15,18 @@ from unittest.mock import patch
 
 from mmf_dpt.backbones.registry import BACKBONES
 from mmf_dpt.console import notice
-from mmf_dpt.declarations.registry import DECLARERS, is_registered
+from mmf_dpt.declarations.registry import DECLARERS
 from mmf_dpt.dpt.heads import HEADS
+from mmf_dpt.dpt.scores import SCORES
 from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.gap.priors import PRIORS
 from mmf_dpt.model.options import ModelOptions
-from mmf_dpt.registry import Registry, type_of
+from mmf_dpt.model.parts import Part
+from mmf_dpt.registry import Registry
 
-REGISTRIES: dict[str, Registry] = {registry.kind: registry for registry in (BACKBONES, HEADS, DECLARERS)}
+REGISTRIES: dict[str, Registry] = {
+    registry.kind: registry for registry in (BACKBONES, HEADS, DECLARERS, SCORES, PRIORS)
+}
 YAML_SUFFIXES = (".yaml", ".yml")
 INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
@@ -159,12 +164,5 @@ def _names_in(source: Path) -> tuple[set[str], set[str]]:
 
 def find_user_code(options: ModelOptions) -> list[UserCode]:
     """The parts of a model that mmf-dpt does not ship."""
-    parts: list[tuple[Registry, str]] = [
-        (BACKBONES, type_of(options.backbone)),
-        (HEADS, type_of(options.mlm_head)),
-        (HEADS, type_of(options.itm_head)),
-    ]
-    if is_registered(options.declarer):
-        parts.append((DECLARERS, type_of(options.declarer)))
-    outside = [(registry, name) for registry, name in parts if not registry[name].__module__.startswith("mmf_dpt.")]
-    return [UserCode.of(registry, name) for registry, name in outside]
+    parts = [Part(BACKBONES, options.backbone, "backbone"), *options.parts.values()]
+    return [UserCode.of(part.registry, part.name) for part in parts if not part.cls.__module__.startswith("mmf_dpt.")]

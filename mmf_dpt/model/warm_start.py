@@ -14,7 +14,17 @@ from mmf_dpt.model.saved import SavedModel
 from mmf_dpt.model.saving import require_same_pretrained_weights, without_memory
 
 # The options that trained weights depend on.
-OPTIONS_OF_THE_WEIGHTS = ("backbone", "task", "prompt", "declarer", "with_cls", "mlm_head", "itm_head", "rubi")
+OPTIONS_OF_THE_WEIGHTS = (
+    "backbone",
+    "task",
+    "prompt",
+    "declarer",
+    "with_cls",
+    "mlm_head",
+    "itm_head",
+    "scores",
+    "rubi",
+)
 GAP_OPTIONS_OF_THE_WEIGHTS = ("prior", "form", "gate", "steps")
 # The ends of the keys of a weight-normalized layer's norm and direction.
 NORM, DIRECTION = "weight.original0", "weight.original1"
@@ -25,7 +35,7 @@ def options_of_the_weights(saved: SavedModel) -> dict[str, Any]:
     options = saved.pinned_options()
     chosen = {name: options[name] for name in OPTIONS_OF_THE_WEIGHTS}
     chosen |= {f"gap.{name}": options["gap"][name] for name in GAP_OPTIONS_OF_THE_WEIGHTS}
-    if options["gap"]["prior"] == "grounder":
+    if options["gap"]["prior"] not in ("none", "uniform"):
         chosen["gap.attention_epochs"] = 0  # Its attention has had that stage.
     return chosen
 

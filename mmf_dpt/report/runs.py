@@ -23,6 +23,7 @@ from mmf_dpt.errors import UserError
 from mmf_dpt.files.json_files import stream_items
 from mmf_dpt.files.runs import RECORD, SCORED_FILE
 from mmf_dpt.files.tables import Row
+from mmf_dpt.registry import type_of
 from mmf_dpt.scoring.scored import read_scored
 from mmf_dpt.scoring.seen import Seen
 from mmf_dpt.training.curves import read_curves
@@ -96,7 +97,7 @@ class Run:
         weights = backbone.get("weights") or ""
         if start := model.get("init_from"):
             weights = f"{weights}, by way of {start}"
-        return {"backbone": name, "weights": weights, "task": model["task"], "prior": model["gap"]["prior"]}
+        return {"backbone": name, "weights": weights, "task": model["task"], "prior": type_of(model["gap"]["prior"])}
 
     def questions(self) -> list[Row]:
         """The questions that it answered, with their true answers."""

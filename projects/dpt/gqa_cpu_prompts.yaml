@@ -1,6 +1,6 @@
 # GQA_DIR=DIR mmf-dpt sweep config=projects/dpt/gqa_cpu_prompts.yaml
 #
-# Table 2 with the small encoder, for half of gqa_cpu.yaml's epochs.
+# The paper's main claim on a proxy: the small encoder, for half of gqa_cpu.yaml's epochs.
 includes:
 - gqa_cpu.yaml
 
@@ -8,4 +8,8 @@ training:
   max_epochs: 2
 
 sweep:
-  variants: [baseline, mask, dynamic, mlm_without_cls, mlm, dpt]
+  variants: [baseline, mask, mlm, dpt]
+  seeds: [1, 2, 3]
+  changes:
+    # Its best of 7.5e-5 to 6e-4, with held_out=0.2.
+    baseline: {optimizer: {params: {lr: 1.5e-4}}}

@@ -20,7 +20,7 @@ dataset_config:
   dpt_gqa: {max_regions: 12}
 
 optimizer:
-  params: {lr: 2.0e-4}
+  params: {lr: 3.0e-4}
 scheduler:
   params: {num_warmup_steps: 67, num_training_steps: "${training.max_updates}"}
 training: {batch_size: 32, max_updates: 672, num_workers: 0, precision: auto}
@@ -28,3 +28,6 @@ training: {batch_size: 32, max_updates: 672, num_workers: 0, precision: auto}
 sweep:
   seeds: [1, 2, 3]
   keep_checkpoints: false
+  changes:
+    # Each variant has the better of 1e-4 and 3e-4, with held_out=0.2.
+    without_dpt: {optimizer: {params: {lr: 1.0e-4}}}

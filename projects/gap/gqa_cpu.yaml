@@ -26,3 +26,6 @@ training:
 
 evaluation:
   metrics: [dpt_accuracy, dpt_attention]
+
+sweep:
+  seeds: [1, 2, 3]

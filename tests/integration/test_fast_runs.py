@@ -9,7 +9,6 @@ from benchmarks.patterns import answer_split, deciding_like
 from benchmarks.plain import PlainDpt
 from benchmarks.vinvl import training_errors
 from mmf_dpt.dpt.model import TEXTS_IN_A_PASS
-from mmf_dpt.dpt.rerank import NEVER
 from mmf_dpt.launch.job import configure, load_trainer
 
 
@@ -26,7 +25,7 @@ def test_a_run_prunes_only_where_it_wants_nothing_but_answers(run, trained, outp
         outputs.clear()
         saved = run(f"checkpoint.resume_file={trained.folder / 'dpt_final.pth'}", "optimizer.params.lr=0", *options)
         assert saved.predictions == trained.predictions
-        return {batch.dataset_type for batch, output in outputs if (output["itm_logits"] == NEVER).any()}
+        return {batch.dataset_type for batch, output in outputs if not output["is_verified"].all()}
 
     monkeypatch.setitem(registry.mapping["metric_name_mapping"], "top_score", TopScore)
     monkeypatch.setattr("mmf_dpt.plugins.datasets.dataset.FEWEST_QUESTIONS", 1000)  # Calibrating wants answers too.

@@ -115,3 +115,31 @@ def test_a_subclass_of_a_processor_declares_for_the_dataset(run, outputs, monkey
 def test_the_prompt_has_one_home(run):
     with pytest.raises(UserError, match=r"Set model_config\.dpt\.prompt instead"):
         run("dataset_config.dpt_gqa.processors.prompt.params.prompt=mask")
+
+
+@pytest.mark.parametrize(
+    ("example", "option"), [("own_score", "scores.colour_share.tolerance"), ("own_prior", "gap.prior.tolerance")]
+)
+def test_an_example_part_trains_exports_and_answers_outside_the_checkout(weights, data, tmp_path, example, option):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    model = [f"backbone.weights={weights['blip']}", "backbone.image_size=32", f"{option}=90"]
+    options = [f"dataset_config.dpt_custom.data_dir={data}", "training.max_updates=2", "training.precision=fp32"]
+    options += [f"{MODEL}.{each}" for each in model]
+    succeed("mmf_run", f"config=examples/{example}/config.yaml", *options, cwd=tmp_path)
+    succeed("mmf-dpt", "export", "save", "export", "--trust-code", cwd=tmp_path)
+    shutil.rmtree(tmp_path / "examples")
+
+    saved = Saved(tmp_path / "save")
+    row = saved.scored[2]
+    asking = ["ask", "export", data / f"images/{row['image']}.jpg", row["question"], "--json", "--trust-code"]
+    answer = json.loads(succeed("mmf-dpt", *asking, cwd=tmp_path).stdout)
+    assert (answer["answer"], answer["confidence"]) == (
+        row["answer"],
+        pytest.approx(float(row["confidence"]), abs=2e-4),
+    )
+    if example == "own_score":
+        best = answer["candidates"][0]
+        assert best["score"] == pytest.approx(best["mlm"] + 0.5 * best["own_scores"]["colour_share"])
+        assert saved.weights["scores.colour_share.bias"] != -2
+    else:
+        assert len(list(saved.folder.glob("stages/attention-*"))) == 1

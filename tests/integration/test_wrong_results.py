@@ -9,7 +9,6 @@ from safetensors.torch import load_file, save_file
 
 from mmf_dpt import Answerer, Example, UserError, build_model, load_model, save_model
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.dpt.rerank import NEVER
 from mmf_dpt.files.cache import cache_root
 from mmf_dpt.model.answers import AnswerNames
 from tests.support import tiny
@@ -34,9 +33,8 @@ def test_a_candidate_that_is_not_allowed_is_neither_verified_nor_chosen(weights)
     model = tiny_model(weights["blip"], "blip", answer_from="free", task="mlm_itm", candidates=8, candidate_floor=0.0)
     batch = model.eval().batch([Example(tiny.random_photo(32, 32, seed), "Is it red?") for seed in range(8)])
     output = model.infer(batch, None)
-    is_forbidden = output.mlm_logits.gather(1, output.candidates) == NEVER
-    assert is_forbidden.any()
-    assert (output.itm_logits[is_forbidden] == NEVER).all()
+    assert not output.candidates.is_allowed.all()
+    assert output.candidates.scores["p2"].mask.equal(output.candidates.is_allowed)
     assert (output.scores.argmax(1) >= len(model.answers)).all()
 
 

@@ -1,15 +1,20 @@
 """Tiny models on the tiny GQA, through the public API: no MMF and no launcher."""
 
 import shutil
+from dataclasses import replace
 
 import torch
 from torch.testing import assert_close
 
 from mmf_dpt import Example, build_grounder, build_model, grounder_batch, load_model, save_model
 from mmf_dpt.data.datasets.gqa import Gqa
+from mmf_dpt.dpt.combiner import Combiner
+from mmf_dpt.dpt.rerank import verify, verify_contenders, worth_verifying
+from mmf_dpt.dpt.scores import Candidates, Scored
 from tests.support import tiny
 
 ANSWERS = ["yes", "no", *tiny.COLOURS, *tiny.THINGS]
+PAPERS = Combiner()
 METHODS = {"plain": (False, False), "dpt": (True, False), "gap": (False, True), "both": (True, True)}
 
 
@@ -72,3 +77,24 @@ def assert_exports_whole(model, examples, source, tmp_path):
 def accuracy(model, batch):
     """In percent."""
     return 100 * batch.targets.gather(1, scores(model, batch).argmax(1, keepdim=True)).mean().item()
+
+
+def candidates_of(mlm_logits, labels, **log_odds):
+    """`labels` with their p1, and with other scores by their `log_odds`."""
+    mask = torch.ones_like(labels, dtype=torch.bool)
+    scores = {"p1": Scored.of_probabilities(mlm_logits.float().softmax(1).gather(1, labels), mask)}
+    return Candidates(labels, mask, scores | {name: Scored.of_log_odds(each, mask) for name, each in log_odds.items()})
+
+
+def reranked(candidates, match, floor=0.0, prune=False, combiner=PAPERS):
+    """The answers, after p2 by `match`."""
+    mask = worth_verifying(candidates, floor)
+    if prune:
+        p2 = verify_contenders(candidates.labels, mask, match, combiner.totals(candidates))
+    else:
+        p2 = verify(candidates.labels, mask, match)
+    return combiner.choose(replace(candidates, scores={**candidates.scores, "p2": p2})).tolist()
+
+
+def p2_log_odds(output):
+    return output.candidates.scores["p2"].log_odds

@@ -21,7 +21,7 @@ from mmf_dpt.model.saving import load_model
 from mmf_dpt.report.explanations import explain
 from tests.support import tiny
 from tests.support.blip import Reference
-from tests.support.models import ANSWERS, assert_exports_whole, gqa_examples, scores, step, tiny_model
+from tests.support.models import ANSWERS, assert_exports_whole, gqa_examples, p2_log_odds, scores, step, tiny_model
 from tests.support.runs import mmf_dpt
 
 # Some share a beginning, and one is the beginning of others.
@@ -81,7 +81,7 @@ def test_untrained_the_prompt_and_the_verifier_change_nothing(blip, examples, pr
     output = model.infer(model.batch(examples), None)
     assert_close(output.mlm_logits, plain, atol=1e-5, rtol=0)
     assert torch.equal(output.answers, plain.argmax(1))
-    assert not output.itm_logits.any()
+    assert not p2_log_odds(output).any()
 
 
 def test_once_trained_the_declaration_counts(blip, examples):
@@ -153,9 +153,9 @@ def test_when_it_may_write_its_loss_is_the_decoders_own(blip, examples):
 def test_verifying_on_the_questions_keys_is_a_whole_pass(blip, examples, trained_grounder, monkeypatch, prompt):
     model = train(tiny_model(blip, "blip", trained_grounder, prompt=prompt, candidates=4), examples)
     batch = model.batch(examples)
-    shared = model.infer(batch, model.refiner(batch)).itm_logits
+    shared = p2_log_odds(model.infer(batch, model.refiner(batch)))
     monkeypatch.setattr(type(model.backbone), "forward_filled", Backbone.forward_filled)
-    assert_close(shared, model.infer(batch, model.refiner(batch)).itm_logits, atol=1e-5, rtol=0)
+    assert_close(shared, p2_log_odds(model.infer(batch, model.refiner(batch))), atol=1e-5, rtol=0)
     assert shared.std() > 1e-3
 
 
@@ -170,7 +170,7 @@ def test_the_last_layer_computes_only_the_tokens_that_are_read(blip, examples):
         last.register_forward_hook(lambda _, __, states, counts=counts: counts.append(len(states)))
         outputs.append(model.infer(model.batch(examples), None))
         rows.append(counts)
-    assert_close(*((output.mlm_logits, output.itm_logits) for output in outputs), atol=1e-5, rtol=0)
+    assert_close(*((output.mlm_logits, p2_log_odds(output)) for output in outputs), atol=1e-5, rtol=0)
     assert rows[0][1] == len(examples) * len(NESTED) < rows[1][1]
 
 

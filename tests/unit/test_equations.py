@@ -9,9 +9,11 @@ from pytest import approx
 from torch import tensor
 
 from mmf_dpt.backbones.batches import Tags
+from mmf_dpt.dpt.combiner import Combiner
 from mmf_dpt.dpt.heads import ItmHead, MlmHead, TagMlmHead
 from mmf_dpt.dpt.losses import itm_loss, mlm_loss
-from mmf_dpt.dpt.rerank import rerank, sample_candidates, top_candidates
+from mmf_dpt.dpt.rerank import sample_candidates, top_candidates
+from tests.support.models import PAPERS, candidates_of
 
 CLS, TOKEN = [1.0, -2.0], [0.5, 3.0]
 HIDDEN_WEIGHTS = [[0.1, 0.2, 0.3, 0.4], [0.5, 0.1, -0.2, 0.2]]
@@ -91,20 +93,27 @@ def test_equations_8_to_10():
 
 
 def test_equation_12():
-    scores, answers = rerank(LOGITS, tensor([[1, 3], [0, 3]]), tensor([[0.0, 1.0], [0.0, 0.5]]))
-    assert scores[0].tolist() == approx([0.1, 0.4 + 0.5, 0.2, 0.3 + sigmoid(1.0)])
-    assert scores[1].tolist() == approx([0.5 + 0.5, 0.1, 0.1, 0.3 + sigmoid(0.5)])
-    assert answers.tolist() == [3, 0]
+    candidates = candidates_of(LOGITS, tensor([[1, 3], [0, 3]]), p2=tensor([[0.0, 1.0], [0.0, 0.5]]))
+    totals = PAPERS.totals(candidates)
+    assert totals[0].tolist() == approx([0.4 + 0.5, 0.3 + sigmoid(1.0)])
+    assert totals[1].tolist() == approx([0.5 + 0.5, 0.3 + sigmoid(0.5)])
+    assert PAPERS.choose(candidates).tolist() == [3, 0]
+
+
+def test_another_score_counts_with_its_weight():
+    candidates = candidates_of(LOGITS[:1], tensor([[1, 3]]), p2=tensor([[0.0, 0.0]]), own=tensor([[0.0, 2.0]]))
+    assert Combiner({"own": 0.5}).totals(candidates)[0].tolist() == approx([0.9 + 0.25, 0.8 + sigmoid(2.0) / 2])
+    assert [Combiner({"own": weight}).choose(candidates).item() for weight in (0, 0.5)] == [1, 3]
 
 
 def test_a_tie_goes_to_the_higher_mlm_rank():
-    logits = tensor([[0.0, 0.0, 0.0, 0.0]])
-    assert rerank(logits, tensor([[2, 0]]), tensor([[0.7, 0.7]]))[1].tolist() == [2]
+    candidates = candidates_of(torch.zeros(1, 4), tensor([[2, 0]]), p2=tensor([[0.7, 0.7]]))
+    assert PAPERS.choose(candidates).tolist() == [2]
 
 
 def test_scores_are_summed_in_fp32():
-    scores, answers = rerank(tensor([[0.0, 0.002]]).bfloat16(), tensor([[0, 1]]), tensor([[9.0, 9.0]]).bfloat16())
-    assert (scores.dtype, answers.item()) == (torch.float32, 1)
+    candidates = candidates_of(tensor([[0.0, 0.002]]).bfloat16(), tensor([[0, 1]]), p2=tensor([[9.0, 9.0]]).bfloat16())
+    assert (PAPERS.totals(candidates).dtype, PAPERS.choose(candidates).item()) == (torch.float32, 1)
 
 
 @pytest.mark.parametrize("count", range(1, 9))

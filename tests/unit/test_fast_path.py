@@ -10,11 +10,13 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from benchmarks.meters import counting
-from mmf_dpt.dpt.rerank import match_all, match_contenders, rerank, top_candidates
+from mmf_dpt.dpt.combiner import Combiner
+from mmf_dpt.dpt.rerank import top_candidates
 from mmf_dpt.modules.dropout import Dropout
 from mmf_dpt.modules.encoder import Encoder, EncoderConfig, Layer, log_attention_weights
 from mmf_dpt.modules.matmul import ROWS_TO_REORDER, Linear, has_one_dnn
 from mmf_dpt.modules.packing import Packing
+from tests.support.models import candidates_of, reranked
 from tests.support.runs import command
 
 # Among them are ties, and scores whose probability rounds to 0 or 1.
@@ -22,13 +24,13 @@ SCORES = st.lists(st.sampled_from([-200.0, -20.0, -1.0, 0.0, 0.5, 3.0, 17.0, 200
 MASK = torch.tensor([[1, 1, 0, 1, 0], [1, 0, 0, 0, 0], [1, 1, 1, 0, 1]], dtype=torch.bool)
 
 
-@given(SCORES, SCORES, st.integers(1, 5))
-def test_pruning_keeps_every_answer(mlm, itm, count):
-    mlm, itm = torch.tensor(mlm).view(3, 5), torch.tensor(itm).view(3, 5)
-    candidates = top_candidates(mlm, count)
-    whole = match_all(candidates, lambda *pairs: itm[pairs])
-    pruned = match_contenders(mlm, candidates, lambda *pairs: itm[pairs])
-    assert rerank(mlm, candidates, pruned)[1].tolist() == rerank(mlm, candidates, whole)[1].tolist()
+@given(SCORES, SCORES, SCORES, st.integers(1, 5), st.sampled_from([0, 0.5, 3]))
+def test_pruning_keeps_every_answer(mlm, itm, own, count, weight):
+    mlm, itm, own = (torch.tensor(each).view(3, 5) for each in (mlm, itm, own))
+    candidates = candidates_of(mlm, top_candidates(mlm, count), own=own[:, :count])
+    combiner = Combiner({"own": weight})
+    whole, pruned = (reranked(candidates, lambda *pairs: itm[pairs], 0, prune, combiner) for prune in (False, True))
+    assert pruned == whole
 
 
 def test_only_the_candidates_that_can_still_win_get_a_pass():
@@ -39,7 +41,7 @@ def test_only_the_candidates_that_can_still_win_get_a_pass():
         asked.append(questions.tolist())
         return p2[questions, answers].logit()
 
-    match_contenders(mlm, top_candidates(mlm, 3), match)
+    reranked(candidates_of(mlm, top_candidates(mlm, 3)), match, prune=True)
     assert asked == [[0, 1, 2], [1, 2], [2]]
 
 

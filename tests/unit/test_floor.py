@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from mmf_dpt import Answerer, UserError, save_model
 from mmf_dpt.dpt.losses import itm_loss
-from mmf_dpt.dpt.rerank import NEVER, match_contenders, match_survivors, rerank, top_candidates
+from mmf_dpt.dpt.rerank import top_candidates
 from mmf_dpt.model.confidence import Confidence
-from tests.support.models import gqa_examples, tiny_model
+from tests.support.models import candidates_of, gqa_examples, reranked, tiny_model
 
 SCORES = st.lists(st.sampled_from([-200.0, -3.0, -1.0, 0.0, 0.5, 3.0, 200.0]), min_size=15, max_size=15)
 
@@ -23,18 +23,15 @@ def test_no_pass_is_made_under_the_floor_or_for_a_lone_survivor():
         asked.extend(zip(questions.tolist(), answers.tolist(), strict=True))
         return 9.0 * (answers == 2) - 4
 
-    candidates = top_candidates(mlm, 3)
-    itm = match_survivors(mlm, candidates, match, 0.2)
+    assert reranked(candidates_of(mlm, top_candidates(mlm, 3)), match, 0.2) == [0, 2, 2]
     assert asked == [(1, 1), (1, 2), (2, 0), (2, 1), (2, 2)]
-    assert rerank(mlm, candidates, itm)[1].tolist() == [0, 2, 2]
 
 
 @given(SCORES, SCORES, st.sampled_from([0.01, 0.2, 0.9]))
 def test_pruning_changes_no_answer_above_a_floor(mlm, itm, floor):
     mlm, itm = torch.tensor(mlm).view(3, 5), torch.tensor(itm).view(3, 5)
-    candidates = top_candidates(mlm, 4)
-    logits = (each(mlm, candidates, lambda *pairs: itm[pairs], floor) for each in (match_survivors, match_contenders))
-    whole, pruned = (rerank(mlm, candidates, each)[1].tolist() for each in logits)
+    candidates = candidates_of(mlm, top_candidates(mlm, 4))
+    whole, pruned = (reranked(candidates, lambda *pairs: itm[pairs], floor, prune) for prune in (False, True))
     assert whole == pruned
 
 
@@ -60,16 +57,17 @@ def test_training_has_no_floor(weights, gqa):
 
 
 def test_a_true_candidate_without_a_pass_adds_no_loss():
-    assert itm_loss(torch.tensor([[NEVER, NEVER]]), torch.tensor([[0, 1]]), torch.tensor([[1.0, 0.0]])) == 0
+    mask = torch.zeros(1, 2, dtype=torch.bool)
+    assert itm_loss(torch.zeros(1, 2), torch.tensor([[0, 1]]), torch.tensor([[1.0, 0.0]]), mask) == 0
 
 
 def test_an_answer_without_p2_is_calibrated_by_p1_alone():
     rng = np.random.default_rng(0)
-    evidence = np.column_stack([rng.normal(0, 2, 5000), rng.normal(3, 0.01, 5000)])
+    evidence = np.column_stack([rng.normal(0, 2, 5000), rng.normal(3, 0.01, 5000), np.zeros(5000)])
     chances = 1 / (1 + np.exp(1 - 0.5 * evidence[:, 0]))
     are_right = (rng.random(5000) < chances).astype(float)
     skipped = evidence.copy()
-    skipped[evidence[:, 0] > 1, 1] = NEVER
+    skipped[evidence[:, 0] > 1, 1:] = [0, 1]
     for fitted_on in (evidence, skipped):
         confidence = Confidence.fit(fitted_on, are_right)
         assert confidence(torch.tensor(skipped)).numpy() == pytest.approx(chances, abs=0.04)

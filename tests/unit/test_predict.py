@@ -97,7 +97,7 @@ def test_a_workbook_keeps_its_formats(predict, tmp_path):
 def test_it_goes_on_after_a_stop_and_reads_each_photo_once(predict, tmp_path, monkeypatch):
     rows = [f"n{image},Is thing {number} red?" for number in range(12) for image in range(5)]
     (tmp_path / "new.csv").write_text("\n".join(["image,question", *rows]))
-    monkeypatch.setattr("mmf_dpt.answering.predict.QUESTIONS_IN_A_STEP", 32)
+    monkeypatch.setattr("mmf_dpt.evaluation.table.QUESTIONS_IN_A_STEP", 32)
     whole = predict("new.csv", "whole.csv").read_text()
     batches, answer = [], Answerer.__call__
 
@@ -141,6 +141,7 @@ def test_calibration_finds_the_true_chances():
     rng = np.random.default_rng(0)
     evidence = rng.normal(0, 2, (5000, 2))
     are_right = (rng.random(5000) < 1 / (1 + np.exp(1 - evidence @ [0.5, 0.8]))).astype(float)
+    evidence = np.column_stack([evidence, np.zeros(5000)])
     fitted = Confidence.fit(evidence, are_right)
     assert (fitted.p1_weight, fitted.p2_weight, fitted.bias) == pytest.approx((0.5, 0.8, -1), abs=0.08)
     errors = [Reliability.of(each(torch.tensor(evidence)).numpy(), are_right) for each in (fitted, Confidence())]

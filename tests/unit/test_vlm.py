@@ -14,7 +14,7 @@ from mmf_dpt.backbones import vlm
 from mmf_dpt.backbones.chat.trees import TOKENS_IN_A_BLOCK, SharingReader
 from mmf_dpt.dpt.model import TEXTS_IN_A_PASS
 from tests.support.chat_models import FAMILIES, Reference, write_chat_model
-from tests.support.models import assert_exports_whole, step
+from tests.support.models import assert_exports_whole, p2_log_odds, step
 from tests.support.runs import mmf_dpt
 from tests.support.tiny import random_photo
 
@@ -69,7 +69,7 @@ def test_attending_in_blocks_changes_no_score(chat, family, monkeypatch):
     for size in (3, 10_000):
         monkeypatch.setitem(TOKENS_IN_A_BLOCK, "cpu", size)
         outputs.append(model.infer(model.batch(EXAMPLES), None))
-    assert_close(*((output.mlm_logits, output.itm_logits) for output in outputs), atol=1e-4, rtol=0)
+    assert_close(*((output.mlm_logits, p2_log_odds(output)) for output in outputs), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("family", ["smolvlm", "llava", "qwen2", "qwen3"])
@@ -85,7 +85,7 @@ def test_p2_is_yes_against_no_after_the_filled_in_declaration(chat):
     model = model_of(chat("qwen2"))
     output = model.infer(model.batch(EXAMPLES[:1]), None)
     reference = Reference(chat("qwen2"))
-    for label, ours in zip(output.candidates[0], output.itm_logits[0], strict=True):
+    for label, ours in zip(output.candidates.labels[0], p2_log_odds(output)[0], strict=True):
         text = (
             f"What color is the cube?\nProposed answer: the cube is {ANSWERS[label]}.\nIs that right? Answer yes or no."
         )

@@ -168,12 +168,20 @@ class Custom(DatasetFolder):
 
     @property
     def _has_only_features(self) -> bool:
-        return not self.folder_photos.paths and bool(self._feature_paths())
+        return not self.folder_photos.paths and self.has_features
+
+    @property
+    def has_features(self) -> bool:
+        return bool(self._feature_paths())
+
+    def finder(self) -> ImageFinder:
+        """A new finder of the images that the tables name."""
+        files = None if self._has_only_features else self.folder_photos.paths
+        return ImageFinder(self.image_ids, self.photo_folder, files)
 
     def read(self) -> tuple[OwnQuestions, Photos]:
         """All questions and their problems, from the tables themselves, and the photos that they may be on."""
-        files = None if self._has_only_features else self.folder_photos.paths
-        finder = ImageFinder(self.image_ids, self.photo_folder, files)
+        finder = self.finder()
 
         def draw(image_ids: list[str]) -> dict[str, str]:
             return draw_splits(self._identities(image_ids, Photos(finder.files)), self.reading, self.trained_on)

@@ -188,8 +188,8 @@ class ImageQuestionsBuilder(OfflineBuilder):
                 return None
             require_unseen(questions)
         shared.images.require(questions.image_ids, source)
-        if shared.grounder_regions:
-            shared.grounder_regions.require(questions.image_ids, source)
+        if shared.prior_images:
+            shared.prior_images.require(questions.image_ids, source)
         answers = shared.pipeline.info.answers
         coverage = _coverage(questions, answers, answer_key if isinstance(source, Custom) else str)
         notice(_describe(role, questions, answers, coverage))

@@ -29,8 +29,9 @@ from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.data.questions.table import shuffle_image_ids
 from mmf_dpt.declarations.interface import MASK
 from mmf_dpt.files.tables import Row
+from mmf_dpt.gap.priors import batch_priors
 from mmf_dpt.model.batch import distinct
-from mmf_dpt.model.caches import PriorCache, prompt_table
+from mmf_dpt.model.caches import prior_table, prompt_table, read_each
 from mmf_dpt.model.confidence import FEWEST_PHOTOS, FEWEST_QUESTIONS
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.tower_cache import GrounderStore, TowerCache
@@ -76,7 +77,8 @@ class SharedInputs:
 
     pipeline: InputPipeline
     images: ImageStore
-    grounder_regions: GrounderStore | None
+    prior_images: GrounderStore | PhotoStore | None  # What GAP's prior is made from.
+    plain_images: RegionStore | PhotoStore  # What a user's parts see.
     identities: Identify
 
     def trained_on(self, questions: Selection, record: TrainingRecord) -> tuple[Mask, Mask]:
@@ -114,7 +116,6 @@ class ImageQuestions(BatchedDataset):
         shuffles = config.shuffle_images and role != "train"
         self.split = f"{questions.name}_shuffled" if shuffles else questions.name
         self._swapped = shuffle_image_ids(questions.column("image_id")) if shuffles else {}
-        self._grounder_regions = shared.grounder_regions
         self._scene_graphs = scene_graphs
         self._shared = shared
         self._listed = set(map(answer_key, self.pipeline.info.answers))
@@ -137,8 +138,8 @@ class ImageQuestions(BatchedDataset):
         for line in unread_in_prompts(pipeline, self._prompts, self.questions.name):
             notice(line)
         self._priors = None
-        if self._grounder_regions:
-            self._priors = PriorCache(pipeline, self._grounder_regions, self.questions, self._swapped)
+        if self._shared.prior_images:
+            self._priors = prior_table(pipeline, self._shared.prior_images, self.questions, self._swapped)
         self.key = [*self.questions.key, self._prompts.key, self.images.key]
         if self.set_aside:
             self.set_aside.init_processors()
@@ -151,8 +152,11 @@ class ImageQuestions(BatchedDataset):
         image_ids: list[str] = [row["image_id"] for row in questions]
         image_ids = [self._swapped.get(image, image) for image in image_ids]
         distinct_ids, image_index = distinct(image_ids, str)
-        priors = self._priors.read(indices, image_ids) if self._priors else None
+        priors = batch_priors(self._priors.rows(indices)) if self._priors else None
         inputs = self.pipeline.collate(cast(list[Prompt], prompts), self.images.read(distinct_ids), image_index, priors)
+        if self.pipeline.options.scores:
+            images = read_each(self._shared.plain_images, image_ids)
+            inputs = replace(inputs, asked=self.pipeline.asked([row["question"] for row in questions], images))
         batch = {"row": torch.tensor(indices), "inputs": inputs}
         if self.is_labelled:
             batch["targets"] = self.pipeline.encode_targets(questions)
@@ -230,8 +234,8 @@ class ImageQuestions(BatchedDataset):
             )
         calibrated = bool(report["calibrated"][0])
         return [
-            {**row, "calibrated": calibrated, "evidence": pair}
-            for row, pair in zip(rows, report["evidence"].tolist(), strict=True)
+            {**row, "calibrated": calibrated, "evidence": evidence}
+            for row, evidence in zip(rows, report["evidence"].tolist(), strict=True)
         ]
 
     def examples(self, predictions: Iterable[Mapping[str, Any]], count: int) -> list[dict[str, str]]:

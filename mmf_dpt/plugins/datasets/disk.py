@@ -13,6 +13,7 @@ from mmf_dpt.plugins.datasets.options import DatasetOptions
 # What declarations and token ids add to a question table, and the length of a word with its space, both on GQA.
 BYTES_FOR_A_CHARACTER = 4.5
 CHARACTERS_IN_A_WORD = 5
+BYTES_FOR_A_BOX = 18  # In a prior: its corners and its weight.
 
 
 def cache_bytes(config: DictConfig) -> dict[str, int]:
@@ -44,5 +45,7 @@ def cache_bytes(config: DictConfig) -> dict[str, int]:
             image_ids = {image for table in tables for image in pc.unique(table["image_id"]).to_pylist()}
             sizes["image tower's states"] = len(image_ids) * sum(bytes_for_a_photo.values())
         if model.uses_grounder:
-            sizes["priors, at most"] = 2 * characters // CHARACTERS_IN_A_WORD * (regions + 1)
+            count = sum(map(len, tables))
+            words = characters // CHARACTERS_IN_A_WORD
+            sizes["priors, at most"] = 2 * words * (regions + 1) + BYTES_FOR_A_BOX * regions * count
     return sizes

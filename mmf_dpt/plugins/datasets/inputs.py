@@ -74,15 +74,11 @@ def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource,
     pipeline = InputPipeline(model, info, registry.get("current_device"))
     for line in unread_in_answers(pipeline):
         notice(line)
-    images: ImageStore
-    if pipeline.processor.tower:
-        images = TowerCache(pipeline.processor.tower, source.photos(), pipeline.device)
-    elif pipeline.processor.reads_photos:
-        images = PhotoStore(source.photos())
-    else:
-        images = regions or source.regions()
+    plain = PhotoStore(source.photos()) if pipeline.processor.reads_photos else regions or source.regions()
+    tower = pipeline.processor.tower
+    images: ImageStore = TowerCache(tower, source.photos(), pipeline.device) if tower else plain
     if grounder is None:
-        return SharedInputs(pipeline, images, None, identities)
+        return SharedInputs(pipeline, images, plain if model.has_own_prior else None, plain, identities)
 
     grounded: GrounderStore
     if pipeline.grounder_tower:
@@ -90,7 +86,7 @@ def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource,
     else:
         grounded = regions or source.regions()
     grounder.require_features(grounded.feature_size, grounded.detector)
-    return SharedInputs(pipeline, images, grounded, identities)
+    return SharedInputs(pipeline, images, grounded, plain, identities)
 
 
 def _with_history(

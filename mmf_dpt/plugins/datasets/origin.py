@@ -57,7 +57,8 @@ def follow_init_from(config: DictConfig) -> None:
         if key in chosen:
             continue
         if isinstance(value, dict) and isinstance(current[key], dict):
-            value = value | {name: own for name, own in current[key].items() if f"{key}.{name}" in chosen}
+            names = {each.removeprefix(f"{key}.").partition(".")[0] for each in chosen if each.startswith(f"{key}.")}
+            value = value | {name: own for name, own in current[key].items() if name in names}
         if value != OmegaConf.select(section, key):
             OmegaConf.update(section, key, value, merge=False)
             taken.append(key)

@@ -70,7 +70,7 @@ class DptModel(BaseModel):
         require_section(config.model_config.dpt, SECTION)
         share_heads()
         for key, part in part_defaults(config.model_config.dpt).items():
-            config.model_config.dpt[key] = part
+            OmegaConf.update(config.model_config.dpt, key, part, merge=False)
         is_mmf_model = config.model_config.dpt.backbone.type == MMF_BACKBONE
         if is_mmf_model:
             MmfBackbone.add_defaults(config)
@@ -99,6 +99,8 @@ class DptModel(BaseModel):
             MmfBackbone.check_config(config)
         if is_our_dataset(config.datasets):
             return
+        if options.scores or options.has_own_prior:
+            raise UserError(f"A score or a prior of your own needs one of the datasets dpt_*, not {config.datasets}.")
         needs_photos = options.backbone["type"] != MMF_BACKBONE and options.needs_photos
         if needs_photos or options.uses_grounder:
             lacked = "photos as patches" if needs_photos else "priors"
@@ -129,6 +131,7 @@ class DptModel(BaseModel):
     def _hold(self, model: VqaModel) -> None:
         object.__setattr__(self, "vqa", model)  # Not as a submodule, which would put its name before every key.
         self.dpt = model.dpt
+        self.scores = model.scores
         self.gap = model.gap
         self.rubi = model.rubi
         self.register_state_dict_post_hook(_to_saved_form)

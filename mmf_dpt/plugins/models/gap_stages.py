@@ -17,7 +17,7 @@ from mmf_dpt.files.runs import CURRENT, checkpoint_to_load, final_weights
 from mmf_dpt.mmf_compat.checks import check_config, splits_in_use
 from mmf_dpt.mmf_compat.configuration import Configuration
 from mmf_dpt.model.saved_grounder import GROUNDER
-from mmf_dpt.plugins.datasets.inputs import find_grounder, grounder_tower
+from mmf_dpt.plugins.datasets.inputs import find_grounder, grounder_tower, model_options
 from mmf_dpt.plugins.datasets.origin import starting_model
 
 # What a stage takes from the job, whatever its own config says. Only the seed decides its result.
@@ -30,7 +30,7 @@ def gap_stages(job: Configuration) -> Iterator[Configuration]:
     """The stages that `job` needs, in order. After each has run, the job's config is made to name its result."""
     config = job.get_config()
     gap = config.model_config.dpt.gap
-    if gap.prior != "grounder":
+    if gap.prior in ("none", "uniform"):
         return
     if stage := untrained_grounder(job):
         folder = _assign_folder(stage, job, "grounder", [])
@@ -39,11 +39,13 @@ def gap_stages(job: Configuration) -> Iterator[Configuration]:
     starts_anew = "train" in splits_in_use(config.run_type) and not checkpoint_to_load(config)
     if gap.attention_epochs and starts_anew and not gap.only_attention:
         stage = _attention_stage(job)
-        grounder_file = final_weights(Path(gap.grounder).expanduser(), GROUNDER)
-        inputs = [grounder_file]
+        own_prior = model_options(config).parts.get("gap.prior")
+        inputs = [] if own_prior else [final_weights(Path(gap.grounder).expanduser(), GROUNDER)]
         if config.checkpoint.resume_file:
             inputs.append(Path(config.checkpoint.resume_file))
-        folder = _assign_folder(stage, job, "attention", file_stamps(inputs))
+        folder = _assign_folder(
+            stage, job, "attention", [*file_stamps(inputs), *([own_prior.key] if own_prior else [])]
+        )
         yield stage
         config.checkpoint.resume_file = str(final_weights(folder))
         config.checkpoint.resume_pretrained = False

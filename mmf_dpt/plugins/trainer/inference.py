@@ -66,7 +66,7 @@ class Inference:
             self._set_pruning(self.config.evaluation.prune)
             rows = [(*row["evidence"], row["correct"]) for block in self._blocks(dataset) for row in block.scored]
             self._set_pruning(False)
-            confidence = Confidence.fit(np.array(rows)[is_fit, :2], np.array(rows)[is_fit, 2])
+            confidence = Confidence.fit(np.array(rows)[is_fit, :-1], np.array(rows)[is_fit, -1])
         self.model.set_confidence(confidence)
         reason = (
             ""

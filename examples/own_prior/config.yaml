@@ -1,0 +1,10 @@
+# DATA_DIR=DIR mmf_run config=examples/own_prior/config.yaml
+#
+# BLIP on your own table, with GAP on a prior from outside the package. Run it from the folder that holds examples/.
+includes: [projects/dpt/custom_blip.yaml]
+env:
+  user_dir: examples/own_prior
+
+model_config:
+  dpt:
+    gap: {prior: colour_words}

@@ -1,0 +1,50 @@
+"""`mmf-dpt evaluate`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mmf_dpt.cli.options import (
+    ChoicesOption,
+    ColumnOption,
+    DeviceOption,
+    ImagesOption,
+    ModelArgument,
+    PrecisionOption,
+    TrustCodeOption,
+)
+from mmf_dpt.imports import gc_frozen_imports
+
+
+def evaluate(
+    model: ModelArgument,
+    table: Annotated[Path, typer.Argument(help="With an image, a question and an answer in each row; or a folder.")],
+    images: ImagesOption = None,
+    split: Annotated[str | None, typer.Option(metavar="NAME", help="Only the rows of this split.")] = None,
+    choices: ChoicesOption = None,
+    column: ColumnOption = None,
+    device: DeviceOption = None,
+    precision: PrecisionOption = None,
+    trust_code: TrustCodeOption = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Score a model on every labelled row of a table. After a stop, it goes on."""
+    with gc_frozen_imports():
+        from mmf_dpt.data.sheets.columns import Columns
+        from mmf_dpt.evaluation.evaluate import evaluate as evaluate_model
+
+    evaluation = evaluate_model(
+        model,
+        table,
+        images,
+        split=split,
+        columns=asdict(Columns.parse(column or [])),
+        choices=None if choices is None else choices.split(","),
+        device=device,
+        precision=precision,
+        trust_code=trust_code,
+    )
+    print(json.dumps(evaluation.as_json(), indent=2) if as_json else evaluation)

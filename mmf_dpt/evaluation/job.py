@@ -1,0 +1,167 @@
+"""One model on the rows of a user's tables: what is asked, how it is answered, and how right that is."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mmf_dpt import __version__
+from mmf_dpt.answering.answerer import Answerer
+from mmf_dpt.console import notice
+from mmf_dpt.data.datasets.custom import Custom
+from mmf_dpt.data.images.identity import Identity, identify
+from mmf_dpt.data.images.photos import read_photo
+from mmf_dpt.data.images.regions import Regions
+from mmf_dpt.data.questions.matching import labels_of, own_score
+from mmf_dpt.data.sheets.reading import read_rows
+from mmf_dpt.data.sheets.records import Record, records_of
+from mmf_dpt.data.sheets.rows import SheetRow
+from mmf_dpt.errors import UserError
+from mmf_dpt.evaluation.table import AnswerStep, Key, Result, ScoreTable
+from mmf_dpt.extraction.extractors import Extractor
+from mmf_dpt.files.cache import digest, file_stamps
+from mmf_dpt.files.hub import local_path
+from mmf_dpt.files.pins import Pin
+from mmf_dpt.files.runs import final_weights
+from mmf_dpt.scoring.seen import Seen
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    """A model, with the options of `Answerer.load` that it answers with."""
+
+    path: str
+    device: str | None = None
+    choices: Sequence[str] | None = None
+    precision: str | None = None
+    candidate_floor: float | None = None
+    trust_code: bool = False
+
+    def load(self) -> Answerer:
+        return Answerer.load(**asdict(self))
+
+    @property
+    def key(self) -> str:
+        """Changes when its answers may."""
+        path = local_path(self.path)
+        if path is None:
+            model: object = [self.path, Pin.of(self.path, with_checksum=False).revision]
+        elif final_weights(path).is_file():
+            model = file_stamps([final_weights(path)])
+        else:
+            model = file_stamps(sorted(filter(_is_part_of_a_model, path.rglob("*"))))
+        return digest([__version__, model, self.device, self.choices, self.precision, self.candidate_floor])
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A question of a table, or the `problem` that keeps a row from having one."""
+
+    row: SheetRow
+    number: int  # Of the table's row, from 0.
+    record: Record | None = None
+    key: Key | None = None
+    problem: str | None = None
+
+    def result_in(self, table: ScoreTable) -> Result | str:
+        """Its result, or the reason why it has none."""
+        result = table.get(self.key) if self.key else self.problem
+        if result is None:
+            raise UserError(f"{self.row.where} or its photo changed meanwhile. The same command answers what is new.")
+        return result
+
+    def score(self, result: Result) -> float | None:
+        """From 0 to 1. None if it has no true answer."""
+        record = self.record
+        if record is None or not record.answers:
+            return None
+        return own_score(labels_of(record.answers, record.long_answers, record.scores), result.answer.answer)
+
+
+def asked_in(source: Custom) -> Iterator[Asked]:
+    """One pass over the tables."""
+    finder = source.finder()
+    features_version = "" if finder.files or not source.image_ids else str(source.regions().key)
+    for table, table_split in source.table_splits.items():
+        for number, row in enumerate(read_rows(table, source.columns)):
+            try:
+                records = records_of(row, source.columns)
+                image_ids = [finder.find(record.image, record.where, table) for record in records]
+            except UserError as error:
+                yield Asked(row, number, problem=str(error))
+                continue
+            for record, image_id in zip(records, image_ids, strict=True):
+                key = Key("", image_id, features_version, record.question)
+                if photo := finder.files.get(image_id):
+                    stat = photo.stat() if photo.exists() else photo.lstat()
+                    key = Key(str(photo.absolute()), image_id, f"{stat.st_size} {stat.st_mtime_ns}", record.question)
+                yield Asked(row, number, replace(record, split=record.split or table_split or ""), key)
+
+
+def job_key(model: ModelChoice, source: Custom, top_k: int) -> str:
+    """A stopped job goes on only with the same model, tables and options."""
+    return digest([model.key, [str(table.resolve()) for table in source.table_splits], asdict(source.columns), top_k])
+
+
+def answer_step(answerer: Answerer, source: Custom, true_answers: Iterable[str], top_k: int) -> AnswerStep:
+    """The step that answers the `source`'s questions. From now on the model spells answers as `true_answers` are."""
+    pipeline = answerer.model.pipeline
+    pipeline.names = replace(pipeline.names, in_table=[*pipeline.names.in_table, *true_answers])
+    notice(f"The confidence is {answerer.model.confidence}.")
+    info = pipeline.info
+    takes_photos = (
+        pipeline.processor.reads_photos or Extractor.from_name(info.detector, info.extractor_copy) is not None
+    )
+    return partial(_answer, answerer, source, not takes_photos and source.has_features, top_k)
+
+
+def _answer(
+    answerer: Answerer, source: Custom, reads_features: bool, top_k: int, keys: Sequence[Key]
+) -> Iterator[Result | str]:
+    photos = {key.image_id: Path(key.photo) for key in keys if key.photo}
+    identities = dict(zip(photos, identify(list(photos.values()), read_photo), strict=True))
+    images: dict[str, str | Regions] = {image_id: str(path) for image_id, path in photos.items()}
+    if image_ids := list(dict.fromkeys(key.image_id for key in keys if reads_features or not key.photo)):
+        store = source.regions()
+        store.require(image_ids, source)
+        for image_id, regions in zip(image_ids, store.read(image_ids), strict=True):
+            images[image_id] = regions
+            identities.setdefault(image_id, Identity.without_photo(image_id, regions.features.tobytes()))
+
+    sound = [key for key in keys if not identities[key.image_id].fault]
+    answers = iter(answerer([images[key.image_id] for key in sound], [key.question for key in sound], top_k=top_k))
+    record = answerer.model.pipeline.info.trained_on
+    for key in keys:
+        photo = identities[key.image_id]
+        is_trained = record.has_photo(photo), record.has_question(photo, key.question)
+        yield photo.fault or Result(next(answers), *is_trained, record.is_whole)
+
+
+@dataclass
+class Tally:
+    """For each labelled question: its score, and what the model had seen of it."""
+
+    scores: list[float] = field(default_factory=list)
+    _seen: list[tuple[bool, bool, bool]] = field(default_factory=list)
+
+    def add(self, score: float, result: Result) -> None:
+        self.scores.append(score)
+        self._seen.append((result.is_trained_photo, result.is_trained_question, result.has_whole_record))
+
+    @property
+    def accuracy(self) -> float:
+        """In percent."""
+        return 100 * sum(self.scores) / len(self.scores)
+
+    @property
+    def seen(self) -> Seen | None:
+        scores = np.array(self.scores)
+        on_photos, repeated, is_whole = np.array(self._seen).T
+        return Seen.of(on_photos, repeated, lambda rows: float(100 * scores[rows].mean()), bool(is_whole.all()))
+
+
+def _is_part_of_a_model(path: Path) -> bool:
+    """Not so a hidden file or bytecode, which loading or this job may write."""
+    return path.is_file() and not path.name.startswith(".") and path.suffix != ".pyc"

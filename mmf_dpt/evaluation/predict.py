@@ -1,0 +1,106 @@
+"""A user's table again, with each row's prediction and confidence."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from mmf_dpt.console import notice, notice_once
+from mmf_dpt.data.datasets.custom import Custom
+from mmf_dpt.data.sheets.copies import Extended, TableCopy
+from mmf_dpt.data.sheets.writing import numbered_names, require_room, require_writable_format
+from mmf_dpt.errors import UserError
+from mmf_dpt.evaluation.job import ModelChoice, Tally, answer_step, asked_in, job_key
+from mmf_dpt.evaluation.table import Result, ScoreTable
+from mmf_dpt.scoring.scored import score_cell
+
+ADDED_COLUMNS = pa.schema(
+    {
+        "prediction": pa.string(),
+        "confidence": pa.float64(),
+        "calibrated": pa.bool_(),
+        "correct": pa.float64(),
+        "problem": pa.string(),
+    }
+)
+
+
+class TableJob:
+    """`mmf-dpt predict`, for a `source` of one table. Until it ends, its answers are in a file beside the output."""
+
+    def __init__(self, model: ModelChoice, source: Custom) -> None:
+        self.model = model
+        self.source = source
+        [self.table] = source.table_splits
+        self.names: dict[tuple[str, int], None] = {}  # The table's columns, each with how often its name came before.
+        self.true_answers: dict[str, None] = {}
+        self.first_problem: str | None = None
+
+    def run(self, output: Path, overwrite: bool = False) -> None:
+        require_writable_format(output)
+        self._require_free(output, overwrite)
+        job = job_key(self.model, self.source, top_k=1)
+        with ScoreTable.at(output.with_name(f".{output.name}.{job[:8]}.answers")) as scores:
+            self._add_questions(scores, output)
+            scores.fill(lambda: answer_step(self.model.load(), self.source, self.true_answers, top_k=1))
+            self._require_free(output, overwrite)
+            self._write(scores, output)
+
+    def _require_free(self, output: Path, overwrite: bool) -> None:
+        if output.exists() and output.samefile(self.table):
+            raise UserError(f"{output} is the table itself. Name another --output.")
+        if output.exists() and not (overwrite and output.is_file()):
+            raise UserError(f"{output} exists already. Name another --output, or replace it with --overwrite.")
+
+    def _add_questions(self, scores: ScoreTable, output: Path) -> None:
+        """Read the whole table before the model loads, so that its errors come first."""
+        has_questions = False
+        for count, asked in enumerate(asked_in(self.source), 1):
+            for line in asked.row.notices:
+                notice_once(line)
+            self.names |= dict.fromkeys(numbered_names(asked.row.names))
+            require_room(output, count, [value for _, value in asked.row.cells], asked.row.where)
+            self.first_problem = self.first_problem or asked.problem
+            if asked.key and asked.record:
+                scores.add(asked.key)
+                has_questions = True
+                self.true_answers |= dict.fromkeys(asked.record.answers)
+        if not has_questions:
+            advice = "" if self.source.image_ids else " Name the folder of the photos in --images."
+            raise UserError(f"No row can be answered. {self.first_problem}{advice}")
+
+    def _write(self, scores: ScoreTable, output: Path) -> None:
+        is_added = {
+            "calibrated": not scores.is_calibrated,
+            "correct": self.true_answers,
+            "problem": scores.has_problems or self.first_problem,
+        }
+        added = pa.schema([column for column in ADDED_COLUMNS if is_added.get(column.name, True)])
+        tally = Tally()
+        problems: list[str] = []
+
+        def rows() -> Iterator[Extended]:
+            for asked in asked_in(self.source):
+                result = asked.result_in(scores)
+                if isinstance(result, str):
+                    problems.append(result)
+                    cells: dict[str, object] = {"problem": result}
+                else:
+                    cells = _cells(result)
+                    if (score := asked.score(result)) is not None:
+                        tally.add(score, result)
+                        cells["correct"] = score_cell(score)
+                yield asked.row, asked.number, [cells.get(name) for name in added.names]
+
+        TableCopy(self.table, list(self.names), added).write(output, rows())
+        if problems:
+            notice(f"{len(problems):,} rows have no prediction, and `problem` says why. The first: {problems[0]}")
+        if tally.scores:
+            right = f"{tally.accuracy:.2f}% are right, of the {len(tally.scores):,} that have an answer."
+            notice(f"{right} {tally.seen or ''}".rstrip())
+        notice(f"The answers are in {output}")
+
+
+def _cells(result: Result) -> dict[str, object]:
+    answer = result.answer
+    return {"prediction": answer.answer, "confidence": round(answer.confidence, 4), "calibrated": answer.calibrated}
