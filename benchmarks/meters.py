@@ -66,13 +66,11 @@ def device_name(device: torch.device) -> str:
 
 
 def matmul_operations(work: Callable[[], object]) -> int:
-    """The operations of its linear layers, convolutions and attention. torch's counter knows no fused matmul."""
-    fused: dict[object, Callable[..., int]] = {
-        torch.ops.aten._addmm_activation: lambda bias, *shapes, **named: _product_operations(*shapes, **named)
-    }
+    """The operations of its linear layers, convolutions and attention. torch's counter lacks oneDNN's operator."""
+    private: dict[object, Callable[..., int]] = {}
     if hasattr(torch.ops.mkldnn, "_linear_pointwise"):
-        fused[torch.ops.mkldnn._linear_pointwise] = _product_operations
-    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False, custom_mapping=fused) as counter:
+        private[torch.ops.mkldnn._linear_pointwise] = _product_operations
+    with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False, custom_mapping=private) as counter:
         work()
     return counter.get_total_flops()
 

@@ -75,9 +75,7 @@ class Race:
         return Contender(len(rows), partial(self.step, model, batch, trains, mixed, options))
 
     def step(self, model: Any, batch: Any, trains: bool, mixed: bool, options: dict[str, Any]) -> None:
-        # A run sets the mode once for a split. Setting it drops the fused layers.
-        if any(module.training != trains for module in model.modules()):
-            model.train(trains)
+        model.train(trains)
         with torch.set_grad_enabled(trains), self.trainer.precision.autocast() if mixed else nullcontext():
             loss = loss_of(model, batch, **options)
         if trains:

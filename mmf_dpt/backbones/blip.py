@@ -41,7 +41,7 @@ from mmf_dpt.backbones.registry import register_backbone
 from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.errors import require_choice
-from mmf_dpt.modules.frozen import activated, prepare_linears
+from mmf_dpt.modules.frozen import prepare_linears
 from mmf_dpt.modules.lora import add_lora
 from mmf_dpt.modules.packing import Packing
 from mmf_dpt.modules.shared_attention import KeysValues, SharedSources, SourceSlots, attend, split_heads
@@ -104,11 +104,11 @@ class BlipTower(ImageTower):
 
 def _vit_layer(layer: BlipEncoderLayer, states: Tensor) -> Tensor:
     """What `layer` computes, without keeping its attention."""
-    attention, mlp = layer.self_attn, layer.mlp
+    attention = layer.self_attn
     projections = attention.qkv(layer.layer_norm1(states)).chunk(3, dim=-1)
     queries, keys, values = (split_heads(projection, attention.num_heads) for projection in projections)
     states = states + attention.projection(attend(queries, KeysValues(keys, values)))
-    return states + mlp.fc2(activated(mlp.fc1, mlp.activation_fn, layer.layer_norm2(states)))
+    return states + layer.mlp(layer.layer_norm2(states))
 
 
 class _QuestionApart(Processor):
@@ -424,7 +424,7 @@ def _unpacked_keys_values(attention: BlipTextAttention, states: Tensor, packing:
 
 
 def _feed_forward(layer: BlipTextLayer, states: Tensor) -> Tensor:
-    hidden = activated(layer.intermediate.dense, layer.intermediate.intermediate_act_fn, states)
+    hidden = layer.intermediate(states)
     return layer.output(hidden, states)
 
 

@@ -145,7 +145,7 @@ class VqaModel(nn.Module):
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
         was_training = self.dpt.training
-        if was_training:  # Setting the mode drops the encoder's fused layers.
+        if was_training:
             self.eval()
         try:
             yield

@@ -9,15 +9,12 @@ Shape letters: N sequences, S positions, M real tokens, Q rows asked for, H hidd
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from transformers.activations import ACT2FN
 
 from mmf_dpt.modules.dropout import Dropout
-from mmf_dpt.modules.fused import FusedLayer
-from mmf_dpt.modules.matmul import Linear, weight_stamp
 from mmf_dpt.modules.packing import Packing
 
 # Maps the last layer's log-attention [N, E, Q, S] to another.
@@ -48,14 +45,14 @@ class Layer(nn.Module):
         self.heads = config.heads
         self.norm_first = config.norm_first
         self.compiles = False  # Set by `compile_layers`.
-        self.query = Linear(size, size)
-        self.key = Linear(size, size)
-        self.value = Linear(size, size)
-        self.out_proj = Linear(size, size)
+        self.query = nn.Linear(size, size)
+        self.key = nn.Linear(size, size)
+        self.value = nn.Linear(size, size)
+        self.out_proj = nn.Linear(size, size)
         self.attention_norm = nn.LayerNorm(size, config.norm_eps)
-        self.fc1 = Linear(size, config.inner_size)
+        self.fc1 = nn.Linear(size, config.inner_size)
         self.activation = ACT2FN[config.activation]
-        self.fc2 = Linear(config.inner_size, size)
+        self.fc2 = nn.Linear(config.inner_size, size)
         self.output_norm = nn.LayerNorm(size, config.norm_eps)
         self.dropout = Dropout(config.dropout)
         self.attention_dropout = Dropout(config.attention_dropout)
@@ -136,36 +133,14 @@ class Layer(nn.Module):
         return states.transpose(1, 2).flatten(2)
 
 
-class _FusedLayers(NamedTuple):
-    """Fused layers. The `key` is the precision, and the state of the weights from which they were made."""
-
-    key: object
-    layers: list[FusedLayer]
-
-
 class Encoder(nn.Module):
-    """A stack of layers. When it answers in half precision, all but the last run as `FusedLayer`s."""
+    """A stack of layers."""
 
     def __init__(self, config: EncoderConfig) -> None:
         super().__init__()
         self.layers = nn.ModuleList(Layer(config) for _ in range(config.layers - 1))
         self.last = Layer(config)
         self.norm = nn.LayerNorm(config.hidden_size, config.norm_eps) if config.norm_first else nn.Identity()
-        self._can_fuse = config.activation == "gelu"
-        self._fused: _FusedLayers | None = None
-
-    def train(self, mode: bool = True) -> "Encoder":
-        """Set the mode, and drop the fused layers: some optimizers change a weight and not its version."""
-        self._fused = None
-        return super().train(mode)
-
-    def _load_from_state_dict(self, *arguments: Any) -> None:
-        """Load, and drop the fused layers: a weight that was made in inference mode has no version."""
-        self._fused = None
-        super()._load_from_state_dict(*arguments)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_fused": None}
 
     def layer_names(self) -> list[str]:
         """The layers' names in the state dict, from first to last."""
@@ -186,30 +161,11 @@ class Encoder(nn.Module):
         Returns the rows' states [N, Q, H] and their attention in the last layer [N, E, Q, S].
         """
         packing = Packing(mask)
-        tokens = self._before_last(packing.pack(inputs), packing)
+        tokens = packing.pack(inputs)
+        for layer in self.layers:
+            tokens = layer(tokens, packing)
         states, attention = self.last.forward_rows(tokens, packing, rows, adjust)
         return self.norm(states), attention
-
-    def _before_last(self, tokens: Tensor, packing: Packing) -> Tensor:
-        """Run all layers but the last: [M, H] -> [M, H]."""
-        device_type = tokens.device.type
-        is_inference = not (self.training or torch.is_grad_enabled())
-        if self._can_fuse and is_inference and torch.is_autocast_enabled(device_type):
-            with torch.autocast(device_type, enabled=False):
-                for fused_layer in self._fused_layers(torch.get_autocast_dtype(device_type)):
-                    tokens = fused_layer(tokens, packing)
-        else:
-            for layer in self.layers:
-                tokens = layer(tokens, packing)
-        return tokens
-
-    def _fused_layers(self, dtype: torch.dtype) -> list[FusedLayer]:
-        """The layers in `dtype`. They are made again when a weight has moved or changed."""
-        key = (dtype, [weight_stamp(weight) for weight in self.layers.parameters()])
-        if self._fused is None or self._fused.key != key:
-            layers = [FusedLayer(cast(Layer, layer), dtype) for layer in self.layers]
-            self._fused = _FusedLayers(key, layers)
-        return self._fused.layers
 
 
 def compile_layers(model: nn.Module) -> bool:

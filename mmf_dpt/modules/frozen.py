@@ -3,17 +3,16 @@
 Autocast would convert such a weight at every call, and a CPU's matmul would reorder it.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from transformers.activations import GELUActivation
 
 from mmf_dpt.modules.int8 import Int8Matmul, is_int8_enabled
-from mmf_dpt.modules.matmul import Matmul, fastest_matmul, fastest_matmul_class, weight_stamp
+from mmf_dpt.modules.matmul import Matmul, fastest_matmul_class
 
 # The prepared weights are a second copy, for which a larger model may have no room.
 MOST_PREPARED_WEIGHTS = 10**9
@@ -60,9 +59,10 @@ class PreparedLinear(nn.Linear):
             dtype = torch.int8
         if dtype == self.weight.dtype and fastest_matmul_class(dtype, device) is Matmul:
             return None
-        key = (dtype, [weight_stamp(weight) for weight in self._weights()])
+        key = (dtype, [_weight_stamp(weight) for weight in self._weights()])
         if self._prepared is None or self._prepared.key != key:
-            self._prepared = _Prepared(key, Int8Matmul(self) if dtype == torch.int8 else fastest_matmul(dtype, self))
+            matmul = Int8Matmul(self) if dtype == torch.int8 else fastest_matmul_class(dtype, device)(dtype, self)
+            self._prepared = _Prepared(key, matmul)
         return self._prepared.matmul
 
     def _load_from_state_dict(self, *arguments: Any) -> None:
@@ -96,10 +96,6 @@ def prepared_linears(network: nn.Module) -> list[PreparedLinear]:
     return [module for module in network.modules() if isinstance(module, PreparedLinear)]
 
 
-def activated(layer: nn.Module, activation: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-    """`activation(layer(inputs))`. On a CPU, GELU is a part of a prepared layer's matmul."""
-    if isinstance(activation, GELUActivation) and isinstance(layer, PreparedLinear) and inputs.is_cpu:
-        matmul = layer.matmul_for(inputs)
-        if matmul is not None:
-            return matmul.with_gelu(inputs.to(matmul.dtype))
-    return activation(layer(inputs))
+def _weight_stamp(weight: Tensor) -> tuple[int, int | None]:
+    """Changes when `weight` moves or is written to. One that was made in inference mode has no version."""
+    return weight.data_ptr(), None if weight.is_inference() else getattr(weight, "_version", None)

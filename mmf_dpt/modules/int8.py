@@ -89,7 +89,3 @@ class Int8Matmul(Matmul):
         for weight, features in zip(self.groups, rows.split(FEATURES_IN_A_GROUP, dim=1), strict=True):
             weight.add_product(features, outputs)
         return outputs.unflatten(0, inputs.shape[:-1])
-
-    def with_gelu(self, inputs: Tensor) -> Tensor:
-        """GELU of the output."""
-        return F.gelu(self(inputs))

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mmf_dpt.modules.dropout import dropout
-from mmf_dpt.modules.matmul import infers_on_amx
+from mmf_dpt.modules.attention import attention
 
 # What the variable-length kernel takes.
 HALF_PRECISIONS = (torch.bfloat16, torch.float16)
@@ -66,11 +65,7 @@ class Packing:
             return self._flash_attention(query, key, value, dropout_rate)
         layout = self._gapless_layout
         query, key, value = (self._pad_heads_first(packed) for packed in (query, key, value))
-        key_mask = layout.mask[:, None, None]
-        if _is_plain_attention_faster(query, key, value, dropout_rate):
-            attended = _plain_attention(query, key, value, key_mask, dropout_rate)
-        else:
-            attended = F.scaled_dot_product_attention(query, key, value, key_mask, dropout_rate)
+        attended = attention(query, key, value, layout.mask[:, None, None], dropout_rate)
         return attended.transpose(1, 2).flatten(0, 1).index_select(0, layout.real_indices)
 
     def _flash_attention(self, query: Tensor, key: Tensor, value: Tensor, dropout_rate: float) -> Tensor:
@@ -102,21 +97,6 @@ class Packing:
     def _flat_indices(self, mask: Tensor) -> Tensor:
         """The indices [M] of the real tokens in a flattened `mask`."""
         return mask.flatten().nonzero_static(size=self._total).squeeze(1)
-
-
-def _is_plain_attention_faster(query: Tensor, key: Tensor, value: Tensor, dropout_rate: float) -> bool:
-    """On a CPU, torch's fused kernel takes twice as long in half precision without AMX, and its gradient thrice."""
-    if infers_on_amx(query, key, value) and not dropout_rate:
-        return False
-    return query.is_cpu and (query.requires_grad or query.dtype in HALF_PRECISIONS)
-
-
-def _plain_attention(query: Tensor, key: Tensor, value: Tensor, key_mask: Tensor, dropout_rate: float) -> Tensor:
-    """Scaled dot-product attention [N, E, L, F] by two matmuls, over the keys that `key_mask` [N, 1, 1, L] marks."""
-    bias = torch.where(key_mask, 0, query.new_tensor(torch.finfo(query.dtype).min / 2))
-    scale = query.shape[-1] ** -0.5
-    scores = ((query * scale) @ key.mT).add_(bias)
-    return dropout(scores.softmax(-1), dropout_rate) @ value
 
 
 def has_variable_length_kernel(query: Tensor) -> bool:

@@ -8,12 +8,8 @@ from math import prod
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from mmf_dpt.modules.matmul import infers_on_amx
-
-LOGITS_AT_ONCE = 2**19
-BF16_LANES = 32  # The softmax of a shorter row is not vectorized in bf16.
+from mmf_dpt.modules.attention import attention
 
 
 @dataclass(frozen=True)
@@ -59,30 +55,7 @@ def join_heads(states: Tensor) -> Tensor:
 
 def attend(queries: Tensor, memory: KeysValues, mask: Tensor | None = None) -> Tensor:
     """The context [N, T, H] of `queries` [N, h, T, d], each text on a source of its own."""
-    return join_heads(_attention(queries, memory.keys, memory.values, mask))
-
-
-def _attention(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Scaled dot-product attention. `mask` is the same for all heads.
-
-    On a CPU in bf16, torch's fused kernel is slower than its steps, if those take only as many heads as a cache holds.
-    With AMX only its gradient is.
-    """
-    if queries.device.type != "cpu" or queries.dtype != torch.bfloat16 or infers_on_amx(queries, keys, values):
-        return F.scaled_dot_product_attention(queries, keys, values, mask)
-    texts, _, length, _ = queries.shape
-    heads = max(LOGITS_AT_ONCE // (texts * length * keys.shape[2]), 1)
-    groups = zip(queries.split(heads, 1), keys.split(heads, 1), values.split(heads, 1), strict=True)
-    return torch.cat([_attention_in_steps(*group, mask) for group in groups], dim=1)
-
-
-def _attention_in_steps(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None) -> Tensor:
-    logits = (queries * queries.shape[-1] ** -0.5) @ keys.mT
-    if mask is not None:
-        logits = logits.masked_fill(~mask, torch.finfo(logits.dtype).min)
-    if keys.shape[2] < BF16_LANES:
-        return logits.float().softmax(-1).to(values.dtype) @ values
-    return logits.softmax(-1) @ values
+    return join_heads(attention(queries, memory.keys, memory.values, mask))
 
 
 class SourceSlots:
@@ -120,7 +93,7 @@ class SharedSources:
     def attend(self, queries: Tensor, memory: KeysValues) -> Tensor:
         """The context [N, T, H] of `queries` [N, h, T, d]."""
         groups = zip(self._group(queries), self._each(memory.keys), self._each(memory.values), strict=True)
-        contexts = [_attention(group, keys, values) for group, keys, values in groups]
+        contexts = [attention(group, keys, values) for group, keys, values in groups]
         return join_heads(self._ungroup(contexts))
 
     def logits(self, queries: Tensor, memory: KeysValues) -> Tensor:
@@ -128,9 +101,9 @@ class SharedSources:
         groups = zip(self._group(queries * queries.shape[-1] ** -0.5), self._each(memory.keys), strict=True)
         return self._ungroup([group @ keys.mT for group, keys in groups])
 
-    def context(self, attention: Tensor, memory: KeysValues) -> Tensor:
-        """The second half: the context [N, T, H] that `attention` [N, h, T, S] gives."""
-        groups = zip(self._group(attention.to(memory.values.dtype)), self._each(memory.values), strict=True)
+    def context(self, weights: Tensor, memory: KeysValues) -> Tensor:
+        """The second half: the context [N, T, H] that the attention's `weights` [N, h, T, S] give."""
+        groups = zip(self._group(weights.to(memory.values.dtype)), self._each(memory.values), strict=True)
         return join_heads(self._ungroup([group @ values for group, values in groups]))
 
     def _each(self, tensor: Tensor) -> list[Tensor]:

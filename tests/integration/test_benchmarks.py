@@ -8,7 +8,7 @@ import torch
 from transformers import BertTokenizer, BlipImageProcessor, BlipProcessor
 
 from benchmarks import blip_training, hub_models, meters
-from mmf_dpt.modules.matmul import Matmul, fastest_matmul
+from mmf_dpt.modules.matmul import fastest_matmul_class
 from tests.support import published
 
 
@@ -25,12 +25,12 @@ def options(gqa, monkeypatch):
     return Namespace(photos=2, rounds=1, floor=0.9, run=None, only=None, overrides=overrides)
 
 
-@pytest.mark.parametrize("make", [Matmul, fastest_matmul])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @torch.no_grad()
-def test_fused_matmuls_are_counted(make, dtype):
+def test_our_matmuls_are_counted(dtype):
+    make = fastest_matmul_class(dtype, torch.device("cpu"))
     matmul, inputs = make(dtype, torch.nn.Linear(8, 4)), torch.ones(3, 8, dtype=dtype)
-    assert meters.matmul_operations(lambda: (matmul(inputs), matmul.with_gelu(inputs))) == 2 * (2 * 3 * 8 * 4)
+    assert meters.matmul_operations(lambda: matmul(inputs)) == 2 * 3 * 8 * 4
 
 
 def test_blip(options, tmp_path, monkeypatch):

@@ -15,7 +15,7 @@ from mmf_dpt import Answerer, UserError, save_model
 from mmf_dpt.answering import batching
 from mmf_dpt.backbones.blip import BlipTower
 from mmf_dpt.modules.int8 import FEATURES_IN_A_GROUP, Int8Matmul, has_fast_int8
-from mmf_dpt.modules.matmul import FEW_ROWS, FewRowsMatmul, OneDnnMatmul, fastest_matmul, fastest_matmul_class
+from mmf_dpt.modules.matmul import FEW_ROWS, FewRowsMatmul, OneDnnMatmul, fastest_matmul_class
 from mmf_dpt.modules.packing import Packing
 from mmf_dpt.modules.shared_attention import KeysValues, attend
 from tests.support.models import gqa_examples, tiny_model
@@ -101,9 +101,8 @@ def test_the_precision_is_the_callers_in_the_tower_too(export, asked, monkeypatc
 def test_with_only_avx2_a_matmul_is_right_for_few_rows_and_for_many(rows, has_bias, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
     layer, inputs = torch.nn.Linear(24, 8, has_bias), torch.randn(rows, 2, 24)[:, :1]
-    matmul = fastest_matmul(torch.float32, layer)
+    matmul = fastest_matmul_class(torch.float32, layer.weight.device)(torch.float32, layer)
     torch.testing.assert_close(matmul(inputs), layer(inputs))
-    torch.testing.assert_close(matmul.with_gelu(inputs), F.gelu(layer(inputs)))
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This torch has no oneDNN.")

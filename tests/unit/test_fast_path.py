@@ -14,7 +14,6 @@ from mmf_dpt.dpt.combiner import Combiner
 from mmf_dpt.dpt.rerank import top_candidates
 from mmf_dpt.modules.dropout import Dropout
 from mmf_dpt.modules.encoder import Encoder, EncoderConfig, Layer, log_attention_weights
-from mmf_dpt.modules.matmul import ROWS_TO_REORDER, Linear, has_one_dnn
 from mmf_dpt.modules.packing import Packing
 from tests.support.models import candidates_of, reranked
 from tests.support.runs import command
@@ -108,17 +107,6 @@ def test_the_last_layer_needs_no_keys_or_values_even_where_its_weights_do_not_su
     attention = (log_attention_weights(query, key, MASK) + shift).exp()
     expected = layer._after_attention(asking, layer._merge_heads(attention @ value)), attention
     assert_close(layer.forward_rows(packing.pack(inputs), packing, rows, shift.add), expected)
-
-
-@pytest.mark.skipif(not has_one_dnn(torch.bfloat16, torch.device("cpu")), reason="This CPU has no bf16 for oneDNN.")
-def test_a_large_product_in_bf16_and_its_gradients_are_torchs():
-    torch.manual_seed(0)
-    layer, inputs = Linear(24, 40), torch.randn(ROWS_TO_REORDER, 24, requires_grad=True)
-    weight, leaves = torch.randn(ROWS_TO_REORDER, 40), [inputs, *layer.parameters()]
-    with torch.autocast("cpu", torch.bfloat16):
-        outputs = layer(inputs), F.linear(*leaves)
-    results = ([each, *torch.autograd.grad((each * weight).sum(), leaves)] for each in outputs)
-    assert_close(*results, atol=0.01, rtol=0.01)
 
 
 def test_help_loads_no_heavy_library():

@@ -8,9 +8,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
-from transformers.activations import GELUActivation
 
-from mmf_dpt.modules.frozen import PreparedLinear, activated, prepare_linears, unprepared_linears
+from mmf_dpt.modules.frozen import PreparedLinear, prepare_linears, unprepared_linears
 
 INPUTS = torch.linspace(-2, 2, 3 * 5 * 24).view(3, 5, 24)
 
@@ -43,7 +42,6 @@ def test_it_is_torchs_with_or_without_gelu(bias, one_dnn, mixed, monkeypatch):
         for inputs in (INPUTS, INPUTS[0], INPUTS[:, 0], INPUTS[:0]):
             expected = F.linear(inputs, layer.weight, layer.bias)
             assert_close(layer(inputs), expected, **tolerance)
-            assert_close(activated(layer, GELUActivation(), inputs), F.gelu(expected), **tolerance)
 
 
 def test_it_is_prepared_once_and_follows_its_weights():

@@ -5,7 +5,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmf_dpt import console
-from mmf_dpt.modules.matmul import Matmul
 from mmf_dpt.training.batches import BatchPlan, ImageGroups, ScoringPlan
 from mmf_dpt.training.precision import Precision
 from mmf_dpt.training.schedules import ScheduleOptions, build_schedule
@@ -100,9 +99,3 @@ def test_a_cpus_bf16_is_used_only_with_one_dnn(monkeypatch, has_one_dnn, expecte
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"bf16": True})
     monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: has_one_dnn)
     assert Precision("auto", torch.device("cpu")).name == expected
-
-
-def test_a_matmul_needs_no_private_operator(monkeypatch):
-    layer, inputs = torch.nn.Linear(4, 3), torch.randn(5, 4)
-    monkeypatch.delattr(torch, "_addmm_activation")
-    torch.testing.assert_close(Matmul(torch.float32, layer).with_gelu(inputs), torch.nn.functional.gelu(layer(inputs)))
