@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from mmf_dpt.backbones.prompts import batch_prompts
+from mmf_dpt.dpt.combiner import Combiner
 from mmf_dpt.dpt.model import Dpt
 from mmf_dpt.dpt.pretrained_heads import PretrainedItmHead, PretrainedMlmHead
 from mmf_dpt.dpt.scorer import HeadScorer
@@ -30,7 +31,9 @@ def test_calibration_takes_off_the_scores_of_a_blank_image_when_answering(weight
     backbone = load_backbone(weights["vinvl"])
     prompts, images = batch_prompts(read(backbone)[0]), batch_images(backbone, IMAGES)
     head = PretrainedMlmHead(backbone, ANSWERS, ["blank"], 0)
-    plain, calibrated = (Dpt(backbone, HeadScorer(head), ANSWERS, calibration=weight).eval() for weight in (0, 0.25))
+    plain, calibrated = (
+        Dpt(backbone, HeadScorer(head), ANSWERS, Combiner(), calibration=weight).eval() for weight in (0, 0.25)
+    )
     seen, blank = plain(prompts, images).mlm_logits, plain(prompts, images.blank()).mlm_logits
     assert_close(calibrated(prompts, images).mlm_logits, seen - 0.25 * blank)
     assert_close(calibrated.train()(prompts, images).mlm_logits, seen)
