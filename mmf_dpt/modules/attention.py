@@ -10,7 +10,6 @@ from torch.nn import functional as F
 from mmf_dpt.modules.dropout import dropout
 
 LOGITS_AT_ONCE = 2**19  # What a CPU's cache holds.
-BF16_LANES = 32  # The softmax of a shorter row is not vectorized in bf16.
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, dropout_rate: float = 0) -> Tensor:
@@ -34,5 +33,4 @@ def _in_steps(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dr
     logits = (query * query.shape[-1] ** -0.5) @ key.mT
     if mask is not None:
         logits = logits + torch.where(mask, 0, logits.new_tensor(torch.finfo(logits.dtype).min / 2))
-    weights = logits.float().softmax(-1).to(value.dtype) if key.shape[2] < BF16_LANES else logits.softmax(-1)
-    return dropout(weights, dropout_rate) @ value
+    return dropout(logits.softmax(-1), dropout_rate) @ value
