@@ -22,7 +22,7 @@ class Combiner:
         p1 = scores[P1].probabilities
         p2 = scores[P2].probabilities if P2 in scores else torch.zeros_like(p1)
         others = sum(weight * scores[name].probabilities for name, weight in self.weights.items())
-        return (p1 + others) + p2
+        return p1 + others + p2  # p2 comes last, so that pruning's bound rounds as this sum does.
 
     def choose(self, candidates: Candidates) -> Tensor:
         """The answers' labels [B]. A tie goes to the candidate with the higher p1."""

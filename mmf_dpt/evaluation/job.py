@@ -1,8 +1,8 @@
 """One model on the rows of a user's tables: what is asked, how it is answered, and how right that is."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from mmf_dpt.console import notice
 from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.images.identity import Identity, identify
 from mmf_dpt.data.images.photos import read_photo
-from mmf_dpt.data.images.regions import Regions
+from mmf_dpt.data.images.regions import Regions, RegionStore
 from mmf_dpt.data.questions.matching import labels_of, own_score
 from mmf_dpt.data.sheets.reading import read_rows
 from mmf_dpt.data.sheets.records import Record, records_of
@@ -114,17 +114,24 @@ def answer_step(answerer: Answerer, source: Custom, true_answers: Iterable[str],
     takes_photos = (
         pipeline.processor.reads_photos or Extractor.from_name(info.detector, info.extractor_copy) is not None
     )
-    return partial(_answer, answerer, source, not takes_photos and source.has_features, top_k)
+    reads_features = not takes_photos and source.has_features
+    return partial(_answer, answerer, source, cache(source.regions), reads_features, top_k)
 
 
 def _answer(
-    answerer: Answerer, source: Custom, reads_features: bool, top_k: int, keys: Sequence[Key]
+    answerer: Answerer,
+    source: Custom,
+    open_store: Callable[[], RegionStore],
+    reads_features: bool,
+    top_k: int,
+    keys: Sequence[Key],
 ) -> Iterator[Result | str]:
+    """Each question's result, or the fault of its photo."""
     photos = {key.image_id: Path(key.photo) for key in keys if key.photo}
     identities = dict(zip(photos, identify(list(photos.values()), read_photo), strict=True))
     images: dict[str, str | Regions] = {image_id: str(path) for image_id, path in photos.items()}
     if image_ids := list(dict.fromkeys(key.image_id for key in keys if reads_features or not key.photo)):
-        store = source.regions()
+        store = open_store()
         store.require(image_ids, source)
         for image_id, regions in zip(image_ids, store.read(image_ids), strict=True):
             images[image_id] = regions
@@ -135,8 +142,15 @@ def _answer(
     record = answerer.model.pipeline.info.trained_on
     for key in keys:
         photo = identities[key.image_id]
-        is_trained = record.has_photo(photo), record.has_question(photo, key.question)
-        yield photo.fault or Result(next(answers), *is_trained, record.is_whole)
+        if photo.fault:
+            yield photo.fault
+            continue
+        yield Result(
+            answer=next(answers),
+            is_trained_photo=record.has_photo(photo),
+            is_trained_question=record.has_question(photo, key.question),
+            has_whole_record=record.is_whole,
+        )
 
 
 @dataclass
