@@ -8,8 +8,11 @@ image_size: null
 tower: cached
 # How many of the upper layers of the encoder and of the decoder train. null is all, with the position embeddings.
 tuned_layers: 6
-# Above 0, those layers train only through LoRA of this rank on their attention's queries and values.
+# Above 0, those layers train only through LoRA of this rank, on any of query, key, value and dense.
 lora_rank: 0
+lora_targets: [query, value]
+# The adapters are scaled by this over their rank. null is twice the rank.
+lora_alpha: null
 freeze_words: true
 # true: p1 is the likelihood by BLIP's own decoder. false: p1 comes from `mlm_head`, which starts untrained.
 decoder: true

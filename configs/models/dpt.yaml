@@ -32,6 +32,10 @@ model_config:
     itm_head: dpt_itm
     # Scores of your own (docs/extending.md), which are added to p1 + p2: {NAME: {weight: 1.0, option: value}}.
     scores: {}
+    # sum: the paper's p1 + p2. fitted: each score's weight comes from held-out questions (docs/fitting.md).
+    combiner: sum
+    # The frozen encoders that a fitted head reads: a sentence encoder, and image models under any names.
+    fitted_head: {question: null, photos: {}}
     # For a backbone with a decoder. list: the answer list. free: the decoder's own words. both: the likeliest of either.
     answer_from: list
     # When answering, subtract this multiple of each answer's logit on a content-free image. 0 is off.

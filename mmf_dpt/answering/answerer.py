@@ -54,7 +54,8 @@ class Answerer:
         layers = prepared_linears(self.model)
         if self.precision.name == "int8" and not layers:
             raise UserError(f"int8 is for BLIP, and for chat models of up to {MOST_PREPARED_WEIGHTS:,} weights.")
-        if tower := self.model.pipeline.processor.tower:
+        pipeline = self.model.pipeline
+        for tower in filter(None, [pipeline.processor.tower, *pipeline.photo_encoders.values()]):
             layers += prepared_linears(tower.network_on(self.device))
         with self.precision.autocast():
             for layer in layers:

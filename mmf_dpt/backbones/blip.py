@@ -5,7 +5,7 @@ Shape letters as in `batches`, with h heads, K tokens without padding, and M ans
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isqrt
 from pathlib import Path
 from typing import cast
@@ -59,6 +59,8 @@ class BlipOptions:
     tower: str
     tuned_layers: int | None
     lora_rank: int
+    lora_targets: list[str]
+    lora_alpha: int | None
     freeze_words: bool
     decoder: bool
     attention_layer: int | None
@@ -69,6 +71,9 @@ class BlipOptions:
         require_choice("tower", self.tower, ("cached", "frozen", "tuned"))
         require_range("tuned_layers", self.tuned_layers, 0)
         require_range("lora_rank", self.lora_rank, 0)
+        require_range("lora_alpha", self.lora_alpha, 1)
+        for target in self.lora_targets:
+            require_choice("lora_targets", target, ("query", "key", "value", "dense"))
         require_range("max_text_length", self.max_text_length, 8)
         require_range("dropout", self.dropout, 0, 1)
 
@@ -282,7 +287,7 @@ class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
         bert.requires_grad_(options.tuned_layers is None and not options.lora_rank)
         for layer in tuned:
             if options.lora_rank:
-                add_lora(layer, options.lora_rank, ["query", "value"])
+                add_lora(layer, options.lora_rank, options.lora_targets, options.lora_alpha)
             else:
                 layer.requires_grad_(True)
         bert.embeddings.word_embeddings.requires_grad_(not options.freeze_words)
@@ -318,6 +323,8 @@ class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
         if not isinstance(images, BlipImages):
             raise TypeError("BLIP reads the images that its own encode_images gives.")
         in_question = self._question_mask(texts)
+        if not texts.output_positions.shape[1]:  # Nothing would read a declaration.
+            texts = replace(texts, mask=in_question)
         visible = torch.where(in_question[..., None], in_question[:, None], texts.mask[:, None])[:, None]
         embedded = self.encoder.embeddings(inputs_embeds=self.embed_tokens(texts.ids).clone())  # It adds in place.
         question = masked_mean(embedded, in_question)

@@ -4,6 +4,7 @@ Shape letters: B questions, C listed answers, W written ones, M hypotheses, H hi
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 
@@ -101,6 +102,13 @@ class DecoderScorer(Scorer):
         logits = torch.cat([listed, written_logits.to(listed.device)], dim=1).masked_fill(~is_allowed, MASKED)
         return Proposal(logits, output, written.to(listed.device), loss_logits, is_allowed)
 
+    def write(self, questions: Questions, count: int) -> list[list[WrittenAnswer]]:
+        """Up to `count` answers to each question in the decoder's own words, the greedy one first."""
+        decoder = _decoder(questions.backbone)
+        output = self.read_prompts(questions)
+        written = write_greedily(decoder, decoder.start(output), partial(self._next_token, decoder, output), count)
+        return [[replace(answer, tokens=self.as_answer(answer.tokens)) for answer in answers] for answers in written]
+
     def _loss_logits(self, listed: Tensor) -> Tensor | None:
         """Where it may write: the `listed` answers' logits, and as one more class, that of all other texts together.
 
@@ -132,7 +140,7 @@ class DecoderScorer(Scorer):
         """The log-probabilities [M, V], in fp32 as a head's scores are."""
         with torch.autocast(output.pooled.device.type, enabled=False), int8_matmuls(enabled=False):
             states = hypotheses.states.float()
-            if self.blank is not None:
+            if self.blank is not None and output.states.shape[1]:
                 states = states + self.blank(output.states[:, 0].float()).index_select(0, hypotheses.text_index)
             return decoder.token_logits(states).log_softmax(1)
 

@@ -111,7 +111,7 @@ class Dpt(nn.Module):
         `targets` [B, C] reach the scorer only in training, so that they can never help to answer.
         """
         questions = replace(self.prepare(prompts, images, refine), needs_loss=self.training or targets is not None)
-        output = self._propose(replace(questions, targets=targets) if self.training else questions, images)
+        output = self.propose(replace(questions, targets=targets) if self.training else questions, images)
         if not (self.scorer.verifies or other_scores):
             return output
 
@@ -127,7 +127,7 @@ class Dpt(nn.Module):
         scores = output.scores.scatter(1, candidates.labels, self.combiner.totals(candidates))
         return replace(output, answers=self.combiner.choose(candidates), scores=scores, candidates=candidates)
 
-    def _propose(self, questions: Questions, images: ImageBatch) -> DptOutput:
+    def propose(self, questions: Questions, images: ImageBatch) -> DptOutput:
         """The first step: p1 of every answer, and the best by that alone."""
         proposal = self.scorer.propose(questions)
         logits = proposal.logits

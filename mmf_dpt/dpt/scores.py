@@ -11,6 +11,9 @@ from mmf_dpt.data.questions.asked import Question
 from mmf_dpt.registry import Registry
 
 P1, P2 = "p1", "p2"
+# Only a fitted combiner has these: the untrained model's p1, the fitted head's score, 1 for an answer of the list,
+# and the probabilities that it starts from.
+PRETRAINED, HEAD, LISTED, START = "pretrained", "head", "listed", "start"
 SMALLEST_PROBABILITY = 1e-4  # That log-odds are taken of.
 
 
@@ -54,6 +57,6 @@ class Score(nn.Module, ABC):
         """The log-odds [B, K] that each of a question's `candidates` is right."""
 
 
-SCORES: Registry[Score] = Registry("score", built_in={}, reserved=(P1, P2))
+SCORES: Registry[Score] = Registry("score", built_in={}, reserved=(P1, P2, PRETRAINED, HEAD, LISTED, START))
 
 register_score = SCORES.register

@@ -4,15 +4,17 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from transformers import AutoModel, PreTrainedModel
+from transformers import AutoConfig, AutoModel, PreTrainedModel
 from transformers.utils import logging as transformers_logging
 
 from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
 from mmf_dpt.errors import UserError, join_names
-from mmf_dpt.files.hub import NO_HUB_CODE
+from mmf_dpt.files.hub import NO_HUB_CODE, read_config, split_revision
 
 # The values of `model_type` that are detectors.
 DETECTORS = ("detr",)
+# Those of an image tower that loads without its text tower.
+TOWERS = ("siglip_vision_model", "clip_vision_model")
 
 # The number of blocks in each stage of a ResNet.
 DEPTHS = {"resnet50": [3, 4, 6, 3], "resnet101": [3, 4, 23, 3]}
@@ -71,12 +73,24 @@ def load_detector(source: str) -> PreTrainedModel:
 
 
 def load_image_model(source: str) -> PreTrainedModel:
-    """The image model in a folder or on the hub, such as a ViT or a ResNet, without any head."""
-    model = _load_strictly(AutoModel.from_pretrained, source, path=source)
+    """The image model in a folder or on the hub, such as a ViT, a ResNet or SigLIP's image tower, without any head."""
+    name, revision = split_revision(source)
+    tower = read_config(source).get("vision_config") or {}
+    only_tower = {"config": AutoConfig.for_model(**tower)} if tower.get("model_type") in TOWERS else {}
+    model = _load_strictly(AutoModel.from_pretrained, source, path=name, revision=revision, **only_tower)
     reads_pixels = model.main_input_name == "pixel_values"
     is_detector = "Detection" in str(model.config.architectures)
     if not reads_pixels or is_detector:
         raise UserError(f"'{source}' is neither a DETR nor an image model, such as facebook/dinov2-small.")
+    return model
+
+
+def load_text_model(source: str) -> PreTrainedModel:
+    """The text encoder in a folder or on the hub, in evaluation mode."""
+    name, revision = split_revision(source)
+    model = _load_strictly(AutoModel.from_pretrained, source, path=name, revision=revision)
+    if model.main_input_name != "input_ids" or model.config.is_encoder_decoder:
+        raise UserError(f"'{source}' is not a text encoder, such as sentence-transformers/all-MiniLM-L6-v2.")
     return model
 
 

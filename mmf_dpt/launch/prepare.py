@@ -18,13 +18,15 @@ from mmf_dpt.files.runs import checkpoint_to_load
 from mmf_dpt.launch.job import Configuration, configure, load_trainer, silence_libraries
 from mmf_dpt.plugins.datasets.disk import cache_bytes
 from mmf_dpt.plugins.models.gap_stages import untrained_grounder
+from mmf_dpt.plugins.trainer.estimate import seconds_for_each_step
+from mmf_dpt.plugins.trainer.trainer import DptTrainer
 
 # The options that name a hub model, in our configs and in MMF's.
-HUB_KEYS = ("weights", "tokenizer", "declarer", "bert_model_name", "pretrained_model_name")
+HUB_KEYS = ("weights", "tokenizer", "declarer", "bert_model_name", "pretrained_model_name", "question")
 
 
 def prepare_job(arguments: Sequence[str]) -> None:
-    """Say how much disk the job that `arguments` describe takes, and then fetch and build all that it needs."""
+    """Say how much disk the job that `arguments` describe takes, fetch and build all that it needs, and time it."""
     job = configure(arguments)
     silence_libraries()
     config = job.get_config()
@@ -37,8 +39,9 @@ def prepare_job(arguments: Sequence[str]) -> None:
     _show_disk_use(cache_root(), cache_bytes(config))
     if grounder:
         config.model_config.dpt.gap.prior = "none"
+    processes = config.distributed.world_size
     for run in runs:
-        _load(run)
+        _load(run, processes)
     later = " It trains its grounder and then builds the priors, with no network either." if grounder else ""
     notice(f"The run is prepared, and passes with HF_HUB_OFFLINE=1.{later}")
 
@@ -48,7 +51,9 @@ def _hub_models(config: DictConfig) -> Iterator[str]:
 
     def search(section: Any) -> Iterator[str]:
         for key, value in section.items():
-            if isinstance(value, dict):
+            if key == "photos" and isinstance(value, dict):  # The fitted head's encoders.
+                yield from filter(None, value.values())
+            elif isinstance(value, dict):
                 yield from search(value)
             elif key in HUB_KEYS and isinstance(value, str) and (key != "declarer" or is_t5(value)):
                 yield value
@@ -65,8 +70,8 @@ def _show_disk_use(folder: Path, sizes: Mapping[str, int]) -> None:
     notice("\n".join(f"  {name}: {decimal(size)}" for name, size in sizes.items()))
 
 
-def _load(run: Configuration) -> None:
-    """Load the run's data and model in a scratch folder. Its own folder is not touched."""
+def _load(run: Configuration, processes: int) -> None:
+    """Load the run's data and model in a scratch folder, and time a few batches. Its own folder is not touched."""
     config = run.get_config()
     checkpoint = checkpoint_to_load(config)
     if config.checkpoint.resume and checkpoint:
@@ -76,4 +81,17 @@ def _load(run: Configuration) -> None:
     config.env.log_dir = ""
     with TemporaryDirectory() as scratch:
         config.env.save_dir = scratch
-        load_trainer(run)
+        trainer = load_trainer(run)
+        if isinstance(trainer, DptTrainer):
+            _show_time(config.model, seconds_for_each_step(trainer, processes))
+
+
+def _show_time(model: str, seconds: Mapping[str, float]) -> None:
+    notice(f"Once it has loaded, the run of {model} takes about {_duration(sum(seconds.values()))} here:")
+    notice("\n".join(f"  {step}: {_duration(time)}" for step, time in seconds.items()))
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

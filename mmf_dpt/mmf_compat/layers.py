@@ -41,6 +41,10 @@ class Layers:
         """The number of the last layer that sets `key`, or -1."""
         return max((number for number, layer in enumerate(self.layers) if layer.sets(key)), default=-1)
 
+    def is_set_by_the_user(self, key: str) -> bool:
+        """Whether a layer that is not ours has the last word on `key`."""
+        return self.place(key) >= 0 and not self.layers[self.place(key)].is_shipped
+
     def keys_since(self, key: str) -> set[str]:
         """The keys that are set together with `key`, or after it."""
         return {own for layer in self.layers[max(self.place(key), 0) :] for own in layer.values}

@@ -18,7 +18,7 @@ from mmf_dpt.dpt.model import DptOutput
 from mmf_dpt.dpt.scores import P1, P2
 from mmf_dpt.errors import UserError
 from mmf_dpt.model.batch import Batch
-from mmf_dpt.model.confidence import Confidence, evidence_of
+from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.modules.tensors import NO_INDEX, length_mask
 
 # Spelled for the blank, an answer may take more tokens than the decoder wrote.
@@ -30,14 +30,14 @@ class Candidate:
     """One possible answer and its scores."""
 
     answer: str
-    score: float  # The total that ranks it: p1 + p2, and any other score times its weight.
+    score: float  # The total that ranks it: p1 + p2 and any other score, or a fitted combiner's probability.
     mlm: float  # p1
     itm: float | None  # p2. None for an answer that was not reranked.
 
 
 @dataclass(frozen=True)
 class OwnScoredCandidate(Candidate):
-    """A candidate that has scores of the user's too."""
+    """A candidate that has other scores too: the user's, the pretrained model's or the fitted head's."""
 
     own_scores: dict[str, float]
 
@@ -81,6 +81,11 @@ class AnswerNames:
         return self._written_by_key.get(key, answer)
 
     @cached_property
+    def label_by_key(self) -> dict[str, int]:
+        """The first listed answer with each key."""
+        return {answer_key(answer): label for label, answer in reversed(list(enumerate(self.listed)))}
+
+    @cached_property
     def _listed_set(self) -> set[str]:
         return set(self.listed)
 
@@ -119,12 +124,13 @@ class AnswerNames:
 
     def decode(self, encoded: Tensor) -> list[str]:
         """The texts of what `encode` gave."""
-        texts = []
-        for label, *ids in encoded.reshape(len(encoded), -1).tolist():
-            is_listed = label < len(self.listed)
-            text = self.listed[label] if is_listed else self.tokenizer.decode([i for i in ids if i != NO_INDEX])
-            texts.append(self.spell(text))
-        return texts
+        return [self.text_of(answer) for answer in encoded.reshape(len(encoded), -1).tolist()]
+
+    def text_of(self, encoded: Sequence[int]) -> str:
+        """From a label, and the tokens of an answer that is not listed."""
+        label, *ids = encoded
+        is_listed = label < len(self.listed)
+        return self.spell(self.listed[label] if is_listed else self.tokenizer.decode([i for i in ids if i != NO_INDEX]))
 
 
 def require_finite_scores(scores: Tensor) -> None:
@@ -133,28 +139,23 @@ def require_finite_scores(scores: Tensor) -> None:
         raise UserError("The model's scores are not numbers. Its training has diverged, or its precision overflows.")
 
 
-def decode_answers(
-    batch: Batch, output: DptOutput, names: AnswerNames, confidence: Confidence, top_k: int
-) -> list[Answer]:
-    """Each question's answer, with its `top_k` best candidates."""
-    if top_k < 1:
-        raise UserError(f"top_k must be at least 1, not {top_k}.")
+def best_candidates(output: DptOutput, names: AnswerNames, top_k: int) -> list[list[Candidate]]:
+    """Each question's `top_k` best."""
     require_finite_scores(output.scores)
-    rankings = torch.stack([_ranking(output, row, top_k) for row in range(len(batch.questions))])
-    chances = confidence(evidence_of(output)).tolist()
-    decoded = []
-    for row, answers in enumerate(names.texts(output, rankings)):
-        candidates = _candidates(output, row, rankings[row].tolist(), answers)
-        answer = Answer(
-            question=batch.questions[row],
-            declaration=batch.declarations[row],
-            answer=candidates[0].answer,
-            candidates=candidates,
-            confidence=chances[row],
-            calibrated=confidence.is_calibrated,
-        )
-        decoded.append(answer)
-    return decoded
+    rankings = torch.stack([_ranking(output, row, top_k) for row in range(len(output.scores))])
+    texts = names.texts(output, rankings)
+    return [_candidates(output, row, rankings[row].tolist(), answers) for row, answers in enumerate(texts)]
+
+
+def answers_of(
+    batch: Batch, candidates: Sequence[list[Candidate]], evidence: Tensor, confidence: Confidence
+) -> list[Answer]:
+    """Each question's answer, which is the first of its `candidates`."""
+    columns = (batch.questions, batch.declarations, candidates, confidence(evidence).tolist())
+    return [
+        Answer(question, declaration, best[0].answer, best, chance, confidence.is_calibrated)
+        for question, declaration, best, chance in zip(*columns, strict=True)
+    ]
 
 
 def _ranking(output: DptOutput, row: int, top_k: int) -> Tensor:
@@ -179,13 +180,14 @@ def _candidates(output: DptOutput, row: int, labels: Sequence[int], answers: Seq
                 if mask[ranks[label]]:
                     scores[label][name] = probabilities[ranks[label]]
     return [
-        _candidate(answer, output.scores[row, label].item(), scores[label])
+        candidate_of(answer, output.scores[row, label].item(), scores[label])
         for label, answer in zip(labels, answers, strict=True)
         if label in scores
     ]
 
 
-def _candidate(answer: str, total: float, scores: dict[str, float]) -> Candidate:
+def candidate_of(answer: str, total: float, scores: Mapping[str, float]) -> Candidate:
+    """From its `scores` by name."""
     own = {name: value for name, value in scores.items() if name not in (P1, P2)}
     fields = (answer, total, scores[P1], scores.get(P2))
     return OwnScoredCandidate(*fields, own) if own else Candidate(*fields)

@@ -11,6 +11,7 @@ from torch import Tensor
 from mmf_dpt.backbones.batches import ImageBatch, TextBatch
 from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.data.questions.asked import Question
+from mmf_dpt.dpt.fitted_head import HeadInputs
 from mmf_dpt.gap.priors import Priors
 from mmf_dpt.modules.tensors import TensorGroup
 
@@ -45,6 +46,8 @@ class Batch(TensorGroup):
     questions: Sequence[str] = ()
     declarations: Sequence[str | None] = ()  # None where the prompt has no declaration.
     asked: Sequence[Question] = ()  # Only for a model with scores of the user's.
+    head_inputs: HeadInputs | None = None  # Only for one with a fitted head. They stay on the CPU.
+    photo_checksums: Sequence[str] = ()  # Of each image, in a run that caches the untrained model's answers.
 
 
 def distinct(items: Iterable[Item], key: Callable[[Item], Hashable]) -> tuple[list[Item], list[int]]:

@@ -52,6 +52,8 @@ def build_model(
     parsed = options_over_defaults(changes)
     if parsed.init_from:
         raise UserError("init_from is for mmf_run. In a loop of your own, train on the model that `load_model` gives.")
+    if parsed.is_fitted:
+        raise UserError("combiner: fitted is for mmf_run, which holds questions out to fit it on.")
     if parsed.needs_photos:
         feature_size, detector = 0, None
     elif feature_size < 1:

@@ -1,28 +1,38 @@
 """The pipeline's slow steps over a whole split, each done once and then memory-mapped."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import torch
 
-from mmf_dpt.console import track
+from mmf_dpt.console import ProgressBar, track
 from mmf_dpt.data.images.photos import PhotoStore
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.declarations.column import declaration_table
+from mmf_dpt.dpt.fitted_head import Vectors
+from mmf_dpt.files.cache import cached_folder
 from mmf_dpt.files.tables import ROWS_IN_A_CHUNK, MappedTable, Row, cached_table
 from mmf_dpt.gap import priors
 from mmf_dpt.model.batch import distinct
+from mmf_dpt.model.head_encoders import QuestionEncoder
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.tower_cache import GrounderStore
 
-# Raise these when the same inputs come to give other prompts, or other priors.
+# Raise these when the same inputs come to give other prompts, priors or vectors.
 PROMPT_FORMAT = 2
 PRIOR_FORMAT = 2
+VECTOR_FORMAT = 1
 
 PROMPT_SCHEMA = pa.schema(
     {"declaration": pa.string(), "ids": pa.list_(pa.int32()), "word_index": pa.list_(pa.int32()), "blank": pa.int32()}
 )
 QUESTIONS_GROUNDED_TOGETHER = 128
+QUESTIONS_ENCODED_TOGETHER = 1024
+VECTORS_FILE = "vectors.npy"
 
 
 def prompt_table(pipeline: InputPipeline, table: MappedTable, name: str) -> MappedTable:
@@ -62,6 +72,26 @@ def prior_table(
     source = grounder.key if grounder else pipeline.options.parts["gap.prior"].key
     key = [PRIOR_FORMAT, source, store.key, pipeline.info.regions.max_regions, questions.key, swapped]
     return cached_table("priors", key, priors.SCHEMA, lambda: track(rows(), f"Grounding {questions.name}", count))
+
+
+def question_vectors(encoder: QuestionEncoder, table: MappedTable, name: str) -> Vectors:
+    """What the fitted head reads of each question in `table`, which is the split `name`."""
+    column = table.arrow["question"]
+    texts = pc.unique(column)
+
+    def build(folder: Path) -> None:
+        shape = (len(texts), encoder(["?"]).distinct.shape[1])
+        vectors = np.lib.format.open_memmap(folder / VECTORS_FILE, "w+", np.float32, shape)
+        with ProgressBar(f"Encoding the questions of {name}", len(texts)) as bar:
+            for start in range(0, len(texts), QUESTIONS_ENCODED_TOGETHER):
+                chunk = texts[start : start + QUESTIONS_ENCODED_TOGETHER].to_pylist()
+                vectors[start : start + len(chunk)] = encoder(chunk).distinct.numpy()
+                bar.advance(len(chunk))
+        vectors.flush()
+
+    folder = cached_folder("question_vectors", [VECTOR_FORMAT, table.key, encoder.key], build)
+    index = pc.index_in(column, texts).to_numpy().astype(np.int64)
+    return Vectors(torch.from_numpy(np.load(folder / VECTORS_FILE, mmap_mode="c")), torch.from_numpy(index))
 
 
 def read_each(store: GrounderStore | PhotoStore, image_ids: Sequence[str]) -> list[Any]:

@@ -11,18 +11,23 @@ from torch import Tensor, nn
 
 from mmf_dpt.backbones.attention import Refine
 from mmf_dpt.backbones.interface import Backbone
+from mmf_dpt.console import notice
 from mmf_dpt.dpt.model import Dpt, DptOutput
 from mmf_dpt.dpt.rerank import top_candidates
-from mmf_dpt.dpt.scores import P2, Score
+from mmf_dpt.dpt.scores import P1, P2, PRETRAINED, START, Score
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.gap.model import Gap, Refiner
 from mmf_dpt.gap.rubi import Rubi
-from mmf_dpt.model.answers import Answer, decode_answers
+from mmf_dpt.model.answers import Answer, answers_of, best_candidates
 from mmf_dpt.model.batch import Batch, Example
 from mmf_dpt.model.confidence import Confidence, evidence_of
+from mmf_dpt.model.fits import Fit
+from mmf_dpt.model.head_encoders import QuestionEncoder
 from mmf_dpt.model.losses import LOSSES
-from mmf_dpt.model.options import MEMORY_IS_GONE, ModelOptions
+from mmf_dpt.model.options import MEMORY_IS_GONE, HeadOptions, ModelOptions
 from mmf_dpt.model.pipeline import InputPipeline
+from mmf_dpt.model.shortlists import Shortlists
+from mmf_dpt.model.untrained import Untrained
 from mmf_dpt.registry import type_of
 
 # The prefixes of their keys.
@@ -46,6 +51,9 @@ class VqaModel(nn.Module):
         self.gap = gap
         self.rubi = rubi
         self.confidence = Confidence()
+        self.fits: list[Fit] = []  # If it has any, they pick the answer.
+        self.untrained = Untrained(dpt) if self.options.is_fitted and self.has_decoder else None
+        self.is_tuned = self.untrained is None  # False only where the untrained model still stands for it.
 
     @property
     def options(self) -> ModelOptions:
@@ -61,6 +69,10 @@ class VqaModel(nn.Module):
         return self.dpt.backbone
 
     @property
+    def has_decoder(self) -> bool:
+        return self.backbone.answer_decoder is not None
+
+    @property
     def device(self) -> torch.device:
         return self.dpt.answer_ids.device
 
@@ -73,11 +85,24 @@ class VqaModel(nn.Module):
         """The losses that the options name, such as "dpt_mlm" and "dpt_itm". Training minimizes their sum."""
         if batch.targets is None:
             raise UserError("Losses need examples with answers. `answer` takes examples without.")
+        if self.training and self.options.is_fitted:
+            self._drop_fits()
         outputs = self.outputs(batch)
         names = [type_of(loss) for loss in self.options.active_losses]
         for name in names:
             require_choice("Without MMF, a loss", name, LOSSES)
         return {name: LOSSES[name](outputs, batch.targets) for name in names}
+
+    def _drop_fits(self) -> None:
+        """A loop of the user's trains weights that the fits might give no say."""
+        notice("The fitted combiner and head were fitted to other weights, so from now on the answer is p1 + p2.")
+        self.pipeline.options = replace(self.options, combiner="sum", fitted_head=HeadOptions(None, {}))
+        self.pipeline.question_encoder = QuestionEncoder(None)
+        self.pipeline.photo_encoders = {}
+        self.fits = []
+        self.untrained = None
+        self.is_tuned = True
+        self.confidence = Confidence()
 
     def attention_loss(self, batch: Batch) -> Tensor:
         """The loss of GAP's first stage: the divergence of the backbone's attention from the prior."""
@@ -92,11 +117,51 @@ class VqaModel(nn.Module):
 
     def answer(self, batch: Batch, top_k: int = 5) -> list[Answer]:
         """Each question's answer, with its `top_k` best candidates. It is computed without dropout in any mode."""
-        return self.decode(batch, self.infer(batch, self.refiner(batch), prune=top_k == 1), top_k)
+        if top_k < 1:
+            raise UserError(f"top_k must be at least 1, not {top_k}.")
+        if not self.fits:
+            return self.decode(batch, self.infer(batch, self.refiner(batch), prune=top_k == 1), top_k)
+        shortlists = self.shortlists(batch)
+        candidates = [shortlists.candidates(row, top_k) for row in range(len(batch.questions))]
+        return answers_of(batch, candidates, shortlists.evidence(), self.confidence)
 
     def decode(self, batch: Batch, output: DptOutput, top_k: int) -> list[Answer]:
-        """The answers in what `infer` gave."""
-        return decode_answers(batch, output, self.pipeline.names, self.confidence, top_k)
+        """The answers in what `infer` gave, by p1 + p2."""
+        candidates = best_candidates(output, self.pipeline.names, top_k)
+        return answers_of(batch, candidates, evidence_of(output), self.confidence)
+
+    @torch.no_grad()
+    def shortlists(self, batch: Batch, with_tuned: bool = False) -> Shortlists:
+        """The scores that its fits weigh, and their result. `with_tuned` adds the tuned model's in any case."""
+        shortlists = Shortlists(self.pipeline.names, [{} for _ in batch.prompts.ids])
+        if self.untrained and self.has_decoder:
+            self._add_untrained(self.untrained, shortlists, batch)
+        if with_tuned or not self.has_decoder or any(fit.needs_tuned_scores for fit in self.fits):
+            shortlists.add_output(self.infer(batch, self.refiner(batch)))
+        first = PRETRAINED if self.has_decoder else P1
+        shortlists.scores = [{**scores, START: scores[first]} for scores in shortlists.scores]
+        for fit in self.fits:
+            shortlists.scores = fit(shortlists.scores, batch.head_inputs, self.allowed_keys())
+        return shortlists
+
+    @torch.no_grad()
+    def _add_untrained(self, untrained: Untrained, shortlists: Shortlists, batch: Batch) -> None:
+        with self._evaluating():
+            if self.options.writes:
+                shortlists.add_written(PRETRAINED, untrained.write(batch))
+            else:
+                shortlists.add_output(untrained.rank_the_list(batch), PRETRAINED)
+
+    def untrained_answers(self, untrained: Untrained, batch: Batch) -> Tensor:
+        """What the model answered before it was trained, as `AnswerNames.encode` gives it."""
+        shortlists = Shortlists(self.pipeline.names, [{} for _ in batch.prompts.ids])
+        self._add_untrained(untrained, shortlists, batch)
+        return shortlists.best(PRETRAINED, 1)[:, 0]
+
+    def allowed_keys(self) -> set[str]:
+        """Of the listed answers that it may give."""
+        is_excluded = self.dpt.is_excluded.tolist()
+        return {key for key, label in self.pipeline.names.label_by_key.items() if not is_excluded[label]}
 
     def remember(self, batches: Iterable[Batch]) -> NoReturn:
         raise UserError(MEMORY_IS_GONE)
@@ -186,6 +251,24 @@ class VqaModel(nn.Module):
         if self.rubi:
             outputs["mlm_logits"], outputs["question_logits"] = self.rubi(output.mlm_logits, output.backbone.question)
         return outputs
+
+    def fitted_outputs(self, batch: Batch) -> dict[str, Tensor]:
+        """Those that metrics read, where the fits pick the answer. They give no loss."""
+        shortlists = self.shortlists(batch)
+        ranked = shortlists.best(START, max(self.dpt.most_candidates, 1))
+        evidence = shortlists.evidence()
+        outputs = {
+            "answer": ranked[:, 0],
+            "scores": shortlists.listed_probabilities(),
+            "mlm_answer": shortlists.best(P1 if P1 in shortlists.scores[0] else PRETRAINED, 1)[:, 0],
+            "evidence": evidence,
+            "confidence": self.confidence(evidence),
+            "calibrated": torch.full([len(ranked)], self.confidence.is_calibrated),
+            "shortlist": ranked,
+        }
+        if self.has_decoder:
+            outputs["untrained_answer"] = shortlists.best(PRETRAINED, 1)[:, 0]
+        return {name: value.to(self.device) for name, value in outputs.items()}
 
 
 def _most_attended_box(output: DptOutput, image_index: Tensor) -> Tensor:

@@ -18,7 +18,14 @@ KEY_MAP = {
 }
 
 # The model's options that an earlier format may lack.
-NEWER_OPTIONS: dict[str, Any] = {"answer_from": "list", "candidate_floor": 0.0, "init_from": None, "scores": {}}
+NEWER_OPTIONS: dict[str, Any] = {
+    "answer_from": "list",
+    "candidate_floor": 0.0,
+    "init_from": None,
+    "scores": {},
+    "combiner": "sum",
+    "fitted_head": {"question": None, "photos": {}},
+}
 
 # What MMF's own datasets read of an image, unless their config says otherwise.
 MMF_MAX_FEATURES = 100
@@ -47,6 +54,8 @@ def upgrade_header(header: Mapping[str, Any]) -> Mapping[str, Any]:
             ),
             "scales_boxes": False,
             "files": None,
+            "fits": [],
+            "is_tuned": True,
         }
     return header
 

@@ -23,10 +23,12 @@ from mmf_dpt.shipped import default_config_path
 TASKS = ("mlm_itm", "mlm", "baseline")
 SECTION = "model_config.dpt"
 MMF_BACKBONE = "mmf"
+COMBINERS = ("sum", "fitted")
+QUESTION_ENCODER = "fitted_head.question"
 WEIGHT = "weight"  # In a score's section, beside its own options.
 MEMORY_IS_GONE = (
     "The memory is gone, as it kept training questions in the model and answered unrelated ones from them. "
-    "Remove the option `memory` and any call of `remember`: see CHANGELOG.md."
+    "Remove the option `memory` and any call of `remember`. The fitted head replaces it: see CHANGELOG.md."
 )
 
 
@@ -53,6 +55,22 @@ class GapOptions:
 
 
 @dataclass
+class HeadOptions:
+    """The section `fitted_head`."""
+
+    question: str | None
+    photos: dict[str, str | None]
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """Its encoders, by their paths in the model's options. Without any there is no head."""
+        named = {QUESTION_ENCODER: self.question} | {
+            f"fitted_head.photos.{name}": self.photos[name] for name in sorted(self.photos)
+        }
+        return {option: source for option, source in named.items() if source}
+
+
+@dataclass
 class ModelOptions:
     """All options of a model. A head or a declarer is a name, or a section with a `type` and options of its own."""
 
@@ -75,6 +93,8 @@ class ModelOptions:
     candidate_floor: float
     scores: dict[str, dict[str, Any]]
     init_from: str | None
+    combiner: str
+    fitted_head: HeadOptions
     memory: float = 0.0  # Only a model that release 2 stored has one.
     model: str = "dpt"  # MMF's trainer adds this key.
 
@@ -82,6 +102,11 @@ class ModelOptions:
         require_choice("task", self.task, TASKS)
         require_choice("prompt", self.prompt, FORMS)
         require_choice("answer_from", self.answer_from, ANSWER_SOURCES)
+        require_choice("combiner", self.combiner, COMBINERS)
+        if self.has_fitted_head and not self.is_fitted:
+            raise UserError(
+                "fitted_head needs combiner: fitted, which weighs it. For no head, set its encoders to null."
+            )
         require_range("memory", self.memory, 0, 1)
         require_range("candidates", self.candidates, 0)
         require_range("training_candidates", self.training_candidates, 1)
@@ -118,6 +143,15 @@ class ModelOptions:
     def writes(self) -> bool:
         """Whether an answer may be in a decoder's own words."""
         return self.answer_from != "list"
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether a fitted combiner picks the answer."""
+        return self.combiner == "fitted"
+
+    @property
+    def has_fitted_head(self) -> bool:
+        return bool(self.fitted_head.sources)
 
     @property
     def uses_grounder(self) -> bool:
@@ -169,12 +203,15 @@ def part_defaults(section: Mapping[str, Any], path: str = SECTION) -> dict[str, 
 def parse_model_options(section: Mapping[str, Any], path: str = SECTION) -> ModelOptions:
     """The checked options in a whole config section."""
     parse_options(GapOptions, section["gap"], f"{path}.gap")  # On its own first, so that an error names `gap`.
+    parse_options(HeadOptions, section["fitted_head"], f"{path}.fitted_head")
     options = parse_options(ModelOptions, section, path)
     backbone_class, _ = parse_backbone(options.backbone, f"{path}.backbone")
     for part in options.parts.values():
         part.registry.parse(part.choice, f"{path}.{part.path}")
     if options.gap.prior != "none" and not backbone_class.sites:
         raise UserError(f"GAP refines attention, which the backbone type {options.backbone['type']} does not show.")
+    if options.has_fitted_head and not options.needs_photos:
+        raise UserError(f"The fitted head reads photos, which the backbone type {options.backbone['type']} does not.")
     return options
 
 

@@ -28,6 +28,7 @@ from mmf_dpt.data.questions.soft_scores import SoftTargets
 from mmf_dpt.declarations.interface import MASK, Declarer
 from mmf_dpt.declarations.registry import load_declarer
 from mmf_dpt.dpt.answers import RESERVED_TOKENS
+from mmf_dpt.dpt.fitted_head import HeadInputs
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.tables import Row
 from mmf_dpt.gap.grounder import Grounder
@@ -35,7 +36,8 @@ from mmf_dpt.gap.priors import PackedPrior, Prior, Priors, batch_priors, ground_
 from mmf_dpt.model.answers import AnswerNames
 from mmf_dpt.model.batch import AnyImage, Batch, Example, distinct, image_key
 from mmf_dpt.model.dataset_info import DatasetInfo
-from mmf_dpt.model.options import ModelOptions
+from mmf_dpt.model.head_encoders import PhotoEncoder, QuestionEncoder, photo_vectors
+from mmf_dpt.model.options import QUESTION_ENCODER, ModelOptions
 
 # What a processor batches: an upright RGB photo, or regions.
 LoadedImage = Image.Image | Regions
@@ -72,6 +74,9 @@ class InputPipeline:
         self.tower_precision: Callable[[], AbstractContextManager[object]] = nullcontext  # By default as its cache's.
         self.processor = backbone_class.load_processor(backbone_options)
         self.names = AnswerNames(info.answers, self.processor.tokenizer)
+        encoders = options.fitted_head.sources
+        self.question_encoder = QuestionEncoder(encoders.pop(QUESTION_ENCODER, None))
+        self.photo_encoders = {option: PhotoEncoder(source) for option, source in encoders.items()}
         self.prompt_encoder = PromptEncoder(self.processor, options.task, options.prompt)
         self.answer_length = self.prompt_encoder.answer_length(info.answers)
         if options.writes and options.reranks:
@@ -84,6 +89,8 @@ class InputPipeline:
         questions = [_checked_question(example.question) for example in examples]
         declarations = self.declare(questions)
         mentioned, image_index = distinct((example.image for example in examples), image_key)
+        if self.processor.reads_photos:
+            mentioned = [load_photo(image) for image in mentioned]
         images = self.load_images(mentioned)
         priors = None
         if self.info.grounder:
@@ -103,7 +110,15 @@ class InputPipeline:
         labels = _labels(examples)
         targets = self.encode_targets(labels) if labels else None
         batch = self.collate(prompts, images, image_index, priors)
+        if self.options.has_fitted_head:
+            batch = replace(batch, head_inputs=self._head_inputs(questions, mentioned, image_index))
         return replace(batch, targets=targets, questions=questions, declarations=declarations, asked=asked)
+
+    def _head_inputs(self, questions: Sequence[str], images: Sequence[AnyImage], index: Sequence[int]) -> HeadInputs:
+        photos = [load_photo(image) for image in images]
+        with self.tower_precision():
+            encoded = [encoder.encode(photos, self.device) for encoder in self.photo_encoders.values()]
+        return HeadInputs(self.question_encoder(questions), [photo_vectors(each, index) for each in encoded])
 
     @cached_property
     def declarer(self) -> Declarer | None:

@@ -5,12 +5,13 @@ An export holds all of it:
 
     config.json        the header, which lists all other files with their checksums
     answers.json
-    model.safetensors
+    model.safetensors  with any fitted heads, and the first values of the weights that trained without LoRA
     backbone/          what the backbone is built from: for ours, a tokenizer, a config and the weights' shapes
     declarer/          a T5, if the model has one
     grounder/          for GAP: the same of its BERT, and all its weights in grounder.safetensors
     grounder/tower/    the image tower whose patches it reads, unless that is the backbone's
     extractor/         the model that makes regions from a photo, if `extract` made them
+    parts/             the files of a user's parts, and the fitted head's encoders
     code/              a user's own backbone, head or declarer
 """
 
@@ -35,11 +36,13 @@ from mmf_dpt.files.runs import EXTRA_STATE, final_weights, read_state
 from mmf_dpt.model import old_formats
 from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.model.dataset_info import DatasetInfo, RegionSpec
+from mmf_dpt.model.fits import Fit
 from mmf_dpt.model.saved_grounder import SavedGrounder
 from mmf_dpt.model.user_code import UserCode
 
 FORMAT_VERSION = 3
 HEADER, ANSWERS, TENSORS = "config.json", "answers.json", "model.safetensors"
+FITS, UNTRAINED = "fits.", "untrained."  # The prefixes of their tensors' keys.
 EXTRACTOR_FOLDER = "extractor"
 GROUNDER_FOLDER = "grounder"
 GROUNDER_TENSORS = f"{GROUNDER_FOLDER}/grounder.safetensors"
@@ -57,6 +60,9 @@ class SavedModel:
     pretrained_tensors: Sequence[str] = ()  # The keys that are left out, as the backbone's `weights` have them.
     code: Sequence[UserCode] = ()
     confidence: Confidence = field(default_factory=Confidence)
+    fits: Sequence[Fit] = ()
+    is_tuned: bool = True
+    untrained_weights: Mapping[str, Tensor] = field(default_factory=dict)  # Only where the base does not have them.
     run_config: Mapping[str, Any] | None = None  # MMF's whole config. Only a checkpoint has it.
     folder: Path = Path()  # What relative paths in `sources` and `code` start from.
 
@@ -130,7 +136,12 @@ class SavedModel:
             options=header["model"],
             info=info,
             confidence=Confidence(**header.get("confidence", {})),
-            tensors=_upgraded(tensors),
+            tensors=_upgraded({key: value for key, value in tensors.items() if not key.startswith((FITS, UNTRAINED))}),
+            fits=[
+                Fit.from_saved(fit, _under(f"{FITS}{number}.", tensors)) for number, fit in enumerate(header["fits"])
+            ],
+            is_tuned=header["is_tuned"],
+            untrained_weights=_under(UNTRAINED, tensors),
             precision=header["precision"],
             sources={option: Pin(**pin) for option, pin in header.get("sources", {}).items()},
             pretrained_tensors=header.get("pretrained_tensors", ()),
@@ -151,7 +162,14 @@ class SavedModel:
             "inherited": self.info.inherited.to_json(),
             "reading": asdict(self.info.reading),
             "scales_boxes": self.info.scales_boxes,
+            "fits": [fit.header() for fit in self.fits],
+            "is_tuned": self.is_tuned,
         }
+
+    def _all_tensors(self) -> dict[str, Tensor]:
+        groups = {f"{FITS}{number}.": fit.tensors() for number, fit in enumerate(self.fits)}
+        groups |= {"": dict(self.tensors), UNTRAINED: dict(self.untrained_weights)}
+        return {prefix + key: value for prefix, tensors in groups.items() for key, value in tensors.items()}
 
     def to_state(self) -> dict[str, Any]:
         """A checkpoint's state dict."""
@@ -160,7 +178,7 @@ class SavedModel:
         header["config"] = self.run_config
         if self.info.grounder:
             header["grounder"] = self.info.grounder.to_state()
-        return {**self.tensors, EXTRA_STATE: header}
+        return {**self._all_tensors(), EXTRA_STATE: header}
 
     def write_export(self, folder: Path) -> None:
         """Write the header, the answers and the tensors into `folder`, which has the files of the `sources`."""
@@ -168,7 +186,7 @@ class SavedModel:
         if self.info.grounder:
             header["grounder"] = self.info.grounder.header()
             _save_tensors(self.info.grounder.tensors, folder / GROUNDER_TENSORS)
-        _save_tensors(self.tensors, folder / TENSORS)
+        _save_tensors(self._all_tensors(), folder / TENSORS)
         (folder / ANSWERS).write_text(json.dumps(self.info.answers, indent=0))
         (folder / HEADER).write_text(json.dumps({**header, "files": list_files(folder)}, indent=2))
         apply_umask(folder)
@@ -214,6 +232,10 @@ def _require_only_data(header: Mapping[str, Any], folder: Path) -> None:
 def _require_readable(header: Mapping[str, Any], name: str) -> None:
     if header["format_version"] > FORMAT_VERSION:
         raise UserError(f"{name} has format {header['format_version']}, which needs a newer mmf-dpt.")
+
+
+def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
 
 
 def _upgraded(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,8 +22,9 @@ from mmf_dpt.files.atomic import publish
 from mmf_dpt.files.pins import Pin, copy_source, weights_checksum
 from mmf_dpt.model.build import assemble
 from mmf_dpt.model.confidence import Confidence
+from mmf_dpt.model.head_encoders import PhotoEncoder, QuestionEncoder
 from mmf_dpt.model.module import BACKBONE, MEMORY, VqaModel
-from mmf_dpt.model.options import MMF_BACKBONE, SECTION, parse_model_options
+from mmf_dpt.model.options import MMF_BACKBONE, QUESTION_ENCODER, SECTION, parse_model_options
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.saved import EXTRACTOR_FOLDER, GROUNDER_FOLDER, HEADER, SavedModel, place_of
 from mmf_dpt.model.saved_grounder import SavedGrounder
@@ -59,8 +61,17 @@ def rebuild(saved: SavedModel, trust_code: bool, maps_weights: bool = False) -> 
     with console.silenced(), torch.random.fork_rng([]):  # Its notices are about starting to train.
         model = assemble(InputPipeline(parse_model_options(saved.pinned_options()), saved.info))
     model.load_state_dict(complete_tensors(saved, model), assign=maps_weights)
-    model.confidence = saved.confidence
+    take_fitted_parts(model, saved)
     return model.eval()
+
+
+def take_fitted_parts(model: VqaModel, saved: SavedModel) -> None:
+    """Give `model` what is `saved` beside its weights."""
+    model.confidence = saved.confidence
+    model.fits = list(saved.fits) if model.options.is_fitted else []
+    if model.untrained:
+        model.is_tuned = saved.is_tuned
+        model.untrained.take(saved.untrained_weights)
 
 
 def part_that_needs_mmf(saved: SavedModel) -> str | None:
@@ -110,7 +121,8 @@ def pin_sources(model: VqaModel, pretrained_tensors: Collection[str]) -> dict[st
 
 
 def _part_sources(model: VqaModel) -> dict[str, str]:
-    return {option: source for part in model.options.parts.values() for option, source in part.sources.items()}
+    of_parts = {option: source for part in model.options.parts.values() for option, source in part.sources.items()}
+    return of_parts | model.options.fitted_head.sources
 
 
 def require_same_pretrained_weights(saved: SavedModel, model: VqaModel) -> None:
@@ -139,16 +151,16 @@ def save_model(model: VqaModel, folder: str | PathLike[str], precision: str = "f
         place = folder if folder.exists() else folder.absolute().parent
         place.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=place, prefix=".export") as scratch:
-            partial = Path(scratch, "export")
-            partial.mkdir()
-            _gather(model, partial, precision).write_export(partial)
+            unfinished = Path(scratch, "export")
+            unfinished.mkdir()
+            _gather(model, unfinished, precision).write_export(unfinished)
             if find_user_code(model.options):
-                _require_loadable(partial)
+                _require_loadable(unfinished)
             if folder.exists():  # It may be the working directory, or a mount point.
-                for path in sorted(partial.iterdir(), key=lambda path: path.name == HEADER):
+                for path in sorted(unfinished.iterdir(), key=lambda path: path.name == HEADER):
                     publish(path, folder / path.name)
             else:
-                publish(partial, folder)
+                publish(unfinished, folder)
 
 
 def _require_loadable(export: Path) -> None:
@@ -176,8 +188,13 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
         if path:
             checksum = weights_checksum(path) if left_out else None
             sources[f"backbone.{name}"] = Pin(path=options["backbone"][name], sha256=checksum)
+    encoders: dict[str, QuestionEncoder | PhotoEncoder] = {
+        QUESTION_ENCODER: model.pipeline.question_encoder,
+        **model.pipeline.photo_encoders,
+    }
     for option, source in _part_sources(model).items():
-        copy = copy_source(source, folder / "parts" / option).relative_to(folder).as_posix()
+        export = encoders[option].export if option in encoders else partial(copy_source, source)
+        copy = export(folder / "parts" / option).relative_to(folder).as_posix()
         section, key = place_of(option, options)
         section[key] = copy
         sources[option] = Pin(path=copy, sha256=weights_checksum(folder / copy))
@@ -217,7 +234,9 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
             "So its answers may differ from the run's, and its confidence is uncalibrated."
         )
     info = replace(info, inherited=NOTHING)  # Only resuming needs it.
-    return SavedModel(options, info, tensors, precision, sources, sorted(left_out), code, confidence)
+    saved = SavedModel(options, info, tensors, precision, sources, sorted(left_out), code, confidence)
+    untrained_weights = model.untrained.weights if model.untrained else {}
+    return replace(saved, fits=model.fits, is_tuned=model.is_tuned, untrained_weights=untrained_weights)
 
 
 def without_memory(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

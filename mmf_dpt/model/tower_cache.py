@@ -28,13 +28,20 @@ PHOTOS_IN_A_BATCH = 8
 
 
 class TowerCache:
-    """The `tower`'s states for `photos`, by image id. `require` computes those that are missing, on `device`."""
+    """The `tower`'s states for `photos`, by image id. `require` computes those that are missing, on `device`.
 
-    def __init__(self, tower: ImageTower, photos: Photos, device: torch.device) -> None:
+    It does so under autocast to `dtype`, if that is given.
+    """
+
+    def __init__(
+        self, tower: ImageTower, photos: Photos, device: torch.device, dtype: torch.dtype | None = None
+    ) -> None:
         self.tower = tower
         self.photos = photos
         self.device = device
-        self.folder = cached_folder("towers", [FORMAT_VERSION, tower.key], lambda _: None)
+        self.dtype = dtype
+        precision = [str(dtype)] if dtype else []
+        self.folder = cached_folder("towers", [FORMAT_VERSION, tower.key, *precision], lambda _: None)
         self.key = digest([self.folder.name, PhotoStore(photos).key])  # Changes when the tower or the photos do.
         self._pixels: dict[str, str] = {}
         self._whole: set[Path] = set()  # The files that have been checked.
@@ -81,7 +88,9 @@ class TowerCache:
         with FileLock(self._path(image_ids[0]).with_suffix(".lock"), timeout=timeout):
             if missing := self._missing(image_ids):
                 photos = [read_photo(self.photos.paths[image]) for image in missing]
-                for image, states in zip(missing, tower.encode(photos, self.device), strict=True):
+                with torch.autocast(self.device.type, self.dtype, enabled=self.dtype is not None):
+                    encoded = tower.encode(photos, self.device)
+                for image, states in zip(missing, encoded, strict=True):
                     _write(self._path(image), states)
 
 

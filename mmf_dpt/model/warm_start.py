@@ -1,7 +1,7 @@
 """`init_from`: a new model that starts from a trained one, and may list more answers."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from torch import Tensor
@@ -11,7 +11,8 @@ from mmf_dpt.data.questions.matching import answer_key
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.model.module import BACKBONE, VqaModel
 from mmf_dpt.model.saved import SavedModel
-from mmf_dpt.model.saving import require_same_pretrained_weights, without_memory
+from mmf_dpt.model.saving import require_same_pretrained_weights, take_fitted_parts, without_memory
+from mmf_dpt.model.untrained import Untrained
 
 # The options that trained weights depend on.
 OPTIONS_OF_THE_WEIGHTS = (
@@ -35,6 +36,8 @@ def options_of_the_weights(saved: SavedModel) -> dict[str, Any]:
     options = saved.pinned_options()
     chosen = {name: options[name] for name in OPTIONS_OF_THE_WEIGHTS}
     chosen |= {f"gap.{name}": options["gap"][name] for name in GAP_OPTIONS_OF_THE_WEIGHTS}
+    if saved.fits:
+        chosen |= {name: options[name] for name in ("combiner", "fitted_head")}
     if options["gap"]["prior"] not in ("none", "uniform"):
         chosen["gap.attention_epochs"] = 0  # Its attention has had that stage.
     return chosen
@@ -63,6 +66,18 @@ def start_from(model: VqaModel, saved: SavedModel) -> None:
             norm = key.removesuffix(DIRECTION) + NORM  # New rows must not shrink the old ones.
             state[norm] = state[norm] * state[key].norm() / saved.tensors[key].norm()
     model.load_state_dict(state)
+    _inherit_fitted_parts(model, saved)
+
+
+def _inherit_fitted_parts(model: VqaModel, saved: SavedModel) -> None:
+    take_fitted_parts(model, saved)
+    model.fits = [replace(fit, is_inherited=True) for fit in model.fits]
+    if model.fits and asdict(model.options.fitted_head) != saved.pinned_options()["fitted_head"]:
+        notice("The fitted head of init_from is left out, as it reads other encoders.")
+        model.fits = []
+    is_export = saved.run_config is None
+    if model.untrained and is_export and not saved.untrained_weights:  # It has no earlier weights than these.
+        model.untrained.take(Untrained(model.dpt).weights)
 
 
 def _grown(key: str, old: Tensor, new: Tensor, answer_counts: tuple[int, int]) -> Tensor:

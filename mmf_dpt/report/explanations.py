@@ -82,7 +82,8 @@ def explain(answerer: Answerer, image: AnyImage, question: str, top_k: int = 5) 
     if recorder and recorder.before is not None and recorder.after is not None:
         pictures["Before GAP"] = draw(recorder.before, boxes)
         pictures["After GAP"] = draw(recorder.after, boxes)
-    [answer] = model.decode(batch, output, top_k)
+    with answerer.precision.autocast():
+        [answer] = model.answer(batch, top_k) if model.fits else model.decode(batch, output, top_k)
     return Explanation(answer, pictures, phrases)
 
 

@@ -21,6 +21,7 @@ from mmf_dpt.files.runs import (
 from mmf_dpt.scoring.scored import write_scored
 from mmf_dpt.scoring.scores import Scores
 from mmf_dpt.scoring.seen import Seen
+from mmf_dpt.scoring.verdict import Verdict
 
 # What only training leaves in a folder. A sweep may delete the weights.
 TRAINING_FILES = (*WEIGHTS, CURVES)
@@ -41,6 +42,7 @@ class Result:
     made_from: Mapping[str, str | None] | None = None
     scored: Callable[[], Iterable[Mapping[str, Any]]] | None = None  # Gives the rows of scored.csv.
     seen: Seen | None = None
+    verdict: Verdict | None = None
 
     @property
     def unit(self) -> str:
@@ -62,6 +64,8 @@ class Result:
             summary = {"split": self.split, self.unit: self.count, **self.metrics, **official_scores}
             if self.seen:
                 summary |= self.seen.as_json()
+            if self.verdict:
+                summary |= self.verdict.as_json()
             if self.made_from:
                 summary["made_from"] = self.made_from
             write_text(folder / METRICS_FILE, json.dumps(summary, indent=2) + "\n")
@@ -121,4 +125,6 @@ def show_results(results: Sequence[Result]) -> None:
         values = ["unavailable" if value is None else f"{value:.2f}" for value in result.metrics.values()]
         rows.append([result.split, f"{result.count:,}", *values])
     notes = [f"{result.split}: {result.seen}" for result in results if result.seen]
+    if verdict := results[-1].verdict:
+        notes += verdict.lines()
     show_table("Results", header, rows, notes)

@@ -37,9 +37,12 @@ class Precision:
         """The context for a forward pass. In fp32 it turns autocast off."""
         if self.name == "int8":
             return int8_matmuls()
-        is_mixed = self.name != "fp32"
-        dtype = PRECISIONS[self.name] if is_mixed else None
-        return torch.autocast(self.device.type, dtype, enabled=is_mixed)
+        return torch.autocast(self.device.type, self.mixed_dtype, enabled=self.mixed_dtype is not None)
+
+    @property
+    def mixed_dtype(self) -> torch.dtype | None:
+        """What autocast casts to. None in fp32."""
+        return None if self.name == "fp32" else PRECISIONS[self.name]
 
     def save_scale_with(self, optimizer: torch.optim.Optimizer) -> None:
         """Make fp16's loss scale a part of the optimizer's state, so that a checkpoint has it."""

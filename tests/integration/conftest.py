@@ -13,7 +13,7 @@ from transformers import ViTConfig, ViTModel
 from mmf_dpt.dpt.heads import HEADS
 from mmf_dpt.imports import gc_frozen_imports
 from mmf_dpt.mmf_compat.locate import find_host
-from tests.support.own_data import with_distinct_photos, write_own_data
+from tests.support.own_data import with_distinct_photos, write_head_encoders, write_own_data
 from tests.support.runs import Saved, run_here
 from tests.support.tiny import SIZES
 from tests.support.zoo import write_zoo
@@ -139,6 +139,15 @@ def grounder_run(grounder_config, tmp_path_factory):
     folder = tmp_path_factory.mktemp("grounder")
     run_here([f"config={grounder_config}", f"env.save_dir={folder}"])
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def head_encoders(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        encoders = write_head_encoders(tmp_path_factory.mktemp("encoders"))
+        for name, folder in encoders.items():
+            patch.setenv(name, str(folder))
+        yield encoders
 
 
 @pytest.fixture

@@ -8,7 +8,20 @@ import torch
 from openpyxl import Workbook
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
-from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig, ResNetModel, ViTConfig, ViTModel
+from transformers import (
+    BertConfig,
+    BertModel,
+    DetrConfig,
+    DetrForObjectDetection,
+    Dinov2Config,
+    Dinov2Model,
+    ResNetConfig,
+    ResNetModel,
+    SiglipConfig,
+    SiglipModel,
+    ViTConfig,
+    ViTModel,
+)
 
 from mmf_dpt.data.sheets.columns import Columns
 from mmf_dpt.data.sheets.reading import read_rows
@@ -75,6 +88,24 @@ def write_extractors(root):
             json.dumps({"image_mean": [0.4] * 3, "image_std": [0.2] * 3})
         )
     return {name: str(root / name) for name in models}
+
+
+def write_head_encoders(root):
+    """The variables that name a tiny encoder of each kind in the recipes."""
+    torch.manual_seed(0)
+    vision = {**tiny.SIZES, "image_size": 224, "patch_size": 56, "initializer_range": 0.2}
+    Dinov2Model(Dinov2Config(**vision)).save_pretrained(root / "dinov2")
+    text = {**tiny.SIZES, "vocab_size": 8, "bos_token_id": 1, "eos_token_id": 2}
+    SiglipModel(SiglipConfig(vision_config=vision, text_config=text)).save_pretrained(root / "siglip")
+    sentences = tiny.write_bert(root / "sentences")
+    bag_of_words = BertModel(
+        BertConfig.from_pretrained(sentences, num_hidden_layers=0)
+    )  # Random layers blur all texts.
+    with torch.no_grad():
+        for table in (bag_of_words.embeddings.position_embeddings, bag_of_words.embeddings.token_type_embeddings):
+            table.weight.zero_()
+    bag_of_words.save_pretrained(sentences)
+    return {"QUESTION_ENCODER": sentences, "DINOV2_WEIGHTS": root / "dinov2", "SIGLIP_WEIGHTS": root / "siglip"}
 
 
 def write_table(path, rows, header=("image", "question", "answer")):

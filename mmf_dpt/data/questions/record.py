@@ -8,6 +8,8 @@ from mmf_dpt.data.images.identity import MARK_LENGTH, Identity
 from mmf_dpt.data.questions.matching import question_key
 from mmf_dpt.files.cache import digest
 
+NEARLY_ALL = 0.9
+
 
 @dataclass(frozen=True)
 class TrainingRecord:
@@ -25,6 +27,11 @@ class TrainingRecord:
 
     def has_question(self, photo: Identity, question: str) -> bool:
         return bool(self.questions) and question_mark(photo, question) in self.questions
+
+    def is_within(self, other: "TrainingRecord") -> bool:
+        """Whether `other` has nearly all of its questions, or without those of its photos. A few may be deleted."""
+        own, others = (self.questions, other.questions) if self.questions else (self.photos, other.photos)
+        return len(own & others) >= NEARLY_ALL * len(own)
 
     def adding(self, photos: Iterable[Identity], questions: Iterable[tuple[Identity, str]]) -> "TrainingRecord":
         """The record after training on these too."""

@@ -5,12 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, TypeVar
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from mmf.common.registry import registry
 from mmf.datasets.base_dataset_builder import BaseDatasetBuilder
-from numpy.typing import NDArray
 from omegaconf import DictConfig
 
 from mmf_dpt.console import notice
@@ -20,15 +18,15 @@ from mmf_dpt.data.datasets.source import DataSource
 from mmf_dpt.data.images.photos import PhotoStore
 from mmf_dpt.data.questions.matching import answer_key
 from mmf_dpt.data.questions.splits import Selection
-from mmf_dpt.data.questions.table import on_share_of_images
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.runs import checkpoint_to_load
+from mmf_dpt.mmf_compat.checks import splits_in_use
 from mmf_dpt.mmf_compat.defaults import OUR_MODELS
-from mmf_dpt.model.confidence import FEWEST_QUESTIONS
 from mmf_dpt.model.saved_grounder import GROUNDER
 from mmf_dpt.options import parse_options, require_section
-from mmf_dpt.plugins.datasets.dataset import BatchedDataset, ImageQuestions, SharedInputs
+from mmf_dpt.plugins.datasets.dataset import BatchedDataset, ImageQuestions
 from mmf_dpt.plugins.datasets.grounder import grounder_options, load_grounder_split
+from mmf_dpt.plugins.datasets.held_out import holds_out_questions, set_aside
 from mmf_dpt.plugins.datasets.inputs import (
     grounder_tower,
     load_inputs,
@@ -43,6 +41,7 @@ from mmf_dpt.plugins.datasets.plain import (
     score_officially,
     set_number_of_answers,
 )
+from mmf_dpt.plugins.datasets.shared import SharedInputs
 from mmf_dpt.scoring.scores import Benchmark
 from mmf_dpt.scoring.tables import TableBenchmark
 from mmf_dpt.shipped import default_config_path, with_defaults
@@ -187,7 +186,9 @@ class ImageQuestionsBuilder(OfflineBuilder):
             if role == "val" and not len(questions.rows):
                 return None
             require_unseen(questions)
-        shared.images.require(questions.image_ids, source)
+        is_scored = role != "train" and splits_in_use(run.run_type).get(role)
+        if is_scored or not _only_fits(run, shared):
+            shared.images.require(questions.image_ids, source)
         if shared.prior_images:
             shared.prior_images.require(questions.image_ids, source)
         answers = shared.pipeline.info.answers
@@ -201,16 +202,22 @@ class ImageQuestionsBuilder(OfflineBuilder):
         benchmark = self.benchmark(source, splits, questions)
         scene_graphs = source.scene_graph_files(splits)
 
-        def dataset(questions: Selection) -> ImageQuestions:
+        def dataset(questions: Selection, role: str) -> ImageQuestions:
             split_class = ImageQuestions if run.model == "dpt" else PlainQuestions
             return split_class(self.name, section, role, questions, shared, benchmark, scene_graphs)
 
-        is_aside = self._set_aside(run, options, source, questions, shared) if role == "train" else None
-        if is_aside is None:
-            return dataset(questions)
-        notice(f"{is_aside.sum():,} of them are set aside, to calibrate the confidence")
-        training = dataset(replace(questions, rows=questions.rows[~is_aside]))
-        training.set_aside = dataset(replace(questions, rows=questions.rows[is_aside]))
+        if role != "train":
+            return dataset(questions, role)
+        by_question = holds_out_questions(options, source, questions, shared)
+        is_aside = set_aside(run, options, source, questions, shared, by_question)
+        training = dataset(questions if is_aside is None else replace(questions, rows=questions.rows[~is_aside]), role)
+        training.holds_out_questions = by_question
+        if is_aside is not None and shared.pipeline.options.is_fitted:
+            notice(f"{is_aside.sum():,} of them are set aside, to judge the tuning and to weigh the scores")
+            training.set_aside = dataset(replace(questions, name="set_aside", rows=questions.rows[is_aside]), "val")
+        elif is_aside is not None:
+            notice(f"{is_aside.sum():,} of them are set aside, to calibrate the confidence")
+            training.set_aside = dataset(replace(questions, rows=questions.rows[is_aside]), role)
         return training
 
     def _seen_before(
@@ -227,21 +234,6 @@ class ImageQuestionsBuilder(OfflineBuilder):
             in_train = set(training.image_ids if training else ())
         photos = shared.identities(questions.image_ids)
         return [image for image, photo in photos.items() if inherited.has_photo(photo) and image not in in_train]
-
-    def _set_aside(
-        self, run: DictConfig, options: DatasetOptions, source: DataSource, questions: Selection, shared: SharedInputs
-    ) -> NDArray[np.bool_] | None:
-        """A mask of the training `questions` that only calibrate. None where val does, or where too few would."""
-        can_calibrate = options.calibration_share and options.shots is None and run.training.trainer == "dpt"
-        if not can_calibrate or options.plan.select(source, "val"):
-            return None
-        photos = shared.identities(questions.image_ids)
-        unseen = [image for image, photo in photos.items() if not shared.pipeline.info.inherited.has_photo(photo)]
-        share = options.calibration_share
-        is_aside = on_share_of_images(
-            questions.column("image_id"), lambda images: round(share * images), source.originals(unseen)
-        )
-        return is_aside if FEWEST_QUESTIONS <= is_aside.sum() < len(is_aside) else None
 
     def _narrow(self, options: DatasetOptions, questions: Selection, role: str, seed: int) -> Selection:
         """The questions that `yes_no`, `max_scored` and `shots` leave."""
@@ -273,6 +265,10 @@ def _once_in_a_run(run: DictConfig, key: str, make: Callable[[], Made]) -> Made:
         made = make()
         registry.register(key, (run, made))
     return made
+
+
+def _only_fits(run: DictConfig, shared: SharedInputs) -> bool:
+    return shared.pipeline.options.is_fitted and 0 in (run.training.max_epochs, run.training.max_updates)
 
 
 def _without_inherited_questions(questions: Selection, shared: SharedInputs) -> Selection:

@@ -1,14 +1,13 @@
 """Questions on images as an MMF dataset. It builds whole batches, each padded only to its own longest."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 from typing import Any, cast
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 import torch
 from mmf.common.sample import Sample
@@ -20,11 +19,7 @@ from torch import Tensor
 from mmf_dpt.backbones.prompts import Prompt
 from mmf_dpt.console import notice
 from mmf_dpt.data.datasets.scene_graphs import read_objects
-from mmf_dpt.data.images.identity import Identity
-from mmf_dpt.data.images.photos import PhotoStore
-from mmf_dpt.data.images.regions import RegionStore
 from mmf_dpt.data.questions.matching import answer_key, official_score, own_score, question_key
-from mmf_dpt.data.questions.record import TrainingRecord
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.data.questions.table import shuffle_image_ids
 from mmf_dpt.declarations.interface import MASK
@@ -33,19 +28,15 @@ from mmf_dpt.gap.priors import batch_priors
 from mmf_dpt.model.batch import distinct
 from mmf_dpt.model.caches import prior_table, prompt_table, read_each
 from mmf_dpt.model.confidence import FEWEST_PHOTOS, FEWEST_QUESTIONS
-from mmf_dpt.model.pipeline import InputPipeline
-from mmf_dpt.model.tower_cache import GrounderStore, TowerCache
 from mmf_dpt.model.unread_text import unread_in_prompts
 from mmf_dpt.plugins.datasets.processors import OwnProcessors
+from mmf_dpt.plugins.datasets.shared import SharedInputs
 from mmf_dpt.scoring.grounding import attention_hit_rate
 from mmf_dpt.scoring.scored import scored_row
 from mmf_dpt.scoring.scores import Benchmark, MetricValue, Scores
 from mmf_dpt.scoring.seen import Mask, Seen
 from mmf_dpt.scoring.tables import TableBenchmark
 from mmf_dpt.training.batches import ImageGroups
-
-ImageStore = RegionStore | PhotoStore | TowerCache
-Identify = Callable[[Sequence[str]], dict[str, Identity]]
 
 # To find so many distinct declarations to show, this many times as many questions are looked at.
 QUESTIONS_FOR_AN_EXAMPLE = 100
@@ -69,28 +60,6 @@ class BatchedDataset(BaseDataset):
 
     def examples(self, predictions: Iterable[Mapping[str, Any]], count: int) -> list[dict[str, str]]:
         return []
-
-
-@dataclass(frozen=True)
-class SharedInputs:
-    """What all splits of a run have in common."""
-
-    pipeline: InputPipeline
-    images: ImageStore
-    prior_images: GrounderStore | PhotoStore | None  # What GAP's prior is made from.
-    plain_images: RegionStore | PhotoStore  # What a user's parts see.
-    identities: Identify
-
-    def trained_on(self, questions: Selection, record: TrainingRecord) -> tuple[Mask, Mask]:
-        """Which of the `questions` are on a photo that is in the `record`, and which are in it themselves."""
-        photos = self.identities(questions.image_ids) if record.photos else {}
-        seen = {image: photo for image, photo in photos.items() if record.has_photo(photo)}
-        on_photos = pc.is_in(questions.column("image_id"), pa.array(list(seen), pa.string())).to_numpy()
-        repeated = np.zeros_like(on_photos)
-        if record.questions and seen:
-            rows = questions.read(np.flatnonzero(on_photos).tolist())
-            repeated[on_photos] = [record.has_question(seen[row["image_id"]], row["question"]) for row in rows]
-        return on_photos, repeated
 
 
 class ImageQuestions(BatchedDataset):
@@ -117,12 +86,13 @@ class ImageQuestions(BatchedDataset):
         self.split = f"{questions.name}_shuffled" if shuffles else questions.name
         self._swapped = shuffle_image_ids(questions.column("image_id")) if shuffles else {}
         self._scene_graphs = scene_graphs
-        self._shared = shared
+        self.shared = shared
         self._listed = set(map(answer_key, self.pipeline.info.answers))
-        self._rule = benchmark.rule if isinstance(benchmark, TableBenchmark) else official_score
-        in_table = pc.unique(questions.column("answer")).drop_null().to_pylist() if self._rule is own_score else ()
+        self.rule = benchmark.rule if isinstance(benchmark, TableBenchmark) else official_score
+        in_table = pc.unique(questions.column("answer")).drop_null().to_pylist() if self.rule is own_score else ()
         self._names = replace(self.pipeline.names, in_table=in_table)
         self.set_aside: ImageQuestions | None = None
+        self.holds_out_questions = False  # In place of whole photos.
         self._own_processors: OwnProcessors | None = None
         if config.questions_per_image > 1:
             image_ids = questions.column("image_id")
@@ -138,11 +108,27 @@ class ImageQuestions(BatchedDataset):
         for line in unread_in_prompts(pipeline, self._prompts, self.questions.name):
             notice(line)
         self._priors = None
-        if self._shared.prior_images:
-            self._priors = prior_table(pipeline, self._shared.prior_images, self.questions, self._swapped)
+        if self.shared.prior_images:
+            self._priors = prior_table(pipeline, self.shared.prior_images, self.questions, self._swapped)
+        self._head_inputs = self.shared.head_inputs(self.questions, self._swapped)
+        self._checksums: dict[str, str] = {}
+        if self.pipeline.options.writes:
+            photos = self.shared.identities(self.questions.image_ids)
+            self._checksums = {image: photo.pixels for image, photo in photos.items()}
         self.key = [*self.questions.key, self._prompts.key, self.images.key]
         if self.set_aside:
             self.set_aside.init_processors()
+
+    @property
+    def with_set_aside(self) -> Selection:
+        """Its own questions, and then those that were set aside from them."""
+        parts = [self, self.set_aside] if self.set_aside else [self]
+        return replace(self.questions, rows=np.concatenate([part.questions.rows for part in parts]))
+
+    def require_images(self, indices: NDArray[np.int64]) -> None:
+        """Make the images of some questions ready. A run that tunes nothing leaves most of train's unread."""
+        chosen = replace(self.questions, rows=self.questions.rows[indices])
+        self.images.require([self._swapped.get(image, image) for image in chosen.image_ids], self.questions.name)
 
     def __len__(self) -> int:
         return len(self.questions.rows)
@@ -155,8 +141,12 @@ class ImageQuestions(BatchedDataset):
         priors = batch_priors(self._priors.rows(indices)) if self._priors else None
         inputs = self.pipeline.collate(cast(list[Prompt], prompts), self.images.read(distinct_ids), image_index, priors)
         if self.pipeline.options.scores:
-            images = read_each(self._shared.plain_images, image_ids)
+            images = read_each(self.shared.plain_images, image_ids)
             inputs = replace(inputs, asked=self.pipeline.asked([row["question"] for row in questions], images))
+        if self._head_inputs:
+            inputs = replace(inputs, head_inputs=self._head_inputs.select(torch.tensor(indices)))
+        if self._checksums:
+            inputs = replace(inputs, photo_checksums=[self._checksums[image] for image in distinct_ids])
         batch = {"row": torch.tensor(indices), "inputs": inputs}
         if self.is_labelled:
             batch["targets"] = self.pipeline.encode_targets(questions)
@@ -185,13 +175,13 @@ class ImageQuestions(BatchedDataset):
     def seen(self, rows: Tensor, labels: Tensor) -> Seen | None:
         """What the model has trained on of the questions `rows`, to which it gave the answers `labels`."""
         record = self.pipeline.info.trained_on
-        on_photos, repeated = (mask[rows.numpy()] for mask in self._shared.trained_on(self.questions, record))
+        on_photos, repeated = (mask[rows.numpy()] for mask in self.shared.trained_on(self.questions, record))
 
         def accuracy(chosen: Mask) -> float:
             is_chosen = torch.from_numpy(chosen)
             questions = self.questions.read(rows[is_chosen].tolist())
             answers = self._names.decode(labels[is_chosen])
-            return 100 * mean(map(self._rule, questions, answers))
+            return 100 * mean(map(self.rule, questions, answers))
 
         return Seen.of(on_photos, repeated, accuracy, record.is_whole)
 
@@ -200,13 +190,13 @@ class ImageQuestions(BatchedDataset):
 
         There are none if they are too few, or on too few photos.
         """
-        photos = self._shared.identities(self.questions.image_ids)
+        photos = self.shared.identities(self.questions.image_ids)
         columns = (self.questions.column(name).to_pylist() for name in ("image_id", "question"))
         asked = [(photos[image].pixels, question_key(question)) for image, question in zip(*columns, strict=True)]
         first_places = {pair: place for place, pair in reversed(list(enumerate(asked)))}
         is_fit = np.isin(np.arange(len(asked)), list(first_places.values()))
         if self.dataset_type != "train":  # Those that are set aside from train are in the record, and not trained on.
-            is_fit &= ~self._shared.trained_on(self.questions, self.pipeline.info.trained_on)[1]
+            is_fit &= ~self.shared.trained_on(self.questions, self.pipeline.info.trained_on)[1]
         distinct_photos = {asked[place][0] for place in np.flatnonzero(is_fit)}
         return is_fit & (is_fit.sum() >= FEWEST_QUESTIONS and len(distinct_photos) >= FEWEST_PHOTOS)
 
@@ -229,13 +219,14 @@ class ImageQuestions(BatchedDataset):
         for question, answer, confidence, candidates in zip(questions, *columns, strict=True):
             rows.append(
                 scored_row(
-                    question, answer, confidence, candidates, self._listed, self.pipeline.options.writes, self._rule
+                    question, answer, confidence, candidates, self._listed, self.pipeline.options.writes, self.rule
                 )
             )
         calibrated = bool(report["calibrated"][0])
+        untrained = decode(report["untrained_answer"]) if "untrained_answer" in report else [None] * len(rows)
         return [
-            {**row, "calibrated": calibrated, "evidence": evidence}
-            for row, evidence in zip(rows, report["evidence"].tolist(), strict=True)
+            {**row, "calibrated": calibrated, "evidence": evidence, "untrained": answer}
+            for row, evidence, answer in zip(rows, report["evidence"].tolist(), untrained, strict=True)
         ]
 
     def examples(self, predictions: Iterable[Mapping[str, Any]], count: int) -> list[dict[str, str]]:

@@ -26,7 +26,7 @@ def cache_bytes(config: DictConfig) -> dict[str, int]:
     roles = options.roles(config.run_type, builder.section())
     splits = {tuple(options.plan.splits_of(role)) for role in roles} - {()}
     tables = [source.questions(names).arrow for names in splits]
-    characters = sum(pc.sum(pc.binary_length(table["question"])).as_py() for table in tables)
+    characters = sum(pc.sum(pc.binary_length(table["question"]), min_count=0).as_py() for table in tables)
     sizes = {"questions": sum(table.nbytes for table in tables)}
     if isinstance(source, DatasetFolder) and "regions" in builder.image_kinds(config):
         sizes["regions"] = source.region_bytes()

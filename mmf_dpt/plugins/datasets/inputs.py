@@ -16,7 +16,7 @@ from mmf_dpt.data.datasets.source import DataSource
 from mmf_dpt.data.images.photos import PhotoStore
 from mmf_dpt.data.questions.answers import YES_NO, answers_by_frequency, read_answers
 from mmf_dpt.data.questions.matching import answer_key
-from mmf_dpt.data.questions.record import NOTHING, UNKNOWN
+from mmf_dpt.data.questions.record import NOTHING, UNKNOWN, TrainingRecord
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.dpt.heads import HEADS, register_head
 from mmf_dpt.errors import UserError, join_names
@@ -30,10 +30,11 @@ from mmf_dpt.model.saved import SavedModel
 from mmf_dpt.model.saved_grounder import GROUNDER, SavedGrounder, is_grounder_config
 from mmf_dpt.model.tower_cache import GrounderStore, PatchStore, TowerCache
 from mmf_dpt.model.unread_text import unread_in_answers
-from mmf_dpt.plugins.datasets.dataset import Identify, ImageStore, SharedInputs
 from mmf_dpt.plugins.datasets.options import DatasetOptions
 from mmf_dpt.plugins.datasets.origin import inherited_record, init_from, starting_model
 from mmf_dpt.plugins.datasets.plain import plain_inputs, stored_answers
+from mmf_dpt.plugins.datasets.shared import Identify, ImageStore, SharedInputs
+from mmf_dpt.training.precision import Precision
 
 
 def share_heads() -> None:
@@ -54,6 +55,12 @@ def model_options(config: DictConfig) -> ModelOptions:
     return parse_model_options(config.model_config.dpt)
 
 
+def gives_verdict(config: DictConfig) -> bool:
+    """Whether the run is set against baselines: one that trains, on a user's own data or with a fitted combiner."""
+    is_fitted = config.model == "dpt" and config.model_config.dpt.combiner == "fitted"
+    return "train" in splits_in_use(config.run_type) and (is_fitted or config.datasets == "dpt_custom")
+
+
 def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource, min_count: int) -> SharedInputs:
     """The pipeline and the image stores of a run. A training answer is listed if it occurs `min_count` times."""
     model = model_options(config)
@@ -70,15 +77,22 @@ def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource,
 
     identities = partial(source.identities, reads_photos=model.needs_photos)
     training = options.plan.select(source, "train") if "train" in splits_in_use(config.run_type) else None
-    info = _with_history(DatasetInfo(answers, spec, grounder), config, training, source, identities)
+    own_record = _record_of(training, source, identities)
+    info = _with_history(DatasetInfo(answers, spec, grounder), config, training, own_record, source, identities)
     pipeline = InputPipeline(model, info, registry.get("current_device"))
     for line in unread_in_answers(pipeline):
         notice(line)
     plain = PhotoStore(source.photos()) if pipeline.processor.reads_photos else regions or source.regions()
     tower = pipeline.processor.tower
-    images: ImageStore = TowerCache(tower, source.photos(), pipeline.device) if tower else plain
+    # A fitted model's towers take most of a quick run. Earlier runs go on with the states that they began with.
+    dtype = Precision(config.training.precision, pipeline.device).mixed_dtype if model.is_fitted else None
+    images: ImageStore = TowerCache(tower, source.photos(), pipeline.device, dtype) if tower else plain
+    encoders = [TowerCache(each, source.photos(), pipeline.device, dtype) for each in pipeline.photo_encoders.values()]
+    shared = SharedInputs(
+        pipeline, images, plain if model.has_own_prior else None, plain, identities, own_record, encoders
+    )
     if grounder is None:
-        return SharedInputs(pipeline, images, plain if model.has_own_prior else None, plain, identities)
+        return shared
 
     grounded: GrounderStore
     if pipeline.grounder_tower:
@@ -86,11 +100,28 @@ def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource,
     else:
         grounded = regions or source.regions()
     grounder.require_features(grounded.feature_size, grounded.detector)
-    return SharedInputs(pipeline, images, grounded, plain, identities)
+    return replace(shared, prior_images=grounded)
+
+
+def _record_of(training: Selection | None, source: DataSource, identities: Identify) -> TrainingRecord:
+    """Of the photos of the `training` questions, and for a user's own data of those too."""
+    if training is None:
+        return NOTHING
+    photos = identities(training.image_ids)
+    questions = []
+    if isinstance(source, Custom):
+        columns = (training.column(name).to_pylist() for name in ("image_id", "question"))
+        questions = [(photos[image], question) for image, question in zip(*columns, strict=True)]
+    return NOTHING.adding(photos.values(), questions)
 
 
 def _with_history(
-    info: DatasetInfo, config: DictConfig, training: Selection | None, source: DataSource, identities: Identify
+    info: DatasetInfo,
+    config: DictConfig,
+    training: Selection | None,
+    own: TrainingRecord,
+    source: DataSource,
+    identities: Identify,
 ) -> DatasetInfo:
     """`info`, with what the starting model has trained on, and what this run will: the questions `training`."""
     origin = starting_model(config)
@@ -98,7 +129,10 @@ def _with_history(
     earlier = origin.info.trained_on if origin else NOTHING
     if config.model != "dpt" and checkpoint_to_load(config) and training is None:
         earlier = UNKNOWN
-    info = replace(info, trained_on=earlier, inherited=inherited_record(config))
+    inherited = inherited_record(config)
+    if origin and init_from(config) and training and not origin.is_tuned and earlier.is_within(own):
+        earlier = inherited = NOTHING  # It has only a fit, which this run's replaces.
+    info = replace(info, trained_on=earlier, inherited=inherited)
     if origin and (goes_on or training is None):
         info = replace(info, scales_boxes=origin.info.scales_boxes)
     if isinstance(source, Custom):
@@ -110,11 +144,8 @@ def _with_history(
     changed = [image for image, photo in photos.items() if not earlier.has_photo(photo)]
     if changed and earlier.photos and goes_on and config.checkpoint.resume:
         notice(f"Since the checkpoint, these training photos are new or have changed: {join_names(changed)}.")
-    questions = []
-    if isinstance(source, Custom):
-        columns = (training.column(name).to_pylist() for name in ("image_id", "question"))
-        questions = [(photos[image], question) for image, question in zip(*columns, strict=True)]
-    return replace(info, trained_on=earlier.adding(photos.values(), questions))
+    whole = earlier.adding(photos.values(), ())
+    return replace(info, trained_on=replace(whole, questions=whole.questions | own.questions))
 
 
 def find_grounder(source: str, config: DictConfig) -> SavedGrounder | None:

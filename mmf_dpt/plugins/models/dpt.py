@@ -32,17 +32,19 @@ from mmf_dpt.model.saving import (
     pin_sources,
     rebuild,
     require_same_pretrained_weights,
+    take_fitted_parts,
 )
+from mmf_dpt.model.untrained import Untrained
 from mmf_dpt.model.user_code import find_user_code
 from mmf_dpt.model.warm_start import start_from
 from mmf_dpt.options import require_section
-from mmf_dpt.plugins.datasets.inputs import model_options, share_heads
+from mmf_dpt.plugins.datasets.inputs import gives_verdict, model_options, share_heads
 from mmf_dpt.plugins.datasets.origin import follow_init_from, follow_scored_checkpoint, init_from
 from mmf_dpt.plugins.datasets.upstream import dataset_info, model_inputs, set_up_for_dpt
 from mmf_dpt.plugins.mmf_models.backbone import MmfBackbone
 from mmf_dpt.plugins.models.gap_stages import gap_stages
 from mmf_dpt.plugins.models.pretrained import find_checkpoint, stored_run
-from mmf_dpt.plugins.models.stored_memory import keep_stored_memory
+from mmf_dpt.plugins.models.stored_runs import keep_stored_memory, keep_stored_recipe
 from mmf_dpt.registry import type_of
 from mmf_dpt.shipped import default_config_path
 
@@ -57,6 +59,9 @@ class DptModel(BaseModel):
 
     earlier_stages = staticmethod(gap_stages)
     only_answers = False
+    is_tuning = False  # While it is, the tuned model answers alone, to be validated.
+    baseline: Untrained | None = None  # In a run that ends with a verdict.
+    compares = False  # Whether the baseline answers too.
     gpu_eval_batch_size = 256
     vqa: VqaModel
 
@@ -86,7 +91,10 @@ class DptModel(BaseModel):
         follow_init_from(config)
         follow_scored_checkpoint(config)
         keep_stored_memory(config)
+        keep_stored_recipe(config)
         options = model_options(config)
+        if options.is_fitted and not (is_our_dataset(config.datasets) and config.training.trainer == "dpt"):
+            raise UserError("combiner: fitted needs one of the datasets dpt_*, and training.trainer=dpt.")
         for loss in options.losses:
             require_registered(f"{SECTION}.losses", loss, "loss")
         of_the_list = [name for name in map(type_of, config.evaluation.metrics) if not name.startswith("dpt_")]
@@ -149,6 +157,9 @@ class DptModel(BaseModel):
         if source := init_from(self.run_config):
             self._start_from(source)
         self.sources = pin_sources(model, self.pretrained_tensors)
+        has_lost_its_start = model.options.init_from and not source
+        if gives_verdict(self.run_config) and not (model.untrained or has_lost_its_start):
+            self.baseline = Untrained(model.dpt)
 
     def _start_from(self, source: Path) -> None:
         saved = SavedModel.read(source)
@@ -165,11 +176,25 @@ class DptModel(BaseModel):
     def set_confidence(self, confidence: Confidence) -> None:
         self.vqa.confidence = confidence
 
+    def begin_tuning(self, has_updates: bool) -> None:
+        """Drop the run's own fit, which was of the weights so far."""
+        self.is_tuning = True
+        self.vqa.fits = [fit for fit in self.vqa.fits if fit.is_inherited]
+        self.vqa.is_tuned |= has_updates
+
     def init_losses(self) -> None:
         self.losses = Losses(self.vqa.options.active_losses)
 
-    def forward(self, batch: Mapping[str, Any]) -> dict[str, Tensor]:
-        return self.vqa.outputs(self.inputs(batch), batch.get("draw"), self.only_answers)
+    def forward(self, batch: Mapping[str, Any]) -> dict[str, Any]:
+        inputs = self.inputs(batch)
+        outputs: dict[str, Any]
+        if self.vqa.fits and not (self.is_tuning or self.training):
+            outputs = {**self.vqa.fitted_outputs(inputs), "losses": {}}
+        else:
+            outputs = self.vqa.outputs(inputs, batch.get("draw"), self.only_answers)
+        if self.compares and self.baseline:
+            outputs["untrained_answer"] = self.vqa.untrained_answers(self.baseline, inputs)
+        return outputs
 
     def inputs(self, batch: Mapping[str, Any]) -> Batch:
         inputs = model_inputs(batch, needs_regions=not isinstance(self.dpt.backbone, MmfBackbone))
@@ -195,16 +220,33 @@ class DptModel(BaseModel):
     def saved(self, tensors: Mapping[str, Tensor]) -> SavedModel:
         """The model as a checkpoint holds it."""
         run_config: Any = OmegaConf.to_container(self.run_config, resolve=True)
+        model = self.vqa
+        left_out = set(self.pretrained_tensors)
+        if not model.is_tuned:
+            left_out |= {
+                name for name, weight in self.named_parameters() if weight.requires_grad and self._builds(name)
+            }
+        untrained = model.untrained
         return SavedModel(
             options=asdict(self.vqa.options),
             info=self.vqa.pipeline.info,
-            tensors={key: tensor for key, tensor in tensors.items() if key not in self.pretrained_tensors},
+            tensors={key: tensor for key, tensor in tensors.items() if key not in left_out},
             precision=run_config["training"].get("precision", "fp32"),
             sources=self.sources,
-            pretrained_tensors=sorted(self.pretrained_tensors),
+            pretrained_tensors=sorted(left_out),
             code=find_user_code(self.vqa.options),
             confidence=self.vqa.confidence,
+            fits=model.fits,
+            is_tuned=model.is_tuned,
+            untrained_weights=untrained.weights if untrained and not untrained.come_with_the_base else {},
             run_config=run_config,
+        )
+
+    def _builds(self, name: str) -> bool:
+        """Whether building the model gives a weight that has not trained its value, or one that is as good."""
+        untrained = self.vqa.untrained
+        return untrained is not None and (
+            untrained.come_with_the_base or name.removeprefix("dpt.") not in untrained.weights
         )
 
     def tensors_to_load(self, saved: SavedModel) -> dict[str, Tensor]:
@@ -228,7 +270,7 @@ def _to_saved_form(model: DptModel, state: dict[str, Any], prefix: str, _: objec
 def _from_saved_form(model: DptModel, state: dict[str, Any], prefix: str, *_: object) -> None:
     saved = SavedModel.from_state(_take(state, prefix))
     tensors = model.tensors_to_load(saved)
-    model.set_confidence(saved.confidence)
+    take_fitted_parts(model.vqa, saved)
     state.update({prefix + key: value for key, value in tensors.items()})
 
 

@@ -1,4 +1,4 @@
-"""Our trainer's passes over whole splits: to validate, to fill a memory, to calibrate, and to score."""
+"""Our trainer's passes over whole splits: to validate, to fit or calibrate, and to score."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,9 +13,13 @@ from omegaconf import OmegaConf
 
 from mmf_dpt.console import notice, show_table
 from mmf_dpt.errors import UserError
+from mmf_dpt.evaluation.baselines import judge_run
 from mmf_dpt.files.runs import checkpoint_to_load
 from mmf_dpt.model.confidence import FEWEST_PHOTOS, FEWEST_QUESTIONS, Confidence
-from mmf_dpt.plugins.models.stored_memory import fill_stored_memory
+from mmf_dpt.plugins.datasets.dataset import ImageQuestions
+from mmf_dpt.plugins.datasets.inputs import gives_verdict
+from mmf_dpt.plugins.models.dpt import DptModel
+from mmf_dpt.plugins.models.stored_runs import fill_stored_memory
 from mmf_dpt.plugins.protocols import (
     DescribedSplit,
     GivesConfidence,
@@ -24,8 +28,10 @@ from mmf_dpt.plugins.protocols import (
     PrunesCandidates,
 )
 from mmf_dpt.plugins.trainer.evaluation import Outputs, answer_blocks, need_only_answers, split_name
+from mmf_dpt.plugins.trainer.fitting import fit_after_training
 from mmf_dpt.plugins.trainer.shards import PredictionShards, answers_key
 from mmf_dpt.scoring.results import Result, show_results, write_results
+from mmf_dpt.scoring.verdict import Verdict
 from mmf_dpt.training.batches import ScoringPlan
 
 
@@ -51,7 +57,13 @@ class Inference:
         return {f"{role}/total_loss": sum(losses.values()), **losses, **named}
 
     def finish_model(self, training: Any, validation: Any) -> None:
-        """What follows the last update: the calibration, on questions that nothing has learned from."""
+        """What follows the last update: the fit or the calibration, on questions that nothing has learned from."""
+        if isinstance(self.model, DptModel):
+            self.model.is_tuning = False
+            if self.model.vqa.options.is_fitted and not self.model.vqa.options.gap.only_attention:
+                self.trainer.has_learnt = fit_after_training(self.trainer, training, self.batch_size())
+                notice(f"The confidence is {self.model.vqa.confidence}.")
+                return
         set_aside = training.set_aside if isinstance(training, ListsScoredQuestions) else None
         fill_stored_memory(self.trainer, training)
         self._calibrate(validation if set_aside is None else set_aside)
@@ -85,6 +97,8 @@ class Inference:
         self._set_pruning(self.config.evaluation.prune and need_only_answers(self.metrics))
         stage = "prediction" if self.config.evaluation.predict else "test"
         self.trainer.notify(f"on_{stage}_start")
+        if isinstance(self.model, DptModel):
+            self.model.compares = True
         shards = [self._answer(dataset) for dataset in datasets]
         self._set_pruning(False)
         metrics = self._publish(datasets, shards, has_trained) if is_master() else {}
@@ -148,7 +162,22 @@ class Inference:
 
     def _result(self, dataset: Any, shards: PredictionShards) -> Result:
         result = Outputs.joined(shards.blocks(), with_predictions=False).result(self.metrics, dataset, shards)
-        return replace(result, scored=shards.scored_rows) if any(shards.scored_rows()) else result
+        scored = shards.scored_rows if any(shards.scored_rows()) else None
+        return replace(result, scored=scored, verdict=self._verdict(dataset, shards))
+
+    def _verdict(self, dataset: Any, shards: PredictionShards) -> Verdict | None:
+        """None for a split that has picked the weights, as its gain would be too high."""
+        training = self.trainer.datasets.get("train")
+        if not (gives_verdict(self.config) and isinstance(dataset, ImageQuestions) and dataset.is_labelled):
+            return None
+        if dataset is self.trainer.val_loader or not len(training):
+            return None
+        shared = dataset.shared
+        answers = [answer for _, answer in (prediction.values() for prediction in shards)]
+        untrained = [row["untrained"] for row in shards.scored_rows() if row["untrained"] is not None]
+        splits = (shared.labelled(training.with_set_aside), shared.labelled(dataset.questions))
+        of_all = untrained if len(untrained) == len(answers) else None
+        return judge_run(shared.pipeline, *splits, answers, of_all, dataset.rule, self.trainer.has_learnt)
 
     def batch_size(self) -> int:
         """How many questions one process scores at a time."""

@@ -24,6 +24,8 @@ def answers_key(config: DictConfig, model: torch.nn.Module, dataset: Any, precis
     for value in model.state_dict().values():
         if torch.is_tensor(value):
             weights.update(value.cpu().reshape(-1).view(torch.uint8).numpy().data)
+        elif isinstance(value, dict):
+            weights.update(repr([value.get("fits"), value.get("confidence")]).encode())
     sections = (config.model_config, config.dataset_config, config.evaluation.metrics)
     options = [OmegaConf.to_container(section, resolve=True) for section in sections]
     data = [dataset.dataset_type, len(dataset), dataset.key if isinstance(dataset, DescribedSplit) else None]

@@ -31,6 +31,7 @@ from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.modules.encoder import compile_layers
 from mmf_dpt.plugins.datasets.plain import require_features
 from mmf_dpt.plugins.datasets.upstream import with_official_scoring
+from mmf_dpt.plugins.models.dpt import DptModel
 from mmf_dpt.plugins.protocols import DescribedSplit, GivesConfidence, WritesHubFolder
 from mmf_dpt.plugins.trainer.checkpoint import SafeCheckpoint
 from mmf_dpt.plugins.trainer.config import add_trainer_defaults, complete_trainer_config
@@ -52,6 +53,7 @@ class DptTrainer(HostTrainer):
     checkpoint_class = SafeCheckpoint
     num_updates: int
     current_iteration: int
+    has_learnt = True  # Unless a fit shows otherwise.
 
     @classmethod
     def add_defaults(cls, config: DictConfig) -> None:
@@ -106,6 +108,10 @@ class DptTrainer(HostTrainer):
         if absent := [role for role, needed in self.roles.items() if needed and self.datasets[role] is None]:
             raise UserError(f"run_type={self.run_type} needs a {absent[0]} split, and {name} has none.")
         self.val_loader = self.datasets.get("val") if validates else None  # MMF's name for it.
+        set_aside = getattr(self.datasets.get("train"), "set_aside", None)
+        if validates and self.val_loader is None and set_aside and set_aside.dataset_type == "val":
+            self.val_loader = self.datasets["val"] = set_aside
+            registry.register(f"{name}_val_dataset", set_aside)
         total = self._plan_training(self.datasets["train"]) if "train" in self.roles else 0
         registry.register("total_updates", total)
 
@@ -162,6 +168,8 @@ class DptTrainer(HostTrainer):
         self.begin_training()
         if isinstance(self.model, GivesConfidence):  # A loaded calibration is that of other weights.
             self.model.set_confidence(Confidence())
+        if isinstance(self.model, DptModel):
+            self.model.begin_tuning(self.max_updates > 0)
         with deferred_stop(self.device) as stop_request:
             # A checkpoint may be from just before its update's validation.
             if not (self.num_updates and self._validation_ends_training()):
@@ -176,7 +184,11 @@ class DptTrainer(HostTrainer):
         self.model.train()
         losses: list[torch.Tensor] = []
         hardware = f"{get_world_size()} x {self.device.type}, in {self.precision.name}"
-        notice(f"Training for {len(updates):,} updates on {hardware}")
+        notice(
+            f"Training for {len(updates):,} updates on {hardware}"
+            if updates
+            else f"No weight trains. Running on {hardware}"
+        )
         with (
             ProgressBar("Training", self.max_updates, self.num_updates) as bar,
             self.training_batches(updates) as batches,

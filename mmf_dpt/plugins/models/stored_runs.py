@@ -1,17 +1,48 @@
-"""A run that release 2 began with a memory goes on with it, and fills it when training ends. No new run has one."""
+"""An earlier release's run goes on with its recipe, and with any memory, which it fills when training ends."""
 
 from itertools import chain
 from typing import Any
 
 import torch
-from omegaconf import DictConfig
+from mmf.common.registry import registry
+from omegaconf import MISSING, DictConfig, OmegaConf
 
+from mmf_dpt.backbones.registry import complete_backbone
+from mmf_dpt.console import notice_once
 from mmf_dpt.dpt.memory import MOST_REMEMBERED
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.runs import checkpoint_to_load
-from mmf_dpt.model.options import MEMORY_IS_GONE
+from mmf_dpt.model.options import MEMORY_IS_GONE, SECTION
 from mmf_dpt.plugins.datasets.origin import starting_model
 from mmf_dpt.training.batches import ScoringPlan
+
+# What the recipes have changed since they had no fitted combiner.
+OF_THE_MODEL = (
+    *("combiner", "fitted_head", "backbone.image_size", "backbone.tuned_layers"),
+    *("backbone.lora_rank", "backbone.lora_targets", "backbone.lora_alpha"),
+)
+OF_THE_RUN = ("training.early_stop.enabled", "checkpoint.max_to_keep", "dataset_config.dpt_custom.questions_per_image")
+
+
+def keep_stored_recipe(config: DictConfig) -> None:
+    """Where a shipped config asks for a fitted combiner, and the run's checkpoint has none, take that one's values."""
+    checkpoint = starting_model(config) if checkpoint_to_load(config) else None
+    configuration = registry.get("configuration", no_warning=True)
+    if not (checkpoint and checkpoint.run_config and configuration):
+        return
+    if checkpoint.options["combiner"] == "fitted" or config.model_config.dpt.combiner != "fitted":
+        return
+    backbone = complete_backbone(checkpoint.options["backbone"], "The checkpoint's backbone")
+    stored = OmegaConf.create(
+        {**checkpoint.run_config, "model_config": {"dpt": {**checkpoint.options, "backbone": backbone}}}
+    )
+    for key in (*(f"{SECTION}.{option}" for option in OF_THE_MODEL), *OF_THE_RUN):
+        value = OmegaConf.select(stored, key, default=MISSING)
+        if value is not MISSING and not configuration.layers.is_set_by_the_user(key):
+            OmegaConf.update(config, key, value, merge=False)
+    notice_once(
+        "The checkpoint has no fitted combiner, and goes on without. For one, start a run from it with init_from."
+    )
 
 
 def keep_stored_memory(config: DictConfig) -> None:

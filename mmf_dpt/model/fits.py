@@ -1,0 +1,86 @@
+"""What a run fits after its last update: a head and a combiner. A model that was started from another may have several.
+
+Each fit takes the probabilities that the model gave before it, as its score START, and gives better ones where the
+question is familiar to it. The first starts from the untrained model's.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from torch import Tensor
+
+from mmf_dpt.data.questions.matching import answer_key
+from mmf_dpt.dpt.fitted_combiner import FittedCombiner, NamedScores, Proposed
+from mmf_dpt.dpt.fitted_head import FittedHead, HeadInputs
+from mmf_dpt.dpt.scores import HEAD, LISTED, START
+
+HEAD_CANDIDATES = 8
+
+
+@dataclass(frozen=True)
+class Fit:
+    """A `combiner`, and any `head` on the `answers` that were listed then. It `is_inherited` if `init_from` gave it."""
+
+    answers: Sequence[str]
+    head: FittedHead | None
+    combiner: FittedCombiner
+    is_inherited: bool = False
+
+    @cached_property
+    def _keys(self) -> list[str]:
+        return [answer_key(answer) for answer in self.answers]
+
+    @property
+    def needs_tuned_scores(self) -> bool:
+        """Whether it weighs a score that takes a pass of the tuned model."""
+        return bool(self.combiner.weights.keys() - {START, HEAD, LISTED})
+
+    def scores(
+        self, questions: Sequence[NamedScores], inputs: HeadInputs | None, allowed: Collection[str]
+    ) -> list[NamedScores]:
+        """The `questions`' scores with its own: the head's best `allowed` answers, and which candidates it lists."""
+        by_head: list[Proposed] = [{} for _ in questions]
+        if self.head and inputs:
+            labels = [label for label, key in enumerate(self._keys) if key in allowed]
+            best = self.head(inputs)[:, labels].topk(min(HEAD_CANDIDATES, len(labels)))
+            by_head = [
+                {self._keys[labels[place]]: score for place, score in zip(places, scores, strict=True)}
+                for places, scores in zip(best.indices.tolist(), best.values.tolist(), strict=True)
+            ]
+        listed = set(self._keys)
+        completed: list[NamedScores] = []
+        for scores, head in zip(questions, by_head, strict=True):
+            candidates = {key for proposed in (*scores.values(), head) for key in proposed}
+            completed.append({**scores, HEAD: head, LISTED: dict.fromkeys(sorted(candidates & listed), 1.0)})
+        return completed
+
+    def __call__(
+        self, questions: Sequence[NamedScores], inputs: HeadInputs | None, allowed: Collection[str]
+    ) -> list[NamedScores]:
+        """The `questions`' scores with its own, and with its result as their START."""
+        completed = self.scores(questions, inputs, allowed)
+        shares = self.head.familiarity(inputs).tolist() if self.head and inputs else [1.0] * len(questions)
+        return [
+            {**scores, START: _mixture(share, fitted, scores[START])}
+            for scores, fitted, share in zip(completed, self.combiner(completed), shares, strict=True)
+        ]
+
+    def header(self) -> dict[str, Any]:
+        """All of it but the head's tensors."""
+        return {"answers": list(self.answers), "combiner": asdict(self.combiner), "is_inherited": self.is_inherited}
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.head.state_dict() if self.head else {}
+
+    @classmethod
+    def from_saved(cls, header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> "Fit":
+        head = FittedHead.from_tensors(tensors) if tensors else None
+        return cls(header["answers"], head, FittedCombiner(**header["combiner"]), header["is_inherited"])
+
+
+def _mixture(share: float, fitted: Proposed, start: Proposed) -> Proposed:
+    if share in (0, 1):
+        return fitted if share else start
+    return {key: share * fitted.get(key, 0) + (1 - share) * start.get(key, 0) for key in {**fitted, **start}}

@@ -1,0 +1,115 @@
+"""Each question's candidates with their named scores, for a model with a fitted combiner.
+
+Its scores each propose their own candidates, in their own spellings. So a candidate is known by its answer's key.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from math import exp
+
+import torch
+from torch import Tensor
+
+from mmf_dpt.data.questions.matching import answer_key
+from mmf_dpt.dpt.fitted_combiner import NamedScores, Proposed
+from mmf_dpt.dpt.likelihood import WrittenAnswer
+from mmf_dpt.dpt.model import DptOutput
+from mmf_dpt.dpt.rerank import top_candidates
+from mmf_dpt.dpt.scores import LISTED, P1, P2, PRETRAINED, SMALLEST_PROBABILITY, START
+from mmf_dpt.model.answers import WRITTEN_ANSWER_WIDTH, AnswerNames, Candidate, candidate_of, require_finite_scores
+from mmf_dpt.modules.tensors import NO_INDEX
+
+CANDIDATES_OF_A_SCORE = 8
+
+
+@dataclass
+class Shortlists:
+    """The `scores` of some questions. Once the model's fits have run, START holds its final probabilities."""
+
+    names: AnswerNames
+    scores: list[NamedScores]
+    _tokens: dict[str, list[int]] = field(default_factory=dict)  # Of each candidate that is not listed.
+
+    def add_written(self, name: str, written: Sequence[Sequence[WrittenAnswer]]) -> None:
+        """Add the score `name`, from what a decoder wrote for each question."""
+        require_finite_scores(torch.tensor([answer.log_likelihood for answers in written for answer in answers]))
+        for row, answers in enumerate(written):
+            keys = [self._key_of([len(self.names.listed), *answer.tokens]) for answer in answers]
+            self._add(row, name, keys, [exp(answer.log_likelihood) for answer in answers])
+
+    def add_output(self, output: DptOutput, p1_name: str = P1) -> None:
+        """Add p1 of the best answers, and each other score that `output` has of its candidates."""
+        require_finite_scores(output.scores)
+        labels = top_candidates(output.mlm_logits, CANDIDATES_OF_A_SCORE)
+        p1 = output.mlm_logits.float().softmax(1).gather(1, labels)
+        self._add_tensor(p1_name, output, labels, p1, output.is_allowed.gather(1, labels))
+        if candidates := output.candidates:
+            for name, scored in candidates.scores.items():
+                if name != P1:
+                    self._add_tensor(name, output, candidates.labels, scored.probabilities, scored.mask)
+
+    def _add_tensor(self, name: str, output: DptOutput, labels: Tensor, values: Tensor, mask: Tensor) -> None:
+        encoded = torch.stack([self.names.encode(output, column).reshape(len(column), -1) for column in labels.T], 1)
+        for row, (answers, own_values, is_scored) in enumerate(
+            zip(encoded.cpu(), values.cpu(), mask.cpu(), strict=True)
+        ):
+            keys = [self._key_of(answer) for answer in answers[is_scored].tolist()]
+            self._add(row, name, keys, own_values[is_scored].tolist())
+
+    def _add(self, row: int, name: str, keys: Sequence[str], values: Sequence[float]) -> None:
+        """Of two spellings of one answer, the likelier counts."""
+        proposed: dict[str, float] = {}
+        for key, value in zip(keys, values, strict=True):
+            proposed[key] = max(value, proposed.get(key, 0.0))
+        self.scores[row] = {**self.scores[row], name: proposed}
+
+    def _key_of(self, encoded: Sequence[int]) -> str:
+        """Of an answer as `AnswerNames.encode` gives it."""
+        key = answer_key(self.names.text_of(encoded))
+        if key not in self.names.label_by_key:
+            self._tokens.setdefault(key, [token for token in encoded[1:] if token != NO_INDEX])
+        return key
+
+    def _encoded(self, key: str) -> list[int]:
+        label = self.names.label_by_key.get(key, len(self.names.listed))
+        tokens = self._tokens.get(key, [])
+        return [label, *tokens, *[NO_INDEX] * (WRITTEN_ANSWER_WIDTH - len(tokens))]
+
+    def best(self, name: str, count: int) -> Tensor:
+        """Each question's `count` best answers by a score, as `AnswerNames.encode` gives them. The last may repeat."""
+        ranked = [_ranked(scores[name]) for scores in self.scores]
+        return torch.tensor([[self._encoded(key) for key in (keys + keys[-1:] * count)[:count]] for keys in ranked])
+
+    def listed_probabilities(self) -> Tensor:
+        """The final probabilities [B, C] of the listed answers."""
+        probabilities = torch.zeros(len(self.scores), len(self.names.listed))
+        for row, scores in zip(probabilities.numpy(), self.scores, strict=True):
+            for key in scores[START].keys() & self.names.label_by_key.keys():
+                row[self.names.label_by_key[key]] = scores[START][key]
+        return probabilities
+
+    def evidence(self) -> Tensor:
+        return evidence_in([scores[START] for scores in self.scores])
+
+    def candidates(self, row: int, top_k: int) -> list[Candidate]:
+        """One question's best. Their p1 is the tuned model's if that counts, and else the pretrained one's."""
+        scores = self.scores[row]
+        shown = [name for name in scores if name not in (START, LISTED, P2)]
+        p1 = scores[P1] if P1 in scores else scores[PRETRAINED]
+        candidates = []
+        for key in _ranked(scores[START])[:top_k]:
+            values = {name: scores[name].get(key, 0.0) for name in shown} | {P1: p1.get(key, 0.0)}
+            if key in scores.get(P2, ()):
+                values[P2] = scores[P2][key]
+            candidates.append(candidate_of(self.names.text_of(self._encoded(key)), scores[START][key], values))
+        return candidates
+
+
+def evidence_in(proposed: Sequence[Proposed]) -> Tensor:
+    """What a `Confidence` reads: the log-odds of each question's best probability, in the place of p1's."""
+    log_odds = torch.tensor([max(each.values()) for each in proposed]).logit(SMALLEST_PROBABILITY)
+    return torch.stack([log_odds, torch.zeros_like(log_odds), torch.zeros_like(log_odds)], dim=1)
+
+
+def _ranked(proposed: Proposed) -> list[str]:
+    return sorted(proposed, key=proposed.__getitem__, reverse=True)
