@@ -7,6 +7,9 @@ from mmf_dpt.errors import UserError
 QUESTION_CHARACTERS = 1_000
 ANSWER_CHARACTERS = 200
 ROW_CHARACTERS = 100_000
+CELL_CHARACTERS = 100_000_000  # Of a photo in base64.
+QUESTIONS_IN_A_RECORD = 10_000
+CHOICES = 10_000
 IMAGE_PIXELS = 175_000_000
 REGIONS = 1_000
 NESTING = 100  # Lists and objects inside each other, in a table of questions.

@@ -37,6 +37,7 @@ from openpyxl import Workbook
 
 from tests.support import tiny
 from tests.unit import test_feature_files as formats
+from tests.unit import test_layouts as layouts
 
 ROWS = [
     {"image": "42.jpg", "question": "What is it?", "answers": ["red", "dark red"], "split": "train", "id": 1},
@@ -56,6 +57,16 @@ def write_json(folder):
     (folder / "list.json").write_text(json.dumps({"data": ROWS}))
     (folder / "map.json").write_text(json.dumps({"1": {"img_id": 42, "sent": "What?", "label": {"red": 0.9}}}))
     (folder / "lines.jsonl").write_text(f"{json.dumps({'image': '7', 'conversations': turns})}\n{json.dumps(ROWS[0])}")
+
+
+def write_nested(folder):
+    for kind, records in layouts.NESTED.items():
+        (folder / f"{kind}.json").write_text(json.dumps(records).replace("p0.png", "42.jpg"))
+    asked = {"role": "user", "content": "Which?\nA. red\nB. blue"}
+    chat = {"image": "data:image/png;base64,AAAA", "messages": [asked, {"role": "gpt", "content": "B"}]}
+    (folder / "chat.jsonl").write_text(json.dumps(chat))
+    (folder / "options.csv").write_text("image,question,A,B,answer\n42,Which?,A: red,B: blue,0\n7,Who?,me,you,1\n")
+    (folder / "cell.csv").write_text("image,messages\n42,\"[{'role': 'user', 'content': 'Which?'}]\"\n")
 
 
 def write_workbook(folder):
@@ -96,6 +107,7 @@ def read_features(path):
 PARSERS = {
     "delimited": (read_table, [write_delimited]),
     "json": (read_table, [write_json]),
+    "nested": (read_table, [write_nested]),
     "workbook": (read_table, [write_workbook]),
     "tsv": (read_features, [formats.bottom_up, formats.lxmert, formats.vinvl_tsv, formats.vinvl_captioning]),
     "pt": (read_features, [formats.vinvl_pt]),

@@ -34,7 +34,7 @@ model_config:
     scores: {}
     # sum: the paper's p1 + p2. fitted: each score's weight comes from held-out questions (docs/fitting.md).
     combiner: sum
-    # The frozen encoders that a fitted head reads: a sentence encoder, and image models under any names.
+    # The frozen encoders that a fitted head reads: a sentence encoder, and image models under any names. null is no head.
     fitted_head: {question: null, photos: {}}
     # For a backbone with a decoder. list: the answer list. free: the decoder's own words. both: the likeliest of either.
     answer_from: list

@@ -7,4 +7,7 @@ env:
 
 model_config:
   dpt:
+    # The tuned model answers alone. Without these two lines, held-out questions decide what counts.
+    combiner: sum
+    fitted_head: null
     gap: {prior: colour_words}

@@ -7,5 +7,8 @@ env:
 
 model_config:
   dpt:
+    # The tuned model answers alone. Without these two lines, held-out questions decide what counts.
+    combiner: sum
+    fitted_head: null
     scores:
       colour_share: {weight: 0.5}

@@ -9,14 +9,14 @@ from typing import TypeVar, cast, overload
 import torch
 
 from mmf_dpt.answering.batching import batches_by_image, read_ahead
-from mmf_dpt.answering.choices import limit_to_choices
-from mmf_dpt.answering.images import GivenImage, ImageReader, as_image
+from mmf_dpt.answering.choices import GivenChoices, choices_for_each, limit_to_choices
+from mmf_dpt.answering.images import GivenImage, ImageReader, as_image, as_list_if_a_column
 from mmf_dpt.console import notice
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.files.hub import local_path
 from mmf_dpt.files.runs import final_weights
 from mmf_dpt.model.answers import Answer
-from mmf_dpt.model.batch import AnyImage, Batch, Example, distinct, image_key
+from mmf_dpt.model.batch import AnyImage, Batch, Example, OwnChoices, distinct, image_key
 from mmf_dpt.model.module import VqaModel
 from mmf_dpt.model.pipeline import load_photo
 from mmf_dpt.model.saved import SavedModel, is_checkpoint, is_export
@@ -112,17 +112,31 @@ class Answerer:
         return cls(build_zero_shot(str(weights), choices), ImageReader(), precision, device)
 
     @overload
-    def __call__(self, image: GivenImage, question: str, top_k: int = 5) -> Answer: ...  # type: ignore[overload-overlap]
+    def __call__(self, image: GivenImage, question: str, top_k: int = 5, *, choices: GivenChoices = None) -> Answer: ...  # type: ignore[overload-overlap]
 
     @overload
     def __call__(
-        self, image: GivenImage | Sequence[GivenImage], question: str | Sequence[str], top_k: int = 5
+        self,
+        image: GivenImage | Sequence[GivenImage],
+        question: str | Sequence[str],
+        top_k: int = 5,
+        *,
+        choices: GivenChoices = None,
     ) -> list[Answer]: ...
 
     def __call__(
-        self, image: GivenImage | Sequence[GivenImage], question: str | Sequence[str], top_k: int = 5
+        self,
+        image: GivenImage | Sequence[GivenImage],
+        question: str | Sequence[str],
+        top_k: int = 5,
+        *,
+        choices: GivenChoices = None,
     ) -> Answer | list[Answer]:
-        """The answer, with its `top_k` best candidates. For a list of images, of questions or of both, a list."""
+        """The answer, with its `top_k` best candidates. For a list of images, of questions or of both, a list.
+
+        The answer is one of any `choices`: a list or "a|b|c" for all questions, or a list with one such for each.
+        """
+        image, question = as_list_if_a_column(image), as_list_if_a_column(question)
         lengths = [len(each) for each in (image, question) if isinstance(each, list | tuple)]
         if len(set(lengths)) > 1:
             raise UserError(f"There are {lengths[0]} images for {lengths[1]} questions.")
@@ -132,16 +146,21 @@ class Answerer:
         opened = [as_image(each) for each in mentioned]
         images = [opened[index] for index in image_index]
         questions: list[str] = _repeated(question, count)
-        answers = self._answer(images, questions, top_k)
+        answers = self._answer(
+            images, questions, choices_for_each(as_list_if_a_column(choices), count, is_list=bool(lengths)), top_k
+        )
         return answers if lengths else answers[0]
 
-    def _answer(self, images: Sequence[AnyImage], questions: Sequence[str], top_k: int) -> list[Answer]:
+    def _answer(
+        self, images: Sequence[AnyImage], questions: Sequence[str], choices: OwnChoices, top_k: int
+    ) -> list[Answer]:
         """In batches of whole images. A batch's photos are decoded while the one before it is answered."""
         plan = batches_by_image(map(image_key, images))
         found = (self._examples([images[n] for n in numbers], [questions[n] for n in numbers]) for numbers in plan)
         answers: dict[int, Answer] = {}
         for numbers, examples in zip(plan, read_ahead(_with_decoded_photos, found), strict=True):
-            batch = self.model.batch(examples)
+            with_choices = [replace(each, choices=choices[n]) for each, n in zip(examples, numbers, strict=True)]
+            batch = self.model.batch(with_choices)
             with self.precision.autocast():
                 answers.update(zip(numbers, self.model.answer(batch, top_k), strict=True))
         return [answers[number] for number in range(len(questions))]

@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, TypeVar, cast
 
 import numpy as np
 import torch
@@ -26,6 +26,8 @@ from mmf_dpt.model.batch import AnyImage
 from mmf_dpt.model.pipeline import load_photo
 
 CHANNELS = (1, 3, 4)
+
+Item = TypeVar("Item")
 
 # Also a photo's bytes, its open file, or its pixels.
 GivenImage = AnyImage | bytes | BinaryIO | NDArray[Any] | Tensor
@@ -105,10 +107,25 @@ class ImageReader:
         return listed is not None and listed.samefile(photo)
 
 
+def as_list_if_a_column(given: Item) -> Item:
+    """A column of pandas, NumPy, Arrow or `datasets` as a list. An array of pixels is none."""
+    if hasattr(given, "to_pylist"):
+        return given.to_pylist()
+    is_single = isinstance(given, str | bytes | bytearray | memoryview | Mapping) or getattr(given, "ndim", 1) != 1
+    is_column = hasattr(given, "__len__") and hasattr(given, "__getitem__") and not isinstance(given, Tensor)
+    is_numbers = isinstance(given, np.ndarray) and given.dtype.kind not in "OUS"
+    return cast(Item, list(cast(Any, given))) if is_column and not (is_single or is_numbers) else given
+
+
 def as_image(given: object) -> AnyImage:
     """A photo's bytes, open file, array or tensor as a PIL image. A path, an id or `Regions` stay as they are."""
     if isinstance(given, str | PathLike | Image.Image | Regions):
         return given
+    if isinstance(given, Mapping) and given.keys() == {
+        "bytes",
+        "path",
+    }:  # As `datasets` has one that it has not decoded.
+        return as_image(given["bytes"] or given["path"])
     if isinstance(given, bytes | bytearray | memoryview):
         return read_photo(io.BytesIO(given))
     if hasattr(given, "read"):

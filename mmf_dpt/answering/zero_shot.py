@@ -13,6 +13,7 @@ from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
 from mmf_dpt.backbones.registry import BACKBONES
 from mmf_dpt.data.questions.answers import YES_NO
 from mmf_dpt.data.questions.record import NOTHING
+from mmf_dpt.dpt.choices import MOST_EXACT_CHOICES
 from mmf_dpt.errors import UserError
 from mmf_dpt.extraction.extractors import DETR, Extractor
 from mmf_dpt.files.hub import local_path
@@ -24,6 +25,7 @@ from mmf_dpt.model.options import options_over_defaults
 from mmf_dpt.model.pipeline import InputPipeline
 
 MAX_REGIONS = 100
+BEAM_FOR_MANY_CHOICES = 5
 PRETRAINED_HEADS = {"mlm_head": "dpt_mlm_pretrained", "itm_head": "dpt_itm_pretrained"}
 
 
@@ -39,8 +41,9 @@ def build_zero_shot(weights: str, choices: Sequence[str] | None) -> VqaModel:
     has_decoder = BACKBONES[backbone_type].comes_with_decoder
     if choices is None and not has_decoder:
         raise UserError(f"'{weights}' cannot write an answer. Give it some to pick from, such as --choices red,green.")
-    # An untrained decoder has no use for a declaration. It reads all choices to their end.
-    by_decoder = {"task": "baseline", "candidates": len(answers), "answer_from": "list" if choices else "free"}
+    # An untrained decoder has no use for a declaration. It reads a few choices to their end.
+    beam = len(answers) if len(answers) <= MOST_EXACT_CHOICES else BEAM_FOR_MANY_CHOICES
+    by_decoder = {"task": "baseline", "candidates": beam, "answer_from": "list" if choices else "free"}
     method = by_decoder if has_decoder else PRETRAINED_HEADS
     backbone_section = {"type": backbone_type, "weights": weights, **BACKBONES[backbone_type].zero_shot_options}
     options = options_over_defaults({"backbone": backbone_section, "declarer": "rules", **method})

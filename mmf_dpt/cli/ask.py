@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mmf_dpt import limits
-from mmf_dpt.cli.options import TrustCodeOption
+from mmf_dpt.cli.options import TrustCodeOption, split_choices
 from mmf_dpt.errors import UserError
 from mmf_dpt.imports import gc_frozen_imports
 
@@ -45,7 +45,7 @@ def ask(
 
     model = named[0] if named else DEFAULT_MODEL
     with unprepared_linears():
-        answerer = Answerer.load(model, choices=None if choices is None else choices.split(","), trust_code=trust_code)
+        answerer = Answerer.load(model, choices=split_choices(choices), trust_code=trust_code)
 
     if plot:
         from mmf_dpt.console import notice

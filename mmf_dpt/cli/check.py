@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from mmf_dpt.cli.options import ColumnOption
+from mmf_dpt.cli.options import ColumnOption, LayoutOption
 
 if TYPE_CHECKING:
     from mmf_dpt.data.datasets.own_check import Findings
@@ -17,15 +17,16 @@ def check(
     data_dir: Annotated[Path, typer.Argument(help="The folder, or a table in it.")],
     images: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, images/ in the folder.")] = None,
     column: ColumnOption = None,
+    layout: LayoutOption = None,
     as_json: Annotated[bool, typer.Option("--json")] = False,
 ) -> None:
     """Read your own data as a run would, and list every problem. It exits with 0 if the data can be used."""
     from mmf_dpt.data.datasets.catalog import open_own_data
     from mmf_dpt.data.datasets.own_check import check_own_data
-    from mmf_dpt.data.sheets.columns import Columns
+    from mmf_dpt.data.sheets.columns import parse_columns
 
     section = {"data_dir": data_dir, "images": images and images.absolute()}
-    findings = check_own_data(open_own_data({**section, "columns": asdict(Columns.parse(column or []))}))
+    findings = check_own_data(open_own_data({**section, "columns": parse_columns(column), "layout": layout}))
     if as_json:
         print(json.dumps(asdict(findings), indent=2))
     else:
@@ -41,6 +42,8 @@ def _show(findings: "Findings") -> None:
         print("Splits: " + ", ".join(f"{split} {size:,}" for split, size in findings.splits.items()))
         first = findings.first
         print(f"First: {first.image} | {first.question} | {', '.join(first.answers) or '(no answer)'}")
+        if choices := getattr(first, "choices", None):
+            print(f"Its choices: {' | '.join(choices)}")
     for line in findings.notices:
         print(f"Note: {line}")
     for line in findings.errors:

@@ -1,7 +1,6 @@
 """`mmf-dpt evaluate`."""
 
 import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -12,9 +11,11 @@ from mmf_dpt.cli.options import (
     ColumnOption,
     DeviceOption,
     ImagesOption,
+    LayoutOption,
     ModelArgument,
     PrecisionOption,
     TrustCodeOption,
+    split_choices,
 )
 from mmf_dpt.imports import gc_frozen_imports
 
@@ -26,6 +27,7 @@ def evaluate(
     split: Annotated[str | None, typer.Option(metavar="NAME", help="Only the rows of this split.")] = None,
     choices: ChoicesOption = None,
     column: ColumnOption = None,
+    layout: LayoutOption = None,
     device: DeviceOption = None,
     precision: PrecisionOption = None,
     trust_code: TrustCodeOption = False,
@@ -33,7 +35,7 @@ def evaluate(
 ) -> None:
     """Score a model on every labelled row of a table. After a stop, it goes on."""
     with gc_frozen_imports():
-        from mmf_dpt.data.sheets.columns import Columns
+        from mmf_dpt.data.sheets.columns import parse_columns
         from mmf_dpt.evaluation.evaluate import evaluate as evaluate_model
 
     evaluation = evaluate_model(
@@ -41,8 +43,9 @@ def evaluate(
         table,
         images,
         split=split,
-        columns=asdict(Columns.parse(column or [])),
-        choices=None if choices is None else choices.split(","),
+        columns=parse_columns(column),
+        layout=layout,
+        choices=split_choices(choices),
         device=device,
         precision=precision,
         trust_code=trust_code,

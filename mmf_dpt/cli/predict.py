@@ -1,6 +1,5 @@
 """`mmf-dpt predict`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -11,9 +10,11 @@ from mmf_dpt.cli.options import (
     ColumnOption,
     DeviceOption,
     ImagesOption,
+    LayoutOption,
     ModelArgument,
     PrecisionOption,
     TrustCodeOption,
+    split_choices,
 )
 from mmf_dpt.errors import UserError
 from mmf_dpt.imports import gc_frozen_imports
@@ -29,6 +30,7 @@ def predict(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
     choices: ChoicesOption = None,
     column: ColumnOption = None,
+    layout: LayoutOption = None,
     device: DeviceOption = None,
     precision: PrecisionOption = None,
     candidate_floor: Annotated[
@@ -38,15 +40,15 @@ def predict(
 ) -> None:
     """Answer a table, and write it again with each row's prediction and confidence. After a stop, it goes on."""
     from mmf_dpt.data.datasets.catalog import open_own_data
-    from mmf_dpt.data.sheets.columns import Columns
+    from mmf_dpt.data.sheets.columns import parse_columns
 
     if not table.is_file():
         raise UserError(f"There is no table at {table}.")
-    columns = Columns.parse(column or [])
-    source = open_own_data({"data_dir": table, "images": images and images.absolute(), "columns": asdict(columns)})
+    section = {"data_dir": table, "images": images and images.absolute()}
+    source = open_own_data({**section, "columns": parse_columns(column), "layout": layout})
     with gc_frozen_imports():
         from mmf_dpt.evaluation.job import ModelChoice
         from mmf_dpt.evaluation.predict import TableJob
 
-    listed = None if choices is None else choices.split(",")
+    listed = split_choices(choices)
     TableJob(ModelChoice(model, device, listed, precision, candidate_floor, trust_code), source).run(output, overwrite)

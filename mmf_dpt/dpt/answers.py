@@ -40,6 +40,15 @@ class AnswerTokens(TensorGroup):
         lengths = self.lengths.minimum(room)
         return AnswerTokens(self.ids[:, : int(lengths.max())], lengths)
 
+    def after_each(self, earlier: "AnswerTokens | None", questions: int) -> "AnswerTokens":
+        """For answers that are listed question by question: each question's `earlier` ones, and then its own."""
+        if earlier is None:
+            return self
+        both = earlier.followed_by(self)
+        parts = torch.arange(len(both.lengths), device=self.ids.device).split([len(earlier.lengths), len(self.lengths)])
+        order = torch.cat([part.view(questions, -1) for part in parts], dim=1).flatten()
+        return AnswerTokens(both.ids[order], both.lengths[order])
+
     def followed_by(self, others: "AnswerTokens") -> "AnswerTokens":
         longest = max(self.ids.shape[1], others.ids.shape[1])
         ids = [F.pad(part.ids, (0, longest - part.ids.shape[1])) for part in (self, others)]

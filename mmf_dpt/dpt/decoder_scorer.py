@@ -15,6 +15,7 @@ from mmf_dpt.backbones.batches import BackboneOutput
 from mmf_dpt.backbones.decoder import AnswerDecoder, Hypotheses
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.dpt.answers import AnswerTokens
+from mmf_dpt.dpt.choices import MOST_EXACT_CHOICES, Choices
 from mmf_dpt.dpt.heads import ItmHead
 from mmf_dpt.dpt.likelihood import (
     AnswerTrie,
@@ -67,6 +68,10 @@ class DecoderScorer(Scorer):
             nn.init.zeros_(itm_head.output.weight)
             nn.init.zeros_(itm_head.output.bias)
 
+    @property
+    def writes(self) -> bool:
+        return self.answer_from != "list"
+
     def _list(self, backbone: Backbone, answers: Sequence[str]) -> None:
         self.trie = AnswerTrie.of(backbone.processor.encode_replies(answers), _decoder(backbone).end_id)
         competing = backbone.processor.encode_answers(answers) if self.answer_from == "both" else []
@@ -82,6 +87,8 @@ class DecoderScorer(Scorer):
         output = self.read_prompts(questions)
         next_token = partial(self._next_token, decoder, output)
         trie = self.trie.to(output.pooled.device)
+        if questions.choices and questions.choices.has_any.all():  # No other answer's score is read.
+            return Proposal(output.pooled.new_zeros(len(output.pooled), len(trie.lengths), dtype=torch.float32), output)
         if questions.targets is not None:
             listed = taught_log_likelihoods(decoder, output, next_token, trie, questions.targets > 0)
             return Proposal(listed, output, loss_logits=self._loss_logits(listed))
@@ -101,6 +108,19 @@ class DecoderScorer(Scorer):
         is_allowed = torch.cat([may_be_listed, is_new.to(listed.device)], dim=1)
         logits = torch.cat([listed, written_logits.to(listed.device)], dim=1).masked_fill(~is_allowed, MASKED)
         return Proposal(logits, output, written.to(listed.device), loss_logits, is_allowed)
+
+    def score_choices(self, questions: Questions, proposal: Proposal, choices: Choices) -> Tensor:
+        """Their log-likelihoods, listed or not."""
+        decoder = _decoder(questions.backbone)
+        output = proposal.output
+        replies = questions.backbone.processor.encode_replies(choices.texts)
+        trie = AnswerTrie.of(replies, decoder.end_id).to(output.pooled.device)
+        index = choices.index.clamp(min=0)
+        wanted = index.new_zeros(len(index), len(replies)).scatter_add(1, index, choices.mask.long()) > 0
+        is_exact = choices.mask.sum(1) <= MOST_EXACT_CHOICES
+        next_token = partial(self._next_token, decoder, output)
+        scores = log_likelihoods(decoder, decoder.start(output), next_token, trie, self.beam, wanted, is_exact)
+        return scores.gather(1, index)
 
     def write(self, questions: Questions, count: int) -> list[list[WrittenAnswer]]:
         """Up to `count` answers to each question in the decoder's own words, the greedy one first."""

@@ -18,9 +18,11 @@ Proposed = Mapping[str, float]
 NamedScores = Mapping[str, Proposed]
 Array = NDArray[np.float64]
 
-FLOOR = 0.01  # Is added to a score before its logarithm, so that no score can rule a candidate out.
-PRIOR_DEVIATION = 0.5  # Of each weight, about its value before the fit.
-SIGNIFICANCE = 0.05  # At which a score must improve the held-out likelihood.
+FLOOR = 0.1  # Is added to a score before its logarithm, so that no score can rule a candidate out.
+PRIOR_DEVIATION = 1.0  # Of each weight, about its value before the fit.
+LEAST_START = 0.01  # So that START decides where no other score does.
+SIGNIFICANCE = 0.1  # At which a score must improve the held-out likelihood.
+GAIN_BY_CHANCE = 0.5  # What a useless weight gains, on the rows that it is fitted to.
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class HeldOut:
     scores: NamedScores
     credit: Callable[[str], float]
     photo: str
+    has_choices: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,22 +60,29 @@ class FittedCombiner:
         """Start from START, and add each score of `names` in turn if that helps on the questions that have it."""
         if len({row.photo for row in held_out}) < 2:
             return cls()
-        combiner = cls()._refitted(held_out, [START])
+        combiner, _ = cls()._refitted(held_out, [START])
         for name in names:
             rows = [row for row in held_out if name in row.scores]
             if len({row.photo for row in rows}) < 2:
                 continue
-            without = combiner._refitted(rows, list(combiner.weights))
-            with_it = combiner._refitted(rows, [*combiner.weights, name])
-            if with_it._is_better(without, rows):
+            offered = [*combiner.weights, name]
+            _, losses_without = combiner._refitted(rows, offered, at_zero=name)
+            with_it, losses = combiner._refitted(rows, offered)
+            does_no_harm = with_it.credits(rows).sum() >= cls().credits(rows).sum()
+            if does_no_harm and _is_significant(losses_without - losses, [row.photo for row in rows]):
                 combiner = with_it
         return combiner
 
     def _parameters(self, names: Sequence[str]) -> Array:
         return np.array([*(self.weights.get(name, 0.0) for name in names), self.none_logit or 0.0])
 
-    def _refitted(self, rows: Sequence[HeldOut], names: Sequence[str]) -> "FittedCombiner":
-        """The likeliest weights of `names`, none of them negative, under a Gaussian prior about its own."""
+    def _refitted(
+        self, rows: Sequence[HeldOut], names: Sequence[str], at_zero: str | None = None
+    ) -> tuple["FittedCombiner", Array]:
+        """The likeliest weights of `names`, under a Gaussian prior about its own; and each row's loss under those.
+
+        No weight is negative, and that of the score `at_zero` is 0.
+        """
         from scipy.optimize import minimize
 
         table = _Table.of([row.scores for row in rows], names)
@@ -86,35 +96,26 @@ class FittedCombiner:
             loss = _cross_entropies(probabilities, targets).sum() + precision @ offset**2 / 2
             return loss, np.einsum("nk,nks->s", probabilities - targets, table.features) + precision * offset
 
-        # START keeps a little weight, so that it decides where no other score does.
-        bounds = [*((FLOOR if name == START else 0, None) for name in names), (None, None)]
-        *weights, none_logit = minimize(loss_and_gradient, prior, jac=True, bounds=bounds).x.tolist()
-        return FittedCombiner(dict(zip(names, weights, strict=True)), none_logit)
-
-    def _is_better(self, other: "FittedCombiner", rows: Sequence[HeldOut]) -> bool:
-        """Whether it makes the right answers likelier, by a t-test over the photos, and is no less right than START."""
-        from scipy.special import stdtrit
-
-        gains = self._log_likelihoods(rows) - other._log_likelihoods(rows)
-        _, photos = np.unique([row.photo for row in rows], return_inverse=True)
-        by_photo = np.bincount(photos, gains)
-        error = by_photo.std(ddof=1) * sqrt(len(by_photo))
-        gain = by_photo.sum() - 1  # A weight that is fitted on these rows gains about so much by chance.
-        is_significant = gain > stdtrit(len(by_photo) - 1, 1 - SIGNIFICANCE) * error
-        return bool(is_significant) and self.credits(rows).sum() >= FittedCombiner().credits(rows).sum()
-
-    def _log_likelihoods(self, rows: Sequence[HeldOut]) -> Array:
-        """Of a right answer, for each question. Where no candidate is right, that has a small chance."""
-        proposed = self([row.scores for row in rows])
-        chances = [
-            sum(p * row.credit(key) for key, p in each.items()) for row, each in zip(rows, proposed, strict=True)
-        ]
-        return np.log(np.array(chances) + FLOOR)
+        bounds = [(LEAST_START if name == START else 0, 0 if name == at_zero else None) for name in names]
+        parameters = minimize(loss_and_gradient, prior, jac=True, bounds=[*bounds, (None, None)]).x
+        *weights, none_logit = parameters.tolist()
+        losses = _cross_entropies(table.probabilities(parameters), targets)
+        return FittedCombiner(dict(zip(names, weights, strict=True)), none_logit), losses
 
     def credits(self, rows: Sequence[HeldOut]) -> Array:
         """What its answer to each question scores."""
         proposed = self([row.scores for row in rows])
         return np.array([row.credit(best_of(each)) for row, each in zip(rows, proposed, strict=True)])
+
+
+def _is_significant(gains: Array, photos: Sequence[str]) -> bool:
+    """Whether the `gains` in log-likelihood of one more weight are beyond chance, by a t-test over the photos."""
+    from scipy.special import stdtrit
+
+    by_photo = np.bincount(np.unique(photos, return_inverse=True)[1], gains)
+    error = by_photo.std(ddof=1) * sqrt(len(by_photo))
+    gain = by_photo.sum() - GAIN_BY_CHANCE
+    return bool(gain > stdtrit(len(by_photo) - 1, 1 - SIGNIFICANCE) * error)
 
 
 def best_of(proposed: Proposed) -> str:

@@ -56,12 +56,19 @@ class AnswerTrie(TensorGroup):
 
 
 def log_likelihoods(
-    decoder: AnswerDecoder, start: Hypotheses, next_token: NextToken, answers: AnswerTrie, beam: int
+    decoder: AnswerDecoder,
+    start: Hypotheses,
+    next_token: NextToken,
+    answers: AnswerTrie,
+    beam: int,
+    wanted: Tensor | None = None,
+    is_exact: Tensor | None = None,
 ) -> Tensor:
     """Each answer's log-likelihood [B, C], given each question's empty hypothesis in `start`.
 
     It is exact for the answers that stay among the `beam` best as they grow. Any other is exact as far as it was read,
     and each token after that counts as one in V, so that it does not win.
+    Only the answers that are `wanted` [B, C] are searched, and for a question that `is_exact` [B] all of those.
     """
     hypotheses = start
     indices = torch.arange(len(answers.lengths), device=start.states.device)
@@ -82,7 +89,13 @@ def log_likelihoods(
         # A beginning is extended once, by its leader, for all the answers that share it.
         is_open = is_read & (tokens_left > 0)
         leads = is_open & (leaders == indices)
-        is_extended = leads & _among_best(scores.detach(), leads | is_finished, beam)
+        competes = is_finished
+        if wanted is not None:
+            wanted_sharers = torch.zeros_like(reader).index_add(1, leaders, wanted.long())
+            leads = leads & (wanted_sharers > 0)
+            competes = is_finished & wanted
+        is_in_the_beam = _among_best(scores.detach(), leads | competes, beam)
+        is_extended = leads & (is_in_the_beam if is_exact is None else is_in_the_beam | is_exact[:, None])
         goes_on = is_open & is_extended[:, leaders]
         scores = scores - (is_open & ~goes_on) * tokens_left * log(vocabulary)
         if not is_extended.any():

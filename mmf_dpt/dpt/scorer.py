@@ -13,6 +13,7 @@ from mmf_dpt.backbones.attention import Refine
 from mmf_dpt.backbones.batches import BackboneOutput, ImageStates, TextBatch
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.dpt.answers import AnswerTokens, fill_blanks
+from mmf_dpt.dpt.choices import Choices
 from mmf_dpt.dpt.heads import Head
 
 # In a softmax, the logit of an answer that is not allowed. Its probability is 0, and its loss still finite.
@@ -30,6 +31,7 @@ class Questions:
     targets: Tensor | None = None  # [B, C], in training only: the answers whose scores the loss needs to be exact.
     prompt_output: BackboneOutput | None = None  # Once the prompts have been read.
     needs_loss: bool = True  # Whether a loss will be taken of the scores.
+    choices: Choices | None = None
 
     def encode(self, texts: TextBatch) -> BackboneOutput:
         """The backbone's output for `texts`: first the prompts, and then those with answers filled in."""
@@ -64,9 +66,21 @@ class Scorer(nn.Module, ABC):
         """Whether it has a p2."""
         return self.itm_head is not None
 
+    @property
+    def writes(self) -> bool:
+        """Whether it may answer in a decoder's own words."""
+        return False
+
     @abstractmethod
     def propose(self, questions: Questions) -> Proposal:
         """Score every answer for each question."""
+
+    def score_choices(self, questions: Questions, proposal: Proposal, choices: Choices) -> Tensor:
+        """The logits [B, N] of each question's own choices. One that is not listed gets the list's mean."""
+        logits = proposal.logits
+        return torch.where(
+            choices.listed < 0, logits.mean(1, keepdim=True), logits.gather(1, choices.listed.clamp(min=0))
+        )
 
     def read_prompts(self, questions: Questions) -> BackboneOutput:
         """The backbone's output for the prompts, with the state of any blank."""

@@ -6,7 +6,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from mmf_dpt.console import notice, notice_once
+from mmf_dpt.console import notice
 from mmf_dpt.data.datasets.catalog import open_own_data
 from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.questions.split_names import canonical_split, splits_meant
@@ -48,7 +48,8 @@ def evaluate(
     images: str | PathLike[str] | None = None,
     *,
     split: str | None = None,
-    columns: Mapping[str, str | None] | None = None,
+    columns: Mapping[str, object] | None = None,
+    layout: Mapping[str, str] | str | PathLike[str] | None = None,
     top_k: int = 1,
     choices: Sequence[str] | None = None,
     device: str | None = None,
@@ -62,7 +63,7 @@ def evaluate(
     if not Path(table).expanduser().exists():
         raise UserError(f"There is no table at {table}.")
     folder = images and Path(images).expanduser().absolute()
-    source = open_own_data({"data_dir": table, "images": folder, "columns": columns or {}})
+    source = open_own_data({"data_dir": table, "images": folder, "columns": columns or {}, "layout": layout})
     labelled = _labelled(source, split)
     choice = ModelChoice(fspath(model), device, choices, precision, trust_code=trust_code)
     true_answers = dict.fromkeys(answer for asked in labelled if asked.record for answer in asked.record.answers)
@@ -87,9 +88,9 @@ def evaluate(
 def _labelled(source: Custom, split: str | None) -> list[Asked]:
     """The questions to score. A row that cannot be read is an error, as a score without it would pass for all."""
     everything = list(asked_in(source))
-    for asked in everything:
-        for line in asked.row.notices:
-            notice_once(line)
+    if empty := sum(asked.asks_nothing for asked in everything):
+        notice(f"{empty:,} rows have no photo or no question, and are left out.")
+    everything = [asked for asked in everything if not asked.asks_nothing]
     if problems := [asked.problem for asked in everything if asked.problem]:
         more = [f"And {len(problems) - SHOWN_PROBLEMS:,} more."] if len(problems) > SHOWN_PROBLEMS else []
         advice = [] if source.image_ids else ["Name the folder of the photos in --images."]

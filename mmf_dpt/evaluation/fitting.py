@@ -21,7 +21,7 @@ from mmf_dpt.files.tables import Row
 from mmf_dpt.model.confidence import FEWEST_PHOTOS, FEWEST_QUESTIONS, Confidence
 from mmf_dpt.model.fits import Fit
 from mmf_dpt.model.module import VqaModel
-from mmf_dpt.model.pipeline import InputPipeline
+from mmf_dpt.model.pipeline import InputPipeline, own_choices
 from mmf_dpt.model.shortlists import evidence_in
 
 Indices = NDArray[np.int64]
@@ -168,9 +168,10 @@ def _judged(model: VqaModel, fit: Fit, judges: Judges, most: int, with_tuned: bo
     if not len(indices):
         return []
     scores = judges.score(indices, with_tuned and bool(_tuned_names(model)))
-    completed = fit.scores(scores, split.inputs_at(indices), model.allowed_keys())
+    choices = own_choices(split.rows[index]["choices"] for index in indices.tolist())
+    completed = fit.scores(scores, split.inputs_at(indices), model.allowed_keys(), choices)
     return [
-        HeldOut(own, partial(own_score, split.rows[index]), split.photos[index])
+        HeldOut(own, partial(own_score, split.rows[index]), split.photos[index], bool(split.rows[index]["choices"]))
         for own, index in zip(completed, indices.tolist(), strict=True)
     ]
 
@@ -180,7 +181,8 @@ def _has_learnt(combiner: FittedCombiner, held_out: Sequence[HeldOut], commonest
     if counting - {START, LISTED, HEAD}:
         return True
     return (
-        HEAD in counting and sum(row.credit(best_of(row.scores[HEAD])) - row.credit(commonest) for row in held_out) > 0
+        HEAD in counting
+        and sum(row.credit(best_of(row.scores[HEAD] or {"": 0})) - row.credit(commonest) for row in held_out) > 0
     )
 
 
@@ -188,5 +190,5 @@ def _calibrate(combiner: FittedCombiner, held_out: Sequence[HeldOut]) -> Confide
     """Where several answers are right, the combiner's probability of one is less than its chance to be right."""
     if len(held_out) < FEWEST_QUESTIONS or len({row.photo for row in held_out}) < FEWEST_PHOTOS:
         return Confidence()
-    evidence = evidence_in(combiner([row.scores for row in held_out]))
+    evidence = evidence_in(combiner([row.scores for row in held_out]), [row.has_choices for row in held_out])
     return Confidence.fit(evidence.double().numpy(), combiner.credits(held_out))

@@ -1,5 +1,6 @@
 """One model on the rows of a user's tables: what is asked, how it is answered, and how right that is."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
@@ -9,14 +10,14 @@ import numpy as np
 
 from mmf_dpt import __version__
 from mmf_dpt.answering.answerer import Answerer
-from mmf_dpt.console import notice
+from mmf_dpt.console import notice, notice_once
 from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.images.identity import Identity, identify
 from mmf_dpt.data.images.photos import read_photo
 from mmf_dpt.data.images.regions import Regions, RegionStore
 from mmf_dpt.data.questions.matching import labels_of, own_score
-from mmf_dpt.data.sheets.reading import read_rows
-from mmf_dpt.data.sheets.records import Record, records_of
+from mmf_dpt.data.sheets.questions import QuestionReader
+from mmf_dpt.data.sheets.records import Record
 from mmf_dpt.data.sheets.rows import SheetRow
 from mmf_dpt.errors import UserError
 from mmf_dpt.evaluation.table import AnswerStep, Key, Result, ScoreTable
@@ -64,6 +65,7 @@ class Asked:
     record: Record | None = None
     key: Key | None = None
     problem: str | None = None
+    asks_nothing: bool = False  # Whether the row itself says that it has no photo or no question.
 
     def result_in(self, table: ScoreTable) -> Result | str:
         """Its result, or the reason why it has none."""
@@ -81,23 +83,32 @@ class Asked:
 
 
 def asked_in(source: Custom) -> Iterator[Asked]:
-    """One pass over the tables."""
+    """One pass over the tables. Their notices are shown."""
     finder = source.finder()
+    reader = QuestionReader(list(source.table_splits), source.columns)
     features_version = "" if finder.files or not source.image_ids else str(source.regions().key)
     for table, table_split in source.table_splits.items():
-        for number, row in enumerate(read_rows(table, source.columns)):
-            try:
-                records = records_of(row, source.columns)
-                image_ids = [finder.find(record.image, record.where, table) for record in records]
-            except UserError as error:
-                yield Asked(row, number, problem=str(error))
-                continue
-            for record, image_id in zip(records, image_ids, strict=True):
-                key = Key("", image_id, features_version, record.question)
+        for number, read in enumerate(reader.rows(table)):
+            if read.problem or not read.records:
+                problem = read.problem or f"{read.row.where} has no question."
+                yield Asked(read.row, number, problem=problem, asks_nothing=not read.problem)
+            for record in read.records:
+                record = replace(record, split=record.split or table_split or "")
+                if not record.image:
+                    yield Asked(read.row, number, record, problem=f"{record.where} has no image.", asks_nothing=True)
+                    continue
+                try:
+                    image_id = finder.find(record.image, record.where, table, record.id)
+                except UserError as error:
+                    yield Asked(read.row, number, record, problem=str(error))
+                    continue
+                key = Key("", image_id, features_version, record.question, json.dumps(sorted(record.choices)))
                 if photo := finder.files.get(image_id):
                     stat = photo.stat() if photo.exists() else photo.lstat()
-                    key = Key(str(photo.absolute()), image_id, f"{stat.st_size} {stat.st_mtime_ns}", record.question)
-                yield Asked(row, number, replace(record, split=record.split or table_split or ""), key)
+                    key = key._replace(photo=str(photo.absolute()), version=f"{stat.st_size} {stat.st_mtime_ns}")
+                yield Asked(read.row, number, record, key)
+    for line in reader.notices:
+        notice_once(line)
 
 
 def job_key(model: ModelChoice, source: Custom, top_k: int) -> str:
@@ -138,7 +149,9 @@ def _answer(
             identities.setdefault(image_id, Identity.without_photo(image_id, regions.features.tobytes()))
 
     sound = [key for key in keys if not identities[key.image_id].fault]
-    answers = iter(answerer([images[key.image_id] for key in sound], [key.question for key in sound], top_k=top_k))
+    choices = [json.loads(key.choices) or None for key in sound]
+    asked = [images[key.image_id] for key in sound], [key.question for key in sound]
+    answers = iter(answerer(*asked, top_k=top_k, choices=choices))
     record = answerer.model.pipeline.info.trained_on
     for key in keys:
         photo = identities[key.image_id]

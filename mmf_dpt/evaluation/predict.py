@@ -1,21 +1,23 @@
 """A user's table again, with each row's prediction and confidence."""
 
 from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 import pyarrow as pa
 
-from mmf_dpt.console import notice, notice_once
+from mmf_dpt.console import notice
 from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.sheets.copies import Extended, TableCopy
 from mmf_dpt.data.sheets.writing import numbered_names, require_room, require_writable_format
 from mmf_dpt.errors import UserError
-from mmf_dpt.evaluation.job import ModelChoice, Tally, answer_step, asked_in, job_key
+from mmf_dpt.evaluation.job import Asked, ModelChoice, Tally, answer_step, asked_in, job_key
 from mmf_dpt.evaluation.table import Result, ScoreTable
 from mmf_dpt.scoring.scored import score_cell
 
 ADDED_COLUMNS = pa.schema(
     {
+        "asked": pa.string(),
         "prediction": pa.string(),
         "confidence": pa.float64(),
         "calibrated": pa.bool_(),
@@ -23,6 +25,9 @@ ADDED_COLUMNS = pa.schema(
         "problem": pa.string(),
     }
 )
+
+# A question, and its cells of ADDED_COLUMNS.
+Answered = tuple[Asked, dict[str, object]]
 
 
 class TableJob:
@@ -35,6 +40,8 @@ class TableJob:
         self.names: dict[tuple[str, int], None] = {}  # The table's columns, each with how often its name came before.
         self.true_answers: dict[str, None] = {}
         self.first_problem: str | None = None
+        self.question_columns: dict[int, str] = {}  # Of a sheet that has one for each question, by their places.
+        self.repeats_rows = False  # Whether a row has several questions.
 
     def run(self, output: Path, overwrite: bool = False) -> None:
         require_writable_format(output)
@@ -55,12 +62,15 @@ class TableJob:
     def _add_questions(self, scores: ScoreTable, output: Path) -> None:
         """Read the whole table before the model loads, so that its errors come first."""
         has_questions = False
+        last_number = None
         for count, asked in enumerate(asked_in(self.source), 1):
-            for line in asked.row.notices:
-                notice_once(line)
             self.names |= dict.fromkeys(numbered_names(asked.row.names))
             require_room(output, count, [value for _, value in asked.row.cells], asked.row.where)
             self.first_problem = self.first_problem or asked.problem
+            if asked.record and asked.record.own_column is not None:
+                self.question_columns[asked.record.own_column] = asked.record.question
+            self.repeats_rows |= asked.number == last_number
+            last_number = asked.number
             if asked.key and asked.record:
                 scores.add(asked.key)
                 has_questions = True
@@ -70,35 +80,65 @@ class TableJob:
             raise UserError(f"No row can be answered. {self.first_problem}{advice}")
 
     def _write(self, scores: ScoreTable, output: Path) -> None:
+        tally = Tally()
+        problems: list[str] = []
+
+        def answered() -> Iterator[Answered]:
+            for asked in asked_in(self.source):
+                result = asked.result_in(scores)
+                cells: dict[str, object] = {"asked": asked.record and asked.record.question}
+                if isinstance(result, str):
+                    problems.append(result)
+                    cells["problem"] = result
+                else:
+                    cells |= _cells(result)
+                    if (score := asked.score(result)) is not None:
+                        tally.add(score, result)
+                        cells["correct"] = score_cell(score)
+                yield asked, cells
+
         is_added = {
+            "asked": self.repeats_rows,
             "calibrated": not scores.is_calibrated,
             "correct": self.true_answers,
             "problem": scores.has_problems or self.first_problem,
         }
         added = pa.schema([column for column in ADDED_COLUMNS if is_added.get(column.name, True)])
-        tally = Tally()
-        problems: list[str] = []
-
-        def rows() -> Iterator[Extended]:
-            for asked in asked_in(self.source):
-                result = asked.result_in(scores)
-                if isinstance(result, str):
-                    problems.append(result)
-                    cells: dict[str, object] = {"problem": result}
-                else:
-                    cells = _cells(result)
-                    if (score := asked.score(result)) is not None:
-                        tally.add(score, result)
-                        cells["correct"] = score_cell(score)
-                yield asked.row, asked.number, [cells.get(name) for name in added.names]
-
-        TableCopy(self.table, list(self.names), added).write(output, rows())
+        if self.question_columns:
+            self._fill(answered(), added, output)
+        else:
+            rows = (Extended(asked.row, asked.number, list(map(cells.get, added.names))) for asked, cells in answered())
+            TableCopy(self.table, list(self.names), added, self.repeats_rows).write(output, rows)
         if problems:
             notice(f"{len(problems):,} rows have no prediction, and `problem` says why. The first: {problems[0]}")
         if tally.scores:
             right = f"{tally.accuracy:.2f}% are right, of the {len(tally.scores):,} that have an answer."
             notice(f"{right} {tally.seen or ''}".rstrip())
         notice(f"The answers are in {output}")
+
+    def _fill(self, answered: Iterator[Answered], usual: pa.Schema, output: Path) -> None:
+        """A sheet with a column for each question gets its empty cells filled, and the confidence in each of those."""
+        questions = list(dict.fromkeys(self.question_columns.values()))
+        of_the_row = [column for column in usual if column.name in ("calibrated", "problem")]
+        added = pa.schema(
+            [*((f"confidence: {question.rstrip('?')}", pa.float64()) for question in questions), *of_the_row]
+        )
+
+        def rows() -> Iterator[Extended]:
+            for _, group in groupby(answered, key=lambda each: each[0].row.where):
+                filled: dict[int, str] = {}
+                confidences = dict.fromkeys(questions)
+                others: dict[str, object] = {}
+                for asked, cells in group:
+                    others |= cells
+                    place = asked.record.own_column if asked.record else None
+                    if place is not None and "prediction" in cells and not str(asked.row.cells[place][1] or "").strip():
+                        filled[place] = str(cells["prediction"])
+                        confidences[str(cells["asked"])] = cells["confidence"]
+                new = [*confidences.values(), *(others.get(column.name) for column in of_the_row)]
+                yield Extended(asked.row, asked.number, new, filled)
+
+        TableCopy(self.table, list(self.names), added).write(output, rows())
 
 
 def _cells(result: Result) -> dict[str, object]:

@@ -20,13 +20,13 @@ QUESTIONS_IN_A_STEP = QUESTIONS_ON_ONE_IMAGE  # Between two saves.
 SCHEMA = """
     PRAGMA locking_mode = EXCLUSIVE;
     CREATE TABLE IF NOT EXISTS results (
-        photo TEXT, image_id TEXT, version TEXT, question TEXT, result TEXT, problem TEXT,
-        PRIMARY KEY (photo, image_id, version, question)
+        photo TEXT, image_id TEXT, version TEXT, question TEXT, choices TEXT, result TEXT, problem TEXT,
+        PRIMARY KEY (photo, image_id, version, question, choices)
     );
     CREATE INDEX IF NOT EXISTS waiting ON results (photo, image_id) WHERE result IS NULL AND problem IS NULL;
 """
 IS_WAITING = "result IS NULL AND problem IS NULL"
-IS_THIS = "photo = ? AND image_id = ? AND version = ? AND question = ?"
+IS_THIS = "photo = ? AND image_id = ? AND version = ? AND question = ? AND choices = ?"
 
 
 class Key(NamedTuple):
@@ -36,6 +36,7 @@ class Key(NamedTuple):
     image_id: str
     version: str
     question: str
+    choices: str = "[]"  # In JSON.
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class ScoreTable:
 
     def add(self, key: Key) -> None:
         """Let the question wait, unless it is answered already."""
-        self._database.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, NULL, NULL)", key)
+        self._database.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?, NULL, NULL)", key)
 
     def fill(self, load: Callable[[], AnswerStep]) -> None:
         """Answer all that waits, by the step that `load` gives. Each step is saved."""
@@ -119,9 +120,8 @@ class ScoreTable:
 
     @property
     def is_calibrated(self) -> bool:
-        """Whether the confidences are. One model gave them all."""
-        row = self._database.execute("SELECT result FROM results WHERE result IS NOT NULL").fetchone()
-        return row is None or json.loads(row[0])["answer"]["calibrated"]
+        """Whether all confidences are."""
+        return not self._count("NOT json_extract(result, '$.answer.calibrated')")
 
     def _count(self, condition: str) -> int:
         return self._database.execute(f"SELECT COUNT(*) FROM results WHERE {condition}").fetchone()[0]

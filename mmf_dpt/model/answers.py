@@ -12,17 +12,18 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmf_dpt.backbones.tokenizer import Tokenizer
-from mmf_dpt.data.questions.matching import answer_key
+from mmf_dpt.data.questions.matching import answer_key, labels_by_key
 from mmf_dpt.dpt.likelihood import LONGEST_WRITTEN_ANSWER
 from mmf_dpt.dpt.model import DptOutput
 from mmf_dpt.dpt.scores import P1, P2
 from mmf_dpt.errors import UserError
-from mmf_dpt.model.batch import Batch
+from mmf_dpt.model.batch import Batch, OwnChoices
 from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.modules.tensors import NO_INDEX, length_mask
 
 # Spelled for the blank, an answer may take more tokens than the decoder wrote.
 WRITTEN_ANSWER_WIDTH = 4 * LONGEST_WRITTEN_ANSWER
+FIRST_CHOICE = -2
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class AnswerNames:
     @cached_property
     def label_by_key(self) -> dict[str, int]:
         """The first listed answer with each key."""
-        return {answer_key(answer): label for label, answer in reversed(list(enumerate(self.listed)))}
+        return labels_by_key(self.listed)
 
     @cached_property
     def _listed_set(self) -> set[str]:
@@ -107,28 +108,36 @@ class AnswerNames:
         """One answer [B] of each question's, in a form that can be gathered over batches.
 
         That is its label, unless the model writes answers. Then it is a row: the label, and a written answer's tokens.
+        A question's own choice n has the label FIRST_CHOICE - n.
         """
-        if output.written is None:
-            return labels
+        codes = labels
+        if output.choices is not None:
+            is_chosen, place = (output.choices == labels[:, None]).max(1)
+            codes = torch.where(is_chosen, FIRST_CHOICE - place, labels)
+        if not (output.has_own_words and output.written):
+            return codes if output.choices is None else torch.where(codes < len(self.listed), codes, 0)
         questions = torch.arange(len(labels), device=labels.device)
         written_for_each = len(output.written.lengths) // len(labels)
         rows = questions * written_for_each + (labels - len(self.listed)).clamp(min=0)
         ids = output.written.ids[rows]
         ids = ids.masked_fill(~length_mask(output.written.lengths[rows], ids.shape[1]), NO_INDEX)
         ids = F.pad(ids, (0, WRITTEN_ANSWER_WIDTH - ids.shape[1]), value=NO_INDEX)
-        return torch.cat([labels[:, None], ids], dim=1)
+        return torch.cat([codes[:, None], ids], dim=1)
 
-    def texts(self, output: DptOutput, labels: Tensor) -> list[tuple[str, ...]]:
+    def texts(self, output: DptOutput, labels: Tensor, choices: OwnChoices = ()) -> list[tuple[str, ...]]:
         """The texts of each question's answers `labels` [B, K]."""
-        return list(zip(*(self.decode(self.encode(output, column)) for column in labels.T), strict=True))
+        return list(zip(*(self.decode(self.encode(output, column), choices) for column in labels.T), strict=True))
 
-    def decode(self, encoded: Tensor) -> list[str]:
-        """The texts of what `encode` gave."""
-        return [self.text_of(answer) for answer in encoded.reshape(len(encoded), -1).tolist()]
+    def decode(self, encoded: Tensor, choices: OwnChoices = ()) -> list[str]:
+        """The texts of what `encode` gave for some questions, with each one's `choices` if any has some."""
+        answers = encoded.reshape(len(encoded), -1).tolist()
+        return [self.text_of(answer, own) for answer, own in zip(answers, choices or [()] * len(answers), strict=True)]
 
-    def text_of(self, encoded: Sequence[int]) -> str:
+    def text_of(self, encoded: Sequence[int], choices: Sequence[str] = ()) -> str:
         """From a label, and the tokens of an answer that is not listed."""
         label, *ids = encoded
+        if label <= FIRST_CHOICE:
+            return choices[FIRST_CHOICE - label]
         is_listed = label < len(self.listed)
         return self.spell(self.listed[label] if is_listed else self.tokenizer.decode([i for i in ids if i != NO_INDEX]))
 
@@ -139,11 +148,11 @@ def require_finite_scores(scores: Tensor) -> None:
         raise UserError("The model's scores are not numbers. Its training has diverged, or its precision overflows.")
 
 
-def best_candidates(output: DptOutput, names: AnswerNames, top_k: int) -> list[list[Candidate]]:
+def best_candidates(output: DptOutput, names: AnswerNames, choices: OwnChoices, top_k: int) -> list[list[Candidate]]:
     """Each question's `top_k` best."""
     require_finite_scores(output.scores)
     rankings = torch.stack([_ranking(output, row, top_k) for row in range(len(output.scores))])
-    texts = names.texts(output, rankings)
+    texts = names.texts(output, rankings, choices)
     return [_candidates(output, row, rankings[row].tolist(), answers) for row, answers in enumerate(texts)]
 
 
@@ -151,10 +160,16 @@ def answers_of(
     batch: Batch, candidates: Sequence[list[Candidate]], evidence: Tensor, confidence: Confidence
 ) -> list[Answer]:
     """Each question's answer, which is the first of its `candidates`."""
-    columns = (batch.questions, batch.declarations, candidates, confidence(evidence).tolist())
+    columns = (
+        batch.questions,
+        batch.declarations,
+        candidates,
+        confidence(evidence).tolist(),
+        confidence.covers(evidence).tolist(),
+    )
     return [
-        Answer(question, declaration, best[0].answer, best, chance, confidence.is_calibrated)
-        for question, declaration, best, chance in zip(*columns, strict=True)
+        Answer(question, declaration, best[0].answer, best, chance, is_calibrated)
+        for question, declaration, best, chance, is_calibrated in zip(*columns, strict=True)
     ]
 
 

@@ -19,6 +19,8 @@ Item = TypeVar("Item")
 
 # A photo, the path of one, or an image's regions.
 AnyImage = Image.Image | str | PathLike[str] | Regions
+# Each question's own choices, `in_fixed_order`. It is empty if no question has any.
+OwnChoices = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -27,12 +29,14 @@ class Example:
 
     `answer` is the true one, or a list as in a table: up to nine are all right, and more are people's votes.
     `grounder_regions` are for GAP on a backbone that reads photos, if its grounder reads a detector's regions.
+    With `choices`, the answer is one of those.
     """
 
     image: AnyImage
     question: str
     answer: str | Sequence[str] | None = None
     grounder_regions: Regions | None = None
+    choices: Sequence[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Batch(TensorGroup):
     questions: Sequence[str] = ()
     declarations: Sequence[str | None] = ()  # None where the prompt has no declaration.
     asked: Sequence[Question] = ()  # Only for a model with scores of the user's.
+    choices: OwnChoices = ()
     head_inputs: HeadInputs | None = None  # Only for one with a fitted head. They stay on the CPU.
     photo_checksums: Sequence[str] = ()  # Of each image, in a run that caches the untrained model's answers.
 

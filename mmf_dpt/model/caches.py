@@ -11,6 +11,7 @@ import torch
 
 from mmf_dpt.console import ProgressBar, track
 from mmf_dpt.data.images.photos import PhotoStore
+from mmf_dpt.data.questions.instructions import MAY_HAVE_ONE
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.declarations.column import declaration_table
 from mmf_dpt.dpt.fitted_head import Vectors
@@ -35,8 +36,22 @@ QUESTIONS_ENCODED_TOGETHER = 1024
 VECTORS_FILE = "vectors.npy"
 
 
+def table_as_read(pipeline: InputPipeline, table: MappedTable) -> MappedTable:
+    """The question `table` with its questions as the pipeline reads them. Most tables stay as they are."""
+    texts = pc.unique(table.arrow["question"].filter(pc.match_substring_regex(table.arrow["question"], MAY_HAVE_ONE)))
+    if all(pipeline.as_read(text) == text for text in texts.to_pylist()):
+        return table
+
+    def rows() -> Iterator[Row]:
+        for chunk in table.arrow.to_batches():
+            yield from ({**row, "question": pipeline.as_read(row["question"])} for row in chunk.to_pylist())
+
+    return cached_table("questions", [PROMPT_FORMAT, "as read", table.key], table.arrow.schema, rows)
+
+
 def prompt_table(pipeline: InputPipeline, table: MappedTable, name: str) -> MappedTable:
     """The declaration and the prompt of each question in `table`, which is the split `name`."""
+    table = table_as_read(pipeline, table)
     declared = declaration_table(table, pipeline.declarer, name) if pipeline.declarer else None
 
     def rows() -> Iterator[Row]:
@@ -63,14 +78,15 @@ def prior_table(
     def rows() -> Iterator[Row]:
         for start in range(0, count, QUESTIONS_GROUNDED_TOGETHER):
             chunk = questions.read(range(start, min(start + QUESTIONS_GROUNDED_TOGETHER, count)))
-            texts = [row["question"] for row in chunk]
+            texts = [pipeline.as_read(row["question"]) for row in chunk]
             images = read_each(store, [swapped.get(row["image_id"], row["image_id"]) for row in chunk])
             yield from (
                 pipeline.ground(texts, images) if grounder else pipeline.own_priors(pipeline.asked(texts, images))
             )
 
     source = grounder.key if grounder else pipeline.options.parts["gap.prior"].key
-    key = [PRIOR_FORMAT, source, store.key, pipeline.info.regions.max_regions, questions.key, swapped]
+    asked = [questions.key, table_as_read(pipeline, questions.table).key]
+    key = [PRIOR_FORMAT, source, store.key, pipeline.info.regions.max_regions, asked, swapped]
     return cached_table("priors", key, priors.SCHEMA, lambda: track(rows(), f"Grounding {questions.name}", count))
 
 

@@ -11,10 +11,11 @@ from typing import Any
 
 from torch import Tensor
 
-from mmf_dpt.data.questions.matching import answer_key
+from mmf_dpt.data.questions.matching import answer_key, labels_by_key
 from mmf_dpt.dpt.fitted_combiner import FittedCombiner, NamedScores, Proposed
 from mmf_dpt.dpt.fitted_head import FittedHead, HeadInputs
 from mmf_dpt.dpt.scores import HEAD, LISTED, START
+from mmf_dpt.model.batch import OwnChoices
 
 HEAD_CANDIDATES = 8
 
@@ -32,23 +33,38 @@ class Fit:
     def _keys(self) -> list[str]:
         return [answer_key(answer) for answer in self.answers]
 
+    @cached_property
+    def _label_by_key(self) -> dict[str, int]:
+        return labels_by_key(self.answers)
+
+    def _labels_of(self, choices: Sequence[str]) -> list[int]:
+        return [self._label_by_key[key] for key in map(answer_key, choices) if key in self._label_by_key]
+
     @property
     def needs_tuned_scores(self) -> bool:
         """Whether it weighs a score that takes a pass of the tuned model."""
         return bool(self.combiner.weights.keys() - {START, HEAD, LISTED})
 
     def scores(
-        self, questions: Sequence[NamedScores], inputs: HeadInputs | None, allowed: Collection[str]
+        self,
+        questions: Sequence[NamedScores],
+        inputs: HeadInputs | None,
+        allowed: Collection[str],
+        choices: OwnChoices = (),
     ) -> list[NamedScores]:
-        """The `questions`' scores with its own: the head's best `allowed` answers, and which candidates it lists."""
+        """Their scores with its own: LISTED, and the head's of the best choices or `allowed` answers."""
         by_head: list[Proposed] = [{} for _ in questions]
         if self.head and inputs:
-            labels = [label for label, key in enumerate(self._keys) if key in allowed]
-            best = self.head(inputs)[:, labels].topk(min(HEAD_CANDIDATES, len(labels)))
-            by_head = [
-                {self._keys[labels[place]]: score for place, score in zip(places, scores, strict=True)}
-                for places, scores in zip(best.indices.tolist(), best.values.tolist(), strict=True)
-            ]
+            usual = [label for label, key in enumerate(self._keys) if key in allowed]
+            own_labels = [self._labels_of(own) if own else None for own in choices or [()] * len(questions)]
+            predicted = self.head(inputs)
+            for row, own in enumerate(own_labels):
+                labels = usual if own is None else own
+                best = predicted[row, labels].topk(min(HEAD_CANDIDATES, len(labels)))
+                places = best.indices.tolist()
+                by_head[row] = {
+                    self._keys[labels[place]]: score for place, score in zip(places, best.values.tolist(), strict=True)
+                }
         listed = set(self._keys)
         completed: list[NamedScores] = []
         for scores, head in zip(questions, by_head, strict=True):
@@ -57,10 +73,14 @@ class Fit:
         return completed
 
     def __call__(
-        self, questions: Sequence[NamedScores], inputs: HeadInputs | None, allowed: Collection[str]
+        self,
+        questions: Sequence[NamedScores],
+        inputs: HeadInputs | None,
+        allowed: Collection[str],
+        choices: OwnChoices = (),
     ) -> list[NamedScores]:
         """The `questions`' scores with its own, and with its result as their START."""
-        completed = self.scores(questions, inputs, allowed)
+        completed = self.scores(questions, inputs, allowed, choices)
         shares = self.head.familiarity(inputs).tolist() if self.head and inputs else [1.0] * len(questions)
         return [
             {**scores, START: _mixture(share, fitted, scores[START])}

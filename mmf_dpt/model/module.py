@@ -127,13 +127,13 @@ class VqaModel(nn.Module):
 
     def decode(self, batch: Batch, output: DptOutput, top_k: int) -> list[Answer]:
         """The answers in what `infer` gave, by p1 + p2."""
-        candidates = best_candidates(output, self.pipeline.names, top_k)
+        candidates = best_candidates(output, self.pipeline.names, batch.choices, top_k)
         return answers_of(batch, candidates, evidence_of(output), self.confidence)
 
     @torch.no_grad()
     def shortlists(self, batch: Batch, with_tuned: bool = False) -> Shortlists:
         """The scores that its fits weigh, and their result. `with_tuned` adds the tuned model's in any case."""
-        shortlists = Shortlists(self.pipeline.names, [{} for _ in batch.prompts.ids])
+        shortlists = Shortlists.for_batch(self.pipeline.names, batch)
         if self.untrained and self.has_decoder:
             self._add_untrained(self.untrained, shortlists, batch)
         if with_tuned or not self.has_decoder or any(fit.needs_tuned_scores for fit in self.fits):
@@ -141,20 +141,20 @@ class VqaModel(nn.Module):
         first = PRETRAINED if self.has_decoder else P1
         shortlists.scores = [{**scores, START: scores[first]} for scores in shortlists.scores]
         for fit in self.fits:
-            shortlists.scores = fit(shortlists.scores, batch.head_inputs, self.allowed_keys())
+            shortlists.scores = fit(shortlists.scores, batch.head_inputs, self.allowed_keys(), batch.choices)
         return shortlists
 
     @torch.no_grad()
     def _add_untrained(self, untrained: Untrained, shortlists: Shortlists, batch: Batch) -> None:
         with self._evaluating():
-            if self.options.writes:
+            if self.options.writes and not (batch.choices and all(batch.choices)):
                 shortlists.add_written(PRETRAINED, untrained.write(batch))
-            else:
-                shortlists.add_output(untrained.rank_the_list(batch), PRETRAINED)
+            if batch.choices or not self.options.writes:
+                shortlists.add_output(untrained.rank(batch), PRETRAINED, only_with_choices=self.options.writes)
 
     def untrained_answers(self, untrained: Untrained, batch: Batch) -> Tensor:
         """What the model answered before it was trained, as `AnswerNames.encode` gives it."""
-        shortlists = Shortlists(self.pipeline.names, [{} for _ in batch.prompts.ids])
+        shortlists = Shortlists.for_batch(self.pipeline.names, batch)
         self._add_untrained(untrained, shortlists, batch)
         return shortlists.best(PRETRAINED, 1)[:, 0]
 
@@ -196,11 +196,11 @@ class VqaModel(nn.Module):
 
     def _run_dpt(self, batch: Batch, draw: Tensor | None, refine: Refine | None, prune: bool) -> DptOutput:
         own_scores = partial(self._own_scores, batch) if self.scores else None
-        return self.dpt(batch.prompts, batch.images, draw, refine, prune, batch.targets, own_scores)
+        return self.dpt(batch.prompts, batch.images, draw, refine, prune, batch.targets, own_scores, batch.choices)
 
     def _own_scores(self, batch: Batch, output: DptOutput, labels: Tensor) -> dict[str, Tensor]:
         """The log-odds [B, K] that each score of the user's gives the candidates `labels`."""
-        texts = self.pipeline.names.texts(output, labels)
+        texts = self.pipeline.names.texts(output, labels, batch.choices)
         log_odds = {name: score(batch.asked, texts).to(labels.device) for name, score in self.scores.items()}
         for name, values in log_odds.items():
             if values.shape != labels.shape:
@@ -235,7 +235,7 @@ class VqaModel(nn.Module):
         if not self.dpt.training:
             outputs["evidence"] = evidence_of(output)
             outputs["confidence"] = self.confidence(outputs["evidence"])
-            outputs["calibrated"] = torch.full_like(output.answers, self.confidence.is_calibrated)
+            outputs["calibrated"] = self.confidence.covers(outputs["evidence"])
             shortlist = top_candidates(output.mlm_logits, max(self.dpt.most_candidates, 1))
             outputs["shortlist"] = torch.stack([names.encode(output, labels) for labels in shortlist.T], dim=1)
         if self.backbone.sites:
@@ -248,6 +248,8 @@ class VqaModel(nn.Module):
                 outputs["own_logits"] = torch.stack([candidates.scores[name].log_odds for name in self.scores], dim=2)
         if refiner and only_attention:
             outputs["divergence"] = refiner.divergence
+        if self.rubi and batch.choices:
+            raise UserError("RUBi scores the whole answer list, and cannot take questions with their own choices.")
         if self.rubi:
             outputs["mlm_logits"], outputs["question_logits"] = self.rubi(output.mlm_logits, output.backbone.question)
         return outputs
@@ -263,7 +265,7 @@ class VqaModel(nn.Module):
             "mlm_answer": shortlists.best(P1 if P1 in shortlists.scores[0] else PRETRAINED, 1)[:, 0],
             "evidence": evidence,
             "confidence": self.confidence(evidence),
-            "calibrated": torch.full([len(ranked)], self.confidence.is_calibrated),
+            "calibrated": self.confidence.covers(evidence),
             "shortlist": ranked,
         }
         if self.has_decoder:

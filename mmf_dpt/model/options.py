@@ -105,7 +105,7 @@ class ModelOptions:
         require_choice("combiner", self.combiner, COMBINERS)
         if self.has_fitted_head and not self.is_fitted:
             raise UserError(
-                "fitted_head needs combiner: fitted, which weighs it. For no head, set its encoders to null."
+                "fitted_head needs combiner: fitted, which weighs it. For no head, set fitted_head to null."
             )
         require_range("memory", self.memory, 0, 1)
         require_range("candidates", self.candidates, 0)
@@ -116,6 +116,8 @@ class ModelOptions:
         require_range("head_lr_factor", self.head_lr_factor, 0)
         for name, section in self.scores.items():
             require_range(f"scores.{name}.{WEIGHT}", section[WEIGHT], 0)
+            if self.is_fitted and section[WEIGHT] != 1:
+                raise UserError(f"scores.{name}.{WEIGHT} has no effect, as combiner: fitted finds each score's weight.")
             require_range("candidates, with a score of your own,", self.candidates, 1)
 
     @property
@@ -182,7 +184,9 @@ def part_defaults(section: Mapping[str, Any], path: str = SECTION) -> dict[str, 
     require_section(section, path)
     require_section(section["gap"], f"{path}.gap")
     require_section(section["scores"], f"{path}.scores")
-    completed = {"backbone": complete_backbone(section["backbone"], f"{path}.backbone")}
+    completed: dict[str, Any] = {"backbone": complete_backbone(section["backbone"], f"{path}.backbone")}
+    if section["fitted_head"] is None:
+        completed["fitted_head"] = {"question": None, "photos": {}}
     choices: dict[str, tuple[Registry, Choice]] = {key: (HEADS, section[key]) for key in ("mlm_head", "itm_head")}
     if is_registered(section["declarer"]):
         choices["declarer"] = (DECLARERS, section["declarer"])

@@ -3,7 +3,7 @@
 `Answerer` and a PyTorch loop call the pipeline whole. A dataset calls its steps, and caches what each gives.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
@@ -23,18 +23,20 @@ from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.data.images.photos import read_photo, to_upright_rgb
 from mmf_dpt.data.images.regions import Regions, check_regions
 from mmf_dpt.data.questions.asked import Question
+from mmf_dpt.data.questions.instructions import without_instruction
 from mmf_dpt.data.questions.matching import answer_key, answer_scores, labels_of
 from mmf_dpt.data.questions.soft_scores import SoftTargets
 from mmf_dpt.declarations.interface import MASK, Declarer
 from mmf_dpt.declarations.registry import load_declarer
 from mmf_dpt.dpt.answers import RESERVED_TOKENS
+from mmf_dpt.dpt.choices import in_fixed_order
 from mmf_dpt.dpt.fitted_head import HeadInputs
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.tables import Row
 from mmf_dpt.gap.grounder import Grounder
 from mmf_dpt.gap.priors import PackedPrior, Prior, Priors, batch_priors, ground_questions, pack_own_prior, pack_prior
 from mmf_dpt.model.answers import AnswerNames
-from mmf_dpt.model.batch import AnyImage, Batch, Example, distinct, image_key
+from mmf_dpt.model.batch import AnyImage, Batch, Example, OwnChoices, distinct, image_key
 from mmf_dpt.model.dataset_info import DatasetInfo
 from mmf_dpt.model.head_encoders import PhotoEncoder, QuestionEncoder, photo_vectors
 from mmf_dpt.model.options import QUESTION_ENCODER, ModelOptions
@@ -86,7 +88,8 @@ class InputPipeline:
         """All steps: the batch of `examples`, with targets if they have answers."""
         if not examples:
             raise UserError("A batch needs at least one example.")
-        questions = [_checked_question(example.question) for example in examples]
+        as_given = [_checked_question(example.question) for example in examples]
+        questions = list(map(self.as_read, as_given))
         declarations = self.declare(questions)
         mentioned, image_index = distinct((example.image for example in examples), image_key)
         if self.processor.reads_photos:
@@ -112,7 +115,15 @@ class InputPipeline:
         batch = self.collate(prompts, images, image_index, priors)
         if self.options.has_fitted_head:
             batch = replace(batch, head_inputs=self._head_inputs(questions, mentioned, image_index))
-        return replace(batch, targets=targets, questions=questions, declarations=declarations, asked=asked)
+        batch = replace(batch, choices=own_choices(example.choices for example in examples))
+        return replace(batch, targets=targets, questions=as_given, declarations=declarations, asked=asked)
+
+    def as_read(self, question: str) -> str:
+        """Without any instruction after it: BLIP has seen none, and a chat model gets its own.
+
+        A model of an earlier release has trained on its questions whole.
+        """
+        return question if self.info.reading.as_stored else without_instruction(question)
 
     def _head_inputs(self, questions: Sequence[str], images: Sequence[AnyImage], index: Sequence[int]) -> HeadInputs:
         photos = [load_photo(image) for image in images]
@@ -268,6 +279,12 @@ class InputPipeline:
     def __getstate__(self) -> dict[str, object]:
         """A copy, such as a data worker's, gets no networks. It loads them again only if it needs them."""
         return {name: value for name, value in vars(self).items() if name not in ("declarer", "grounder", "own_prior")}
+
+
+def own_choices(given: Iterable[Sequence[str] | None]) -> OwnChoices:
+    """For a batch, from what each of its questions has."""
+    choices = [in_fixed_order(each) for each in given]
+    return choices if any(choices) else ()
 
 
 def _checked_question(question: object) -> str:

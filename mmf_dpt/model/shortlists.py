@@ -11,13 +11,22 @@ import torch
 from torch import Tensor
 
 from mmf_dpt.data.questions.matching import answer_key
+from mmf_dpt.dpt.choices import MOST_EXACT_CHOICES
 from mmf_dpt.dpt.fitted_combiner import NamedScores, Proposed
 from mmf_dpt.dpt.likelihood import WrittenAnswer
 from mmf_dpt.dpt.model import DptOutput
 from mmf_dpt.dpt.rerank import top_candidates
 from mmf_dpt.dpt.scores import LISTED, P1, P2, PRETRAINED, SMALLEST_PROBABILITY, START
-from mmf_dpt.model.answers import WRITTEN_ANSWER_WIDTH, AnswerNames, Candidate, candidate_of, require_finite_scores
-from mmf_dpt.modules.tensors import NO_INDEX
+from mmf_dpt.model.answers import (
+    FIRST_CHOICE,
+    WRITTEN_ANSWER_WIDTH,
+    AnswerNames,
+    Candidate,
+    candidate_of,
+    require_finite_scores,
+)
+from mmf_dpt.model.batch import Batch
+from mmf_dpt.modules.tensors import NO_INDEX, length_mask
 
 CANDIDATES_OF_A_SCORE = 8
 
@@ -28,21 +37,31 @@ class Shortlists:
 
     names: AnswerNames
     scores: list[NamedScores]
+    choices: Sequence[Sequence[str]]  # Of each question.
     _tokens: dict[str, list[int]] = field(default_factory=dict)  # Of each candidate that is not listed.
+
+    @classmethod
+    def for_batch(cls, names: AnswerNames, batch: Batch) -> "Shortlists":
+        count = len(batch.prompts.ids)
+        return cls(names, [{} for _ in range(count)], batch.choices or [()] * count)
 
     def add_written(self, name: str, written: Sequence[Sequence[WrittenAnswer]]) -> None:
         """Add the score `name`, from what a decoder wrote for each question."""
         require_finite_scores(torch.tensor([answer.log_likelihood for answers in written for answer in answers]))
         for row, answers in enumerate(written):
-            keys = [self._key_of([len(self.names.listed), *answer.tokens]) for answer in answers]
+            keys = [self._key_of(row, [len(self.names.listed), *answer.tokens]) for answer in answers]
             self._add(row, name, keys, [exp(answer.log_likelihood) for answer in answers])
 
-    def add_output(self, output: DptOutput, p1_name: str = P1) -> None:
+    def add_output(self, output: DptOutput, p1_name: str = P1, only_with_choices: bool = False) -> None:
         """Add p1 of the best answers, and each other score that `output` has of its candidates."""
         require_finite_scores(output.scores)
-        labels = top_candidates(output.mlm_logits, CANDIDATES_OF_A_SCORE)
+        counts = torch.tensor([MOST_EXACT_CHOICES if own else CANDIDATES_OF_A_SCORE for own in self.choices])
+        if only_with_choices:
+            counts *= torch.tensor(list(map(bool, self.choices)))
+        labels = top_candidates(output.mlm_logits, int(counts.max()))
+        is_kept = output.is_allowed.gather(1, labels) & length_mask(counts.to(labels.device), labels.shape[1])
         p1 = output.mlm_logits.float().softmax(1).gather(1, labels)
-        self._add_tensor(p1_name, output, labels, p1, output.is_allowed.gather(1, labels))
+        self._add_tensor(p1_name, output, labels, p1, is_kept)
         if candidates := output.candidates:
             for name, scored in candidates.scores.items():
                 if name != P1:
@@ -53,8 +72,9 @@ class Shortlists:
         for row, (answers, own_values, is_scored) in enumerate(
             zip(encoded.cpu(), values.cpu(), mask.cpu(), strict=True)
         ):
-            keys = [self._key_of(answer) for answer in answers[is_scored].tolist()]
-            self._add(row, name, keys, own_values[is_scored].tolist())
+            keys = [self._key_of(row, answer) for answer in answers[is_scored].tolist()]
+            if keys or name not in self.scores[row]:
+                self._add(row, name, keys, own_values[is_scored].tolist())
 
     def _add(self, row: int, name: str, keys: Sequence[str], values: Sequence[float]) -> None:
         """Of two spellings of one answer, the likelier counts."""
@@ -63,22 +83,25 @@ class Shortlists:
             proposed[key] = max(value, proposed.get(key, 0.0))
         self.scores[row] = {**self.scores[row], name: proposed}
 
-    def _key_of(self, encoded: Sequence[int]) -> str:
+    def _key_of(self, row: int, encoded: Sequence[int]) -> str:
         """Of an answer as `AnswerNames.encode` gives it."""
-        key = answer_key(self.names.text_of(encoded))
-        if key not in self.names.label_by_key:
+        key = answer_key(self.names.text_of(encoded, self.choices[row]))
+        if encoded[0] >= len(self.names.listed) and key not in self.names.label_by_key:
             self._tokens.setdefault(key, [token for token in encoded[1:] if token != NO_INDEX])
         return key
 
-    def _encoded(self, key: str) -> list[int]:
-        label = self.names.label_by_key.get(key, len(self.names.listed))
-        tokens = self._tokens.get(key, [])
+    def _encoded(self, row: int, key: str) -> list[int]:
+        if own := self.choices[row]:
+            label, tokens = FIRST_CHOICE - list(map(answer_key, own)).index(key), []
+        else:
+            label, tokens = self.names.label_by_key.get(key, len(self.names.listed)), self._tokens.get(key, [])
         return [label, *tokens, *[NO_INDEX] * (WRITTEN_ANSWER_WIDTH - len(tokens))]
 
     def best(self, name: str, count: int) -> Tensor:
         """Each question's `count` best answers by a score, as `AnswerNames.encode` gives them. The last may repeat."""
         ranked = [_ranked(scores[name]) for scores in self.scores]
-        return torch.tensor([[self._encoded(key) for key in (keys + keys[-1:] * count)[:count]] for keys in ranked])
+        padded = [(keys + keys[-1:] * count)[:count] for keys in ranked]
+        return torch.tensor([[self._encoded(row, key) for key in keys] for row, keys in enumerate(padded)])
 
     def listed_probabilities(self) -> Tensor:
         """The final probabilities [B, C] of the listed answers."""
@@ -89,7 +112,7 @@ class Shortlists:
         return probabilities
 
     def evidence(self) -> Tensor:
-        return evidence_in([scores[START] for scores in self.scores])
+        return evidence_in([scores[START] for scores in self.scores], list(map(bool, self.choices)))
 
     def candidates(self, row: int, top_k: int) -> list[Candidate]:
         """One question's best. Their p1 is the tuned model's if that counts, and else the pretrained one's."""
@@ -101,14 +124,20 @@ class Shortlists:
             values = {name: scores[name].get(key, 0.0) for name in shown} | {P1: p1.get(key, 0.0)}
             if key in scores.get(P2, ()):
                 values[P2] = scores[P2][key]
-            candidates.append(candidate_of(self.names.text_of(self._encoded(key)), scores[START][key], values))
+            text = self.names.text_of(self._encoded(row, key), self.choices[row])
+            candidates.append(candidate_of(text, scores[START][key], values))
         return candidates
 
 
-def evidence_in(proposed: Sequence[Proposed]) -> Tensor:
-    """What a `Confidence` reads: the log-odds of each question's best probability, in the place of p1's."""
-    log_odds = torch.tensor([max(each.values()) for each in proposed]).logit(SMALLEST_PROBABILITY)
-    return torch.stack([log_odds, torch.zeros_like(log_odds), torch.zeros_like(log_odds)], dim=1)
+def evidence_in(proposed: Sequence[Proposed], has_choices: Sequence[bool]) -> Tensor:
+    """What a `Confidence` reads: the log-odds of each question's best probability, in the place of p1's.
+
+    One of a question's own choices is right, so its probability is its share among those.
+    """
+    totals = [sum(each.values()) if is_closed else 1 for each, is_closed in zip(proposed, has_choices, strict=True)]
+    best = torch.tensor([max(each.values()) for each in proposed]) / torch.tensor(totals)
+    zeros = torch.zeros_like(best)
+    return torch.stack([best.logit(SMALLEST_PROBABILITY), zeros, zeros, torch.tensor(has_choices).float()], dim=1)
 
 
 def _ranked(proposed: Proposed) -> list[str]:

@@ -73,10 +73,11 @@ class Untrained:
         prompts = batch.prompts
         return replace(prompts, output_positions=prompts.output_positions[:, :0]) if self.has_decoder else prompts
 
-    def rank_the_list(self, batch: Batch) -> DptOutput:
-        """Its p1, for a model that keeps to its list."""
+    def rank(self, batch: Batch) -> DptOutput:
+        """Its p1, over the list or a question's own choices."""
         with self._in_place(), patch.object(self.dpt, "memory", None):
-            return self.dpt.propose(self.dpt.prepare(self._prompts(batch), batch.images), batch.images)
+            questions = self.dpt.prepare(self._prompts(batch), batch.images, choices=batch.choices)
+            return self.dpt.propose(questions, batch.images)
 
     def write(self, batch: Batch) -> Sequence[Sequence[WrittenAnswer]]:
         """Each question's answers in the decoder's own words, the greedy one first.

@@ -56,7 +56,7 @@ class Result:
             write_text(folder / CONFIG_FILE, config)
         write_text(folder / PREDICTIONS_FILE, _stream_json_list(self.predictions))
         if self.scored:
-            write_scored(folder, self.scored())
+            write_scored(folder, self.scored)
         else:
             (folder / SCORED_FILE).unlink(missing_ok=True)
         if self.metrics:

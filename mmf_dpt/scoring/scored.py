@@ -1,9 +1,8 @@
 """A run's table of every scored question, and what it tells about the model's confidence and its errors."""
 
 import csv
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -59,17 +58,15 @@ def _error(row: Row, candidates: Sequence[str], listed: Collection[str], writes:
     are_right = [rule(row, candidate) > 0 for candidate in candidates]
     if any(are_right):
         return RERANKED_AWAY if are_right[0] else OUTRANKED
-    if any(answer_key(truth) in listed for truth in row["answers"] or accepted_answers(row)):
+    if row.get("choices") or any(answer_key(truth) in listed for truth in row["answers"] or accepted_answers(row)):
         return NOT_A_CANDIDATE
     return UNWRITTEN if writes else UNLISTED
 
 
-def write_scored(folder: Path, rows: Iterable[Mapping[str, Any]]) -> None:
+def write_scored(folder: Path, rows: Callable[[], Iterable[Mapping[str, Any]]]) -> None:
     """Confidences that are not calibrated get a column that says so."""
-    remaining = iter(rows)
-    first = next(remaining)
-    columns = COLUMNS if first["calibrated"] else (*COLUMNS, "calibrated")
-    write_sheet(folder / SCORED_FILE, columns, ([row[name] for name in columns] for row in chain([first], remaining)))
+    columns = COLUMNS if all(row["calibrated"] for row in rows()) else (*COLUMNS, "calibrated")
+    write_sheet(folder / SCORED_FILE, columns, ([row[name] for name in columns] for row in rows()))
 
 
 def read_scored(folder: Path) -> list[dict[str, str]]:

@@ -6,6 +6,10 @@ includes:
 
 run_type: train_val
 
+model_config:
+  dpt:
+    # The tuned model counts only as far as examples that it has not seen bear it out.
+    combiner: fitted
 dataset_config:
   dpt_gqa:
     splits: {train: [train]}

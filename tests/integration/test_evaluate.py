@@ -19,6 +19,8 @@ def test_it_gives_a_runs_accuracy_and_interval_on_its_test_rows(weights, data, t
     options = ["config=projects/dpt/custom_blip.yaml", f"dataset_config.dpt_custom.data_dir={data}", *TRAINING]
     options += [f"model_config.dpt.backbone.{each}" for each in (f"weights={weights['blip']}", "image_size=32")]
     options += [
+        "model_config.dpt.combiner=sum",
+        "model_config.dpt.fitted_head=null",
         "model_config.dpt.task=mlm_itm",
         "model_config.dpt.answer_from=list",
         f"env.save_dir={tmp_path / 'save'}",

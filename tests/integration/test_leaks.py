@@ -70,7 +70,7 @@ def test_more_rows_move_no_trained_photo_out_of_train(photos, table, first):
 def test_check_names_copies_that_a_tables_own_splits_part(photos, table):
     save_again_with_a_tag(photos / "p1.png", photos / "other.png")
     write_table(table, [*rows_on(range(4), "Is it red?", "train"), ["other.png", "Why?", "no", "test"]], WITH_SPLITS)
-    [notice] = json.loads(mmf_dpt("check", table.parent, "--json"))["notices"]
+    notice, *_ = json.loads(mmf_dpt("check", table.parent, "--json"))["notices"]
     assert "photos that train has too, under any name: other" in notice
 
 

@@ -15,7 +15,7 @@ from mmf_dpt.shipped import SHIPPED_ROOT
 from tests.support.mmf_configs import model_sizes
 from tests.support.models import ANSWERS, gqa_examples
 from tests.support.own_data import write_own_data
-from tests.support.runs import Saved, run_here
+from tests.support.runs import Saved, mmf_dpt, run_here
 from tests.support.tiny import FEATURE_SIZE
 
 CONFIGS = [str(path.relative_to(SHIPPED_ROOT)) for path in sorted(SHIPPED_ROOT.glob("projects/*/*.yaml"))]
@@ -111,5 +111,6 @@ def test_the_published_settings_are_their_sources():
 
 def test_a_run_on_own_data_validates_each_epoch():
     """A small table would never reach an interval of so many updates."""
-    configs = [OmegaConf.load(path) for path in SHIPPED_ROOT.glob("projects/dpt/custom*.yaml")]
+    paths = SHIPPED_ROOT.glob("projects/dpt/custom*.yaml")
+    configs = [OmegaConf.create(mmf_dpt("config", f"config={path}")) for path in paths]
     assert {config.training.get("evaluation_interval", "MMF's") for config in configs} == {None}

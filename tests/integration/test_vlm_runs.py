@@ -41,7 +41,8 @@ def test_a_run_saves_only_what_trained_and_its_export_predicts_and_trains_on(run
     with (data / "questions.csv").open("a") as file:
         file.write("n1.jpg,What animal is it?,cat,train\n")
     second = run(f"model_config.dpt.init_from={export}", "optimizer.params.lr=0", config=vlm_config)
-    assert_close(second.weights, {key: saved.weights[key] for key in second.weights}, atol=0, rtol=0)
+    tuned = {key: value for key, value in second.weights.items() if not key.startswith("fits.")}
+    assert_close(tuned, {key: saved.weights[key] for key in tuned}, atol=0, rtol=0)
     assert Answerer.load(second.folder).model.answers[-1] == "cat"
 
 

@@ -23,16 +23,19 @@ from transformers import (
     ViTModel,
 )
 
+from mmf_dpt import UserError
 from mmf_dpt.data.sheets.columns import Columns
-from mmf_dpt.data.sheets.reading import read_rows
-from mmf_dpt.data.sheets.records import records_of
+from mmf_dpt.data.sheets.questions import QuestionReader
 from tests.support import tiny
 
 RESNET = {"embedding_size": 8, "hidden_sizes": [8, 8, 16, 16], "depths": [1] * 4}
 
 
-def read_records(path, **columns):
-    return [record for row in read_rows(path, Columns(**columns)) for record in records_of(row, Columns(**columns))]
+def read_records(path, layout=None, **columns):
+    rows = list(QuestionReader([path], Columns.of(columns, layout)).rows(path))
+    if problems := [row.problem for row in rows if row.problem]:
+        raise UserError(problems[0])
+    return [record for row in rows for record in row.records]
 
 
 def write_workbook(path, rows, **more_sheets):

@@ -15,7 +15,7 @@ from PIL import Image
 from mmf_dpt import UserError, save_model
 from mmf_dpt.data.images.photos import Photos, read_photo
 from mmf_dpt.data.questions.table import question_table
-from mmf_dpt.data.sheets.cell_lists import parse_list
+from mmf_dpt.data.sheets.cell_lists import parse_nested
 from mmf_dpt.errors import exit_on_user_error, file_errors
 from tests.support.models import tiny_model
 from tests.support.own_data import read_records
@@ -81,7 +81,7 @@ def test_odd_json_is_named(tmp_path, text, message):
     ids=["json", "python", "numpy", "numbers", "nearly", "deep", "text"],
 )
 def test_a_list_in_a_cell(text, items):
-    assert parse_list(text) == items
+    assert parse_nested(text) == items
 
 
 def test_only_a_list_of_texts_is_several_answers_in_the_singular(tmp_path):

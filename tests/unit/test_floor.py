@@ -63,11 +63,11 @@ def test_a_true_candidate_without_a_pass_adds_no_loss():
 
 def test_an_answer_without_p2_is_calibrated_by_p1_alone():
     rng = np.random.default_rng(0)
-    evidence = np.column_stack([rng.normal(0, 2, 5000), rng.normal(3, 0.01, 5000), np.zeros(5000)])
+    evidence = np.column_stack([rng.normal(0, 2, 5000), rng.normal(3, 0.01, 5000), np.zeros((5000, 2))])
     chances = 1 / (1 + np.exp(1 - 0.5 * evidence[:, 0]))
     are_right = (rng.random(5000) < chances).astype(float)
     skipped = evidence.copy()
-    skipped[evidence[:, 0] > 1, 1:] = [0, 1]
+    skipped[evidence[:, 0] > 1, 1:3] = [0, 1]
     for fitted_on in (evidence, skipped):
         confidence = Confidence.fit(fitted_on, are_right)
         assert confidence(torch.tensor(skipped)).numpy() == pytest.approx(chances, abs=0.04)

@@ -145,7 +145,7 @@ def test_a_few_answers_are_all_right_and_ten_are_votes(rows_of):
         (CLEAN + "d.jpg,Q,x", "line 5: 'd.jpg' is not among the images"),
         (CLEAN + "1.jpg,Q,x", "line 5: '1.jpg' could be any of cats/1, dogs/1"),
         (CLEAN + f"a,{'Q' * 1001},x", "line 5: the question has 1,001 characters, and the limit is 1,000"),
-        (f"image,question,answer,note\na,Q,x,{'n' * 100_000}", "line 2 has 100,003 characters"),
+        (f"image,question,answer,note\na,Q,x,{'n' * 100_000}", "line 2 has 100,002 characters"),
         ("image,question,Question,answer\na,Q,R,x", "two columns for its question"),
         ("id,image,question,answer\n7,a,Q,x\n7,b,Q,x", "line 3 has the id '7', as does line 2"),
         ("image,question,answer,split\na,Q,x,train\nb,Q,x,", "line 3 has no split"),

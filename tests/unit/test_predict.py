@@ -101,11 +101,11 @@ def test_it_goes_on_after_a_stop_and_reads_each_photo_once(predict, tmp_path, mo
     whole = predict("new.csv", "whole.csv").read_text()
     batches, answer = [], Answerer.__call__
 
-    def stopping(self, images, questions, top_k):
+    def stopping(self, images, questions, **options):
         batches.append(set(images))
         if len(batches) == 2:
             raise UserError("Stopped")
-        return answer(self, images, questions, top_k)
+        return answer(self, images, questions, **options)
 
     monkeypatch.setattr(Answerer, "__call__", stopping)
     with pytest.raises(UserError, match="Stopped"):
@@ -141,7 +141,7 @@ def test_calibration_finds_the_true_chances():
     rng = np.random.default_rng(0)
     evidence = rng.normal(0, 2, (5000, 2))
     are_right = (rng.random(5000) < 1 / (1 + np.exp(1 - evidence @ [0.5, 0.8]))).astype(float)
-    evidence = np.column_stack([evidence, np.zeros(5000)])
+    evidence = np.column_stack([evidence, np.zeros((5000, 2))])
     fitted = Confidence.fit(evidence, are_right)
     assert (fitted.p1_weight, fitted.p2_weight, fitted.bias) == pytest.approx((0.5, 0.8, -1), abs=0.08)
     errors = [Reliability.of(each(torch.tensor(evidence)).numpy(), are_right) for each in (fitted, Confidence())]

@@ -196,6 +196,8 @@ def test_every_problem_is_listed_at_once(data):
         "no answer, and are left out",
         "photos that train has too",
         "same question",
+        "have different answers on one photo",
+        "too rare to learn",
     ]
     for kind, expected in {"errors": errors, "notices": notices}.items():
         assert all(text in line for text, line in zip(expected, findings[kind], strict=True))

@@ -46,7 +46,7 @@ def open_own_data(section: Mapping[str, Any]) -> Custom:
         section.get("detector"),
         tables=[root / table for table in tables],
         images=root / _as_path(section["images"]) if section.get("images") else None,
-        columns=Columns.of(section.get("columns", {})),
+        columns=Columns.of(section.get("columns", {}), section.get("layout")),
     )
 
 

@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 from mmf_dpt.console import notice_once
 from mmf_dpt.data.datasets.own_questions import OwnQuestions, read_own_questions
 from mmf_dpt.data.datasets.own_splits import Reading, draw_splits
-from mmf_dpt.data.datasets.own_tables import find_tables, split_of_table
+from mmf_dpt.data.datasets.own_tables import find_tables, split_of_table, unread_tables
 from mmf_dpt.data.datasets.source import DatasetFolder
+from mmf_dpt.data.images.embedded import embedded_folder
 from mmf_dpt.data.images.features import npz, open_features
 from mmf_dpt.data.images.finder import ImageFinder
 from mmf_dpt.data.images.identity import Identity
@@ -25,7 +26,7 @@ from mmf_dpt.data.questions.record import NOTHING, TrainingRecord
 from mmf_dpt.data.questions.split_names import splits_meant
 from mmf_dpt.data.questions.table import FORMAT_VERSION, SCHEMA, question_table
 from mmf_dpt.data.sheets.columns import Columns
-from mmf_dpt.data.sheets.parquet import embedded_photos
+from mmf_dpt.data.sheets.questions import answers_file
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.cache import cached_folder, digest, file_stamps
 from mmf_dpt.files.tables import MappedTable, Row, write_table
@@ -107,7 +108,7 @@ class Custom(DatasetFolder):
         return not any((features / f"{image}.npz").is_file() for image in Photos.under(self.root).paths)
 
     def photos(self) -> Photos:
-        """The `folder_photos`, and any others that the tables name by their paths."""
+        """The `folder_photos`, and any others that the tables name by their paths, or hold."""
         return self._photos
 
     @cached_property
@@ -116,15 +117,15 @@ class Custom(DatasetFolder):
             others = self._about_the_tables["other_photos"]
         except UserError:  # A trained model also looks for photos where its table is gone.
             others = {}
-        return Photos({**self.folder_photos.paths, **{image: Path(path) for image, path in others.items()}})
+        paths = {image: Path(path) for image, path in others.items()}
+        if any(path.parent == embedded_folder() and not path.is_file() for path in paths.values()):
+            self.read()  # Which unpacks them again.
+        return Photos({**self.folder_photos.paths, **paths})
 
     @cached_property
     def folder_photos(self) -> Photos:
-        """The photos at any depth under `photo_folder`, and those that a parquet table holds."""
-        paths = dict(Photos.under(self.photo_folder).paths)
-        for folder in filter(None, map(embedded_photos, self._tables_if_any())):
-            paths |= Photos.under(folder).paths
-        return Photos(paths)
+        """The photos at any depth under `photo_folder`."""
+        return Photos.under(self.photo_folder)
 
     def regions(self) -> RegionStore:
         return open_features(self._feature_paths(), self.detector, self.folder_photos)
@@ -155,12 +156,6 @@ class Custom(DatasetFolder):
             image: first.setdefault(photo.pixels, image) for image, photo in self.identities(sorted(image_ids)).items()
         }
 
-    def _tables_if_any(self) -> list[Path]:
-        try:
-            return list(self.table_splits)
-        except UserError:
-            return []
-
     @cached_property
     def image_ids(self) -> list[str]:
         """Of the photos, or else of the features."""
@@ -186,7 +181,21 @@ class Custom(DatasetFolder):
         def draw(image_ids: list[str]) -> dict[str, str]:
             return draw_splits(self._identities(image_ids, Photos(finder.files)), self.reading, self.trained_on)
 
-        return read_own_questions(self.table_splits, self.columns, finder, self.reading, draw), Photos(finder.files)
+        read = read_own_questions(self.table_splits, self.columns, finder, self.reading, draw)
+        read.notices += self._unread_files
+        return read, Photos(finder.files)
+
+    @cached_property
+    def answer_files(self) -> list[Path]:
+        """Those that hold the answers of tables without."""
+        return list(filter(None, (answers_file(table, self.columns) for table in self.table_splits)))
+
+    @cached_property
+    def _unread_files(self) -> list[str]:
+        """A notice of any other tables in a folder that was searched."""
+        unread = [] if self.tables else unread_tables(self.root, [*self.table_splits, *self.answer_files])
+        advice = "To read one, name it in the option `table`, or in layout.answers_file if it has only answers."
+        return [f"These files of {self.root} are not read: {join_names(unread)}. {advice}"] if unread else []
 
     @cached_property
     def _cache(self) -> Path:
@@ -203,7 +212,8 @@ class Custom(DatasetFolder):
             about = {"notices": read.notices, "other_photos": others, "has_own_splits": read.has_own_splits}
             (folder / "about.json").write_text(json.dumps(about))
 
-        tables = [file_stamps(self.table_splits), list(self.table_splits.values()), asdict(self.columns)]
+        files = [file_stamps([*self.table_splits, *self.answer_files]), self._unread_files]
+        tables = [files, list(self.table_splits.values()), asdict(self.columns)]
         images = self.regions().key if self._has_only_features else PhotoStore(self.folder_photos).key
         splits = [asdict(self.reading), digest(sorted(self.trained_on.photos))]
         return cached_folder("own_questions", [FORMAT_VERSION, tables, digest(self.image_ids), images, splits], build)

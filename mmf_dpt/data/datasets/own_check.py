@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mmf_dpt.data.datasets.custom import Custom
+from mmf_dpt.data.datasets.own_labels import label_notices
 from mmf_dpt.data.datasets.own_questions import OwnQuestions
 from mmf_dpt.data.images.identity import Identity
 from mmf_dpt.data.images.photos import Photos
@@ -22,6 +23,13 @@ class FirstQuestion:
     image: str
     question: str
     answers: list[str]
+
+
+@dataclass(frozen=True)
+class FirstWithChoices(FirstQuestion):
+    """One that has its own."""
+
+    choices: list[str]
 
 
 @dataclass
@@ -58,6 +66,7 @@ def check_own_data(source: Custom) -> Findings:
     )
     findings.notices += _split_notices(findings, read)
     findings.notices += _overlap_notices(read.rows, identities)
+    findings.notices += label_notices(read.rows, identities)
     try:
         source.require_current_features()
     except UserError as error:
@@ -71,7 +80,10 @@ def _first_question(read: OwnQuestions, photos: Photos, folder: Path) -> FirstQu
     image = read.first.image_id
     if photo := photos.paths.get(image):
         image = photo.relative_to(folder).as_posix() if photo.is_relative_to(folder) else photo.name
-    return FirstQuestion(image, read.first.record.question, read.first.record.answers)
+    record = read.first.record
+    if record.choices:
+        return FirstWithChoices(image, record.question, record.answers, record.choices)
+    return FirstQuestion(image, record.question, record.answers)
 
 
 def _split_notices(findings: Findings, read: OwnQuestions) -> list[str]:

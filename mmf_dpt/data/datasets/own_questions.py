@@ -13,8 +13,8 @@ from mmf_dpt.data.images.finder import ImageFinder
 from mmf_dpt.data.questions.matching import answer_key, labels_of
 from mmf_dpt.data.questions.split_names import canonical_split, split_in_name
 from mmf_dpt.data.sheets.columns import Columns, describe_columns, normalize_name
-from mmf_dpt.data.sheets.reading import read_rows
-from mmf_dpt.data.sheets.records import Record, records_of
+from mmf_dpt.data.sheets.questions import QuestionReader
+from mmf_dpt.data.sheets.records import Record
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.tables import Row
 
@@ -55,7 +55,7 @@ def read_own_questions(
 ) -> OwnQuestions:
     """Read the `tables`, each of which has the split that its name gives, or None."""
     read = OwnQuestions()
-    entries = _read_entries(tables, columns, finder, read)
+    entries = _read_entries(tables, QuestionReader(list(tables), columns, reading.as_stored), finder, read)
     if not entries:
         return read
     entries = _with_splits(entries, reading, draw, read)
@@ -70,30 +70,41 @@ def read_own_questions(
         scores = {spellings.get(key(answer), answer): score for answer, score in record.scores.items()}
         row = {"id": question_id, "image_id": entry.image_id, "question": record.question, "split": entry.split}
         labels = labels_of(answers, record.long_answers, None if reading.as_stored else scores)
-        read.rows.append({**row, **labels, "others": json.dumps(record.others)})
+        choices = [spellings.get(key(choice), choice) for choice in record.choices] or None
+        read.rows.append({**row, **labels, "choices": choices, "others": json.dumps(record.others)})
     read.first = entries[0] if entries else None
     return read
 
 
 def _read_entries(
-    tables: Mapping[Path, str | None], columns: Columns, finder: ImageFinder, read: OwnQuestions
+    tables: Mapping[Path, str | None], reader: QuestionReader, finder: ImageFinder, read: OwnQuestions
 ) -> list[Entry]:
     errors = read.errors
     entries: list[Entry] = []
+    without_photo = []
     for table, table_split in tables.items():
         first_error = len(errors)
         try:
-            for row in read_rows(table, columns):
-                read.notices += row.notices
+            for row in reader.rows(table):
+                errors += filter(None, [row.problem])
                 try:
-                    for record in records_of(row, columns):
-                        image_id = finder.find(record.image, record.where, table)
+                    for record in row.records:
+                        if not record.image:
+                            without_photo.append(record.where)
+                            continue
+                        image_id = finder.find(record.image, record.where, table, record.id)
                         split = canonical_split(record.split or table_split or "")
                         entries.append(Entry(record, table, len(entries) + 1, image_id, split))
                 except UserError as error:
                     errors.append(str(error))
         except UserError as error:  # It comes first, as it may be the cause of its rows' errors.
             errors.insert(first_error, str(error))
+    read.notices += reader.notices
+    if without_photo:
+        line = f"{len(without_photo):,} questions have no photo, and are left out: {join_names(without_photo, 5)}."
+        (read.notices if entries else errors).append(line)
+    elif not (entries or errors):
+        errors.append(f"There are no questions in {join_names(map(str, tables))}.")
     return entries
 
 

@@ -1,6 +1,7 @@
 """Finding the tables of questions in a folder of a user's own data."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from mmf_dpt.console import notice_once
@@ -12,6 +13,7 @@ from mmf_dpt.errors import UserError, join_names
 TEXT_SUFFIXES = (".csv", ".tsv", ".json", ".jsonl")
 # Where published datasets keep their tables.
 PLACES = ("*.*", "*/*.*", "*/*/metadata.*")
+SAVED_BY_DATASETS = ("dataset_dict.json", "dataset_info.json", "dataset_infos.json", "state.json")
 
 
 def find_tables(root: Path, columns: Columns) -> list[Path]:
@@ -25,6 +27,8 @@ def find_tables(root: Path, columns: Columns) -> list[Path]:
         return tables
     at_top = [path for path in files if path.parent == root]
     tables = [path for path in at_top if _has_questions(path, columns)] or at_top
+    if tables and all(re.fullmatch(r"data-\d+-of-\d+\.arrow", path.name) for path in tables):
+        return tables
     if len(tables) > 1:
         names = join_names(path.name for path in tables)
         raise UserError(f"{root} has several tables: {names}. Name one by its path, in place of the folder.")
@@ -34,6 +38,13 @@ def find_tables(root: Path, columns: Columns) -> list[Path]:
             "If your data is elsewhere, name it in DATA_DIR."
         )
     return tables
+
+
+def unread_tables(root: Path, read: Collection[Path]) -> list[str]:
+    """The files of `root` that could be tables, but are not among those that are `read`, nor copies of them."""
+    stems = {path.with_suffix("") for path in read}
+    others = (path for path in _table_files(root) if path.with_suffix("") not in stems)
+    return [str(path.relative_to(root)) for path in others]
 
 
 def split_of_table(path: Path, root: Path) -> str | None:
@@ -57,7 +68,8 @@ def _table_files(root: Path) -> Iterator[Path]:
     for place in PLACES:
         for path in sorted(root.glob(place)):
             is_hidden = any(part.startswith((".", "~$")) for part in path.relative_to(root).parts)
-            if path.suffix.lower() in READERS and not is_hidden and not (path.parent / "train.log").exists():
+            is_of_a_run = (path.parent / "train.log").exists()
+            if path.suffix.lower() in READERS and not (is_hidden or is_of_a_run or path.name in SAVED_BY_DATASETS):
                 yield path
 
 

@@ -2,15 +2,22 @@
 
 import filecmp
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
+from mmf_dpt.data.images.embedded import EmbeddedPhoto
 from mmf_dpt.data.images.photos import SUFFIXES, path_id
 from mmf_dpt.errors import UserError, join_names
 
 Parts = tuple[str, ...]
+
+ADDRESS = re.compile(r"file://|(?:https?://[^/]*)?/data/local-files/?\?d=")
+# Label Studio puts eight random digits before the name of a file that is uploaded.
+UPLOAD_NAME = re.compile(r"(?:.*/)?upload/\d+/[0-9a-f]{8}-(.+)")
 
 
 class ImageFinder:
@@ -29,20 +36,31 @@ class ImageFinder:
         self._by_path: dict[Parts, list[str]] = defaultdict(list)
         self._by_ending: dict[Parts, list[str]] = defaultdict(list)
         self._by_number: dict[str, list[str]] = defaultdict(list)
+        self._by_upload_name: dict[str, list[str]] = defaultdict(list)
         self._named_in: dict[str, tuple[str, str]] = {}  # By id: a folder that a longer path put it in, and that path.
         for image_id in sorted(self._image_ids):
             parts = _folded_parts(image_id)
             self._by_path[parts].append(image_id)
             for start in range(len(parts)):
                 self._by_ending[parts[start:]].append(image_id)
+            self._by_upload_name[_as_uploaded(image_id)].append(image_id)
             if parts and parts[-1].isdecimal():
                 self._by_number[parts[-1].lstrip("0")].append(image_id)
 
-    def find(self, image: str, where: str, table: Path) -> str:
-        """The id of the one image that is named `image` in `table`. A file at that very path wins over any likeness."""
+    def find(self, image: str, where: str, table: Path, folder: str = "") -> str:
+        """The id of the one image that is named `image` in `table`. A file at that very path wins over any likeness.
+
+        Where every row names the same file, the row's own `folder` tells which one it means.
+        """
+        if isinstance(image, EmbeddedPhoto):
+            self.files.setdefault(image.file.stem, image.file)
+            return image.file.stem
+        if folder and len(self._by_ending.get(_folded_parts(_stem(f"{folder}/{image}")), ())) == 1:
+            image = f"{folder}/{image}" if len(self._longest_matches(_stem(image))) > 1 else image
         if (image, table) not in self._found:
-            file = self._file_at(image, table)
-            self._found[image, table] = self._id_of(file, image) if file else self._match(image, where, table)
+            path = _without_address(image)
+            file = self._file_at(path, table)
+            self._found[image, table] = self._id_of(file, path) if file else self._match(path, where, table)
         return self._found[image, table]
 
     def _file_at(self, image: str, table: Path) -> Path | None:
@@ -68,13 +86,13 @@ class ImageFinder:
 
     def _match(self, image: str, where: str, table: Path) -> str:
         """By its name alone. Of several, the one under the table's folder wins, as in a folder for each split."""
-        path = PurePosixPath(image.replace("\\", "/"))
-        if path.suffix.lower() in SUFFIXES:
-            path = path.with_suffix("")
-        name = path_id(path)
+        name = _stem(image)
         if name in self._image_ids:
             return name
         matches = self._longest_matches(name)
+        if not matches and (upload := UPLOAD_NAME.fullmatch(name)):
+            name = upload[1]
+            matches = self._longest_matches(name) or self._by_upload_name.get(_as_uploaded(name), [])
         if len(matches) > 1:
             beside = [match for match in matches if (self._folder / match).is_relative_to(table.parent)]
             matches = beside or matches
@@ -105,6 +123,23 @@ class ImageFinder:
                     f"{where}: '{image}' and '{earlier}' are two files, but both would be the image '{image_id}'. "
                     f"Keep their folders in {self._folder}."
                 )
+
+
+def _stem(image: str) -> str:
+    """The id that a path suggests."""
+    path = PurePosixPath(image.replace("\\", "/"))
+    return path_id(path.with_suffix("") if path.suffix.lower() in SUFFIXES else path)
+
+
+def _without_address(image: str) -> str:
+    """The path in a file's URL, or in Label Studio's address of a local file. Nothing is ever fetched."""
+    address = ADDRESS.match(image)
+    return unquote(image[address.end() :]) if address else image
+
+
+def _as_uploaded(name: str) -> str:
+    """A file's name as Label Studio keeps it: with underscores for spaces, and without other marks."""
+    return re.sub(r"[^-\w.]", "", unquote(name).rpartition("/")[2].replace(" ", "_"))
 
 
 def _folded_parts(name: str) -> Parts:

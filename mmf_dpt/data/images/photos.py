@@ -16,13 +16,14 @@ from PIL import Image, ImageOps
 from pillow_heif import register_heif_opener
 
 from mmf_dpt import limits
+from mmf_dpt.data.images import dicom
 from mmf_dpt.data.images.identity import Identity, identify
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.cache import digest, file_stamps
 
 # A photo with one of these often lies beside its converted copy, which is then the one that is read.
-PHONE_SUFFIXES = (".heic", ".heif", ".avif", ".jfif")
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", *PHONE_SUFFIXES)
+ORIGINALS = (".heic", ".heif", ".avif", ".jfif", *dicom.SUFFIXES)
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", *ORIGINALS)
 
 # The longest that ViLT and DETR let a scaled photo's longer side be, as a multiple of the shorter side's target.
 LONGER_SIDE = 1333 / 800
@@ -36,6 +37,10 @@ def image_id(name: str) -> str:
     """The id that questions use for a file's stem or key: "COCO_val2014_000000000042" is "42"."""
     coco = re.fullmatch(r"coco_[a-z]+\d{4}_0*(\d+)", name, re.IGNORECASE)
     return coco[1] if coco else name
+
+
+def is_named_as_a_photo(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
 
 
 def path_id(path: PurePath) -> str:
@@ -72,7 +77,7 @@ def open_photo(file: Path | BinaryIO) -> Iterator[Image.Image]:
     """Open a photo without decoding it. Any error inside the block names the file."""
     path = file if isinstance(file, Path) else getattr(file, "name", "in memory")
     try:
-        with Image.open(file) as photo:
+        with dicom.read_dicom(file, path) if dicom.is_dicom(file) else Image.open(file) as photo:
             limits.require_within(limits.IMAGE_PIXELS, photo.width * photo.height, "pixels", path)
             yield photo
     except Image.DecompressionBombError as error:
@@ -94,8 +99,8 @@ def _files_under(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))
 
 
-def _is_from_a_phone(path: Path) -> bool:
-    return path.suffix.lower() in PHONE_SUFFIXES
+def _is_an_original(path: Path) -> bool:
+    return path.suffix.lower() in ORIGINALS
 
 
 @dataclass(frozen=True)
@@ -120,10 +125,10 @@ class Photos:
         """The photos in `folder` at any depth. `birds/1.jpg` is the image "birds/1"."""
         paths: dict[str, Path] = {}
         photos = [path for path in _files_under(folder) if path.suffix.lower() in SUFFIXES]
-        for path in sorted(photos, key=_is_from_a_phone):
+        for path in sorted(photos, key=_is_an_original):
             image = path_id(path.relative_to(folder).with_suffix(""))
             other = paths.setdefault(image, path)
-            if other != path and not _is_from_a_phone(path):
+            if other != path and not _is_an_original(path):
                 raise UserError(f"{other} and {path.name} would both be the image '{image}'. Rename one.")
         return cls(paths)
 

@@ -30,6 +30,11 @@ def answer_key(answer: str) -> str:
     return re.sub(r" ?([^\w ]) ?", r"\1", spelled)
 
 
+def labels_by_key(answers: Sequence[str]) -> dict[str, int]:
+    """The place of the first of `answers` with each key."""
+    return {answer_key(answer): label for label, answer in reversed(list(enumerate(answers)))}
+
+
 def question_key(question: str) -> str:
     """Equal for two spellings of one question."""
     return answer_key(question.rstrip("? "))

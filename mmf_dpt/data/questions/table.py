@@ -15,11 +15,12 @@ from mmf_dpt.errors import UserError
 from mmf_dpt.files.tables import MappedTable, Row, cached_table
 
 # Raise this when a reader comes to give other rows for the same file.
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 # Ids are strings: GQA has both "01827492" and "1827492". `answer` is null in an unlabelled split.
 # Where several people answered, `answers` has what each said, and `answer` is the most common.
 # Where several answers are right, `accepted` has them. Where answers have their own scores, `scores` has those as JSON.
+# `choices` are the only answers that a question allows, if it has any.
 SCHEMA = pa.schema(
     [
         ("id", pa.string()),
@@ -29,6 +30,7 @@ SCHEMA = pa.schema(
         ("answers", pa.list_(pa.string())),
         ("accepted", pa.list_(pa.string())),
         ("scores", pa.string()),
+        ("choices", pa.list_(pa.string())),
     ]
 )
 
@@ -52,8 +54,8 @@ def questions_checksum(rows: Iterable[Row]) -> str:
     """Stands for these questions with their ids and answers, in this order, whatever file they are from."""
     checksum = hashlib.sha256()
     for row in rows:
-        # An empty `scores` does not count, as in the checksums that earlier releases stored.
-        values = [row.get(name) for name in SCHEMA.names if name != "scores" or row.get("scores")]
+        # Empty `scores` and `choices` do not count, as in the checksums that earlier releases stored.
+        values = [row.get(name) for name in SCHEMA.names if name not in ("scores", "choices") or row.get(name)]
         checksum.update(json.dumps(values).encode())
     return checksum.hexdigest()[:20]
 

@@ -1,29 +1,51 @@
-"""A list that a program wrote into one cell of a table: as JSON, or as pandas prints a list or an array."""
+"""A list or an object that a program wrote into one cell of a table: as JSON, or as pandas prints one."""
 
 import ast
 import io
 import json
 import tokenize
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
+
+from mmf_dpt import limits
+from mmf_dpt.data.sheets.rows import Spelled
+
+Nested = list[object] | dict[str, object]
 
 # What Python's parsers raise for text that is none of theirs. The last two are for deep nesting.
 NOT_A_LITERAL = (ValueError, TypeError, SyntaxError, tokenize.TokenError, RecursionError, MemoryError)
 
 
-def parse_list(text: str) -> list[object] | None:
-    """The items of `["a", 2]`, `['a', "it's"]` or `['a' 'b']`. None if the text is no such list."""
+def parse_nested(text: str) -> Nested | None:
+    """What `["a", 2]`, `['a' "it's"]` or `{'a': 1}` holds. None if the text is no list or object."""
     text = text.strip()
-    if not (text.startswith("[") and text.endswith("]")):
+    if text[:1] + text[-1:] not in ("[]", "{}"):
         return None
     with suppress(*NOT_A_LITERAL):
-        return json.loads(text, parse_int=str, parse_float=str)
+        return _if_shallow(json.loads(text, parse_int=_spelled(int), parse_float=_spelled(float)))
+    if len(text) > limits.ROW_CHARACTERS:
+        return None
     with suppress(*NOT_A_LITERAL), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of an unknown escape, which stays as it is.
-        items = ast.literal_eval(_with_commas(text))
-        if isinstance(items, list):
-            return items
+        literal = ast.literal_eval(_with_commas(text))
+        return parse_nested(json.dumps(literal)) if isinstance(literal, list | dict) else None
     return None
+
+
+def _spelled(kind: Callable[[str], object]) -> Callable[[str], Spelled]:
+    return lambda digits: Spelled(digits, kind(digits))
+
+
+def _if_shallow(value: Nested) -> Nested | None:
+    return value if depth_of(value) <= limits.NESTING else None
+
+
+def depth_of(value: object) -> int:
+    """How many lists or objects lie inside each other."""
+    if not isinstance(value, list | dict):
+        return 0
+    return 1 + max(map(depth_of, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def _with_commas(text: str) -> str:

@@ -1,7 +1,8 @@
 """A table again, with columns added. In its own format a workbook or a parquet file stays as it is otherwise."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,15 @@ from mmf_dpt.files.atomic import atomic_file
 
 EARLIER = "earlier_"
 
-# A row of the table, its number from 0, and its new values. A row that holds several questions comes once for each.
-Extended = tuple[SheetRow, int, Sequence[Any]]
+
+@dataclass(frozen=True)
+class Extended:
+    """A row of the table with its `number` from 0, its `new` values, and texts for its empty cells by their places."""
+
+    row: SheetRow
+    number: int
+    new: Sequence[Any]
+    filled: Mapping[int, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class TableCopy:
     table: Path
     own: Sequence[tuple[str, int]]
     added: pa.Schema
+    repeats_rows: bool = False  # Whether a row comes once for each of its questions, which a workbook's copy cannot.
 
     def write(self, output: Path, rows: Iterable[Extended]) -> None:
         names = [name for name, _ in self.own]
@@ -37,12 +46,12 @@ class TableCopy:
             notice(f"The table's own {join_names(taken)} get '{EARLIER}' in front of their names.")
         header = [self._renamed(name) for name in names]
         formats = {self.table.suffix.lower(), output.suffix.lower()}
-        if formats == {".xlsx"}:
+        if formats == {".xlsx"} and not self.repeats_rows:
             self._write_workbook(output, rows)
         elif formats == {".parquet"}:
             self._write_parquet(output, header, rows)
         else:
-            write_sheet(output, [*header, *self.added.names], ([*self._cells(row), *new] for row, _, new in rows))
+            write_sheet(output, [*header, *self.added.names], ([*self._cells(each), *each.new] for each in rows))
 
     def _renamed(self, name: str) -> str:
         """A name of the table's, as the copy has it."""
@@ -52,30 +61,38 @@ class TableCopy:
             name = EARLIER + name
         return name
 
-    def _cells(self, row: SheetRow) -> list[object]:
-        cells = dict(zip(numbered_names(row.names), (value for _, value in row.cells), strict=True))
+    def _cells(self, extended: Extended) -> list[object]:
+        values = (extended.filled.get(place, value) for place, (_, value) in enumerate(extended.row.cells))
+        cells = dict(zip(numbered_names(extended.row.names), values, strict=True))
         return [cells.get(name) for name in self.own]
 
     def _write_workbook(self, output: Path, rows: Iterable[Extended]) -> None:
         from mmf_dpt.data.sheets.workbook_xml import NewColumns, add_columns
 
         sheets: dict[str, NewColumns] = {}
-        for row, _, new in rows:
-            place = row.place
+        for extended in rows:
+            place = extended.row.place
             assert place is not None
             if place.sheet not in sheets:
                 names = {column: (name, self._renamed(name)) for column, name in enumerate(place.header, 1)}
                 renamed = {column: pair for column, pair in names.items() if pair[0] != pair[1]}
                 sheets[place.sheet] = NewColumns(place.header_line, {place.header_line: self.added.names}, renamed)
-            sheets[place.sheet].values[place.line] = new
+            sheets[place.sheet].values[place.line] = extended.new
+            sheets[place.sheet].filled[place.line] = {
+                place.columns[index]: text for index, text in extended.filled.items()
+            }
         with atomic_file(output) as unfinished:
             add_columns(self.table, unfinished, sheets)
 
     def _write_parquet(self, output: Path, header: Sequence[str], rows: Iterable[Extended]) -> None:
         numbers = []
         records = []
-        for _, number, new in rows:
-            numbers.append(number)
-            records.append(dict(zip(self.added.names, new, strict=True)))
+        filled: dict[int, dict[int, str]] = defaultdict(dict)
+        for extended in rows:
+            numbers.append(extended.number)
+            records.append(dict(zip(self.added.names, extended.new, strict=True)))
+            for place, text in extended.filled.items():
+                filled[place][extended.number] = text
+        new = pa.Table.from_pylist(records, self.added)
         with atomic_file(output) as unfinished:
-            parquet.add_columns(self.table, unfinished, pa.Table.from_pylist(records, self.added), numbers, header)
+            parquet.add_columns(self.table, unfinished, new, numbers, header, filled)

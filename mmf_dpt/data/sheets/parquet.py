@@ -1,81 +1,97 @@
-"""Tables in parquet. Hugging Face's hold their photos too, which are unpacked into the cache."""
+"""Tables in parquet, and the Arrow files that `datasets` saves. Those may hold photos and class names."""
 
-import hashlib
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from math import isfinite
 from pathlib import Path
 
+import jmespath
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from mmf_dpt.data.images.embedded import EmbeddedPhoto
 from mmf_dpt.data.sheets.columns import Columns
-from mmf_dpt.data.sheets.rows import EmbeddedPhoto, SheetRow, Spelled
+from mmf_dpt.data.sheets.rows import SheetRow, Spelled
 from mmf_dpt.errors import damaged_file
-from mmf_dpt.files.cache import cached_folder, file_stamps
 
 ROWS_IN_A_BATCH = 64
 ROWS_IN_A_GROUP = 512
 
 
-def parquet_rows(path: Path, _: Columns) -> Iterator[SheetRow]:
-    """The rows of a parquet file. A photo in a cell is an `EmbeddedPhoto`, with a file among `embedded_photos`."""
-    with damaged_file(path, "parquet"):
-        float_types = {field.name: _float_type(field.type) for field in pq.read_schema(path)}
-    for number, entry in enumerate(_entries(path), 1):
-        cells = [(name, _plain(value, float_types[name])) for name, value in entry.items()]
-        yield SheetRow(f"{path}, row {number}", cells)
+def arrow_rows(path: Path, _: Columns) -> Iterator[SheetRow]:
+    """The rows of either kind of file. A photo in a cell is an `EmbeddedPhoto`, and a class's number is its name."""
+    is_parquet = path.suffix.lower() == ".parquet"
+    with damaged_file(path, "parquet" if is_parquet else "an Arrow table"), ExitStack() as files:
+        if is_parquet:
+            file = files.enter_context(pq.ParquetFile(path))
+            schema, batches = file.schema_arrow, file.iter_batches(ROWS_IN_A_BATCH)
+        else:
+            batches = pa.ipc.open_stream(files.enter_context(pa.memory_map(str(path))))
+            schema = batches.schema
+        float_types = {field.name: _float_type(field.type) for field in schema}
+        class_names = _class_names(path, schema)
+        entries = (entry for batch in batches for entry in batch.to_pylist())
+        for number, entry in enumerate(entries, 1):
+            entry |= {name: _named(entry[name], names) for name, names in class_names.items()}
+            cells = [(name, _plain(value, float_types[name])) for name, value in entry.items()]
+            yield SheetRow(f"{path}, row {number}", cells)
 
 
-def add_columns(source: Path, target: Path, new: pa.Table, rows: Sequence[int], names: Sequence[str]) -> None:
-    """Copy a parquet file with its types, under the column `names`. Row n of `new` is added to its row `rows[n]`."""
+def _class_names(path: Path, schema: pa.Schema) -> dict[str, list[str]]:
+    """Of each column of `ClassLabel`s, or of lists of them."""
+    beside = path.with_name("dataset_info.json")
+    if described := (schema.metadata or {}).get(b"huggingface"):
+        features = json.loads(described).get("info", {}).get("features")
+    else:
+        features = json.loads(beside.read_bytes()).get("features") if beside.is_file() else None
+    names = {
+        column: jmespath.search("names || feature.names || [0].names", kind)
+        for column, kind in (features or {}).items()
+    }
+    return {column: listed for column, listed in names.items() if listed and column in schema.names}
+
+
+def _named(label: object, names: Sequence[str]) -> object:
+    """-1 stands for no label."""
+    if isinstance(label, list):
+        return [_named(each, names) for each in label]
+    return (names[label] if label >= 0 else None) if isinstance(label, int) else label
+
+
+def add_columns(
+    source: Path,
+    target: Path,
+    new: pa.Table,
+    rows: Sequence[int],
+    names: Sequence[str],
+    filled: Mapping[int, Mapping[int, str]],
+) -> None:
+    """Copy a parquet file with its types, under the column `names`. Row n of `new` is added to its row `rows[n]`.
+
+    `filled` has texts by column and by row. Such a column becomes one of text.
+    """
     owners = np.array(rows)
     with pq.ParquetFile(source) as file:
         own = [field.with_name(name) for field, name in zip(file.schema_arrow, names, strict=True)]
-        schema = pa.schema([*own, *new.schema], file.schema_arrow.metadata)
+        own = [field.with_type(pa.string()) if place in filled else field for place, field in enumerate(own)]
+        schema = pa.schema([*own, *new.schema], None if filled else file.schema_arrow.metadata)
         with target.open("wb") as stream, pq.ParquetWriter(stream, schema) as writer:
             start = 0
             for batch in file.iter_batches(ROWS_IN_A_GROUP):
                 first, end = owners.searchsorted([start, start + len(batch)])
-                copied = batch.take(owners[first:end] - start)
-                writer.write_table(pa.Table.from_arrays([*copied.columns, *new[first:end].columns], schema=schema))
+                copied = batch.take(owners[first:end] - start).columns
+                for place, texts in filled.items():
+                    given = copied[place].cast(pa.string()).to_pylist()
+                    copied[place] = pa.array(map(texts.get, owners[first:end], given), pa.string())
+                writer.write_table(pa.Table.from_arrays([*copied, *new[first:end].columns], schema=schema))
                 start += len(batch)
-
-
-def embedded_photos(path: Path) -> Path | None:
-    """The folder of the photos that the table at `path` holds, if it is parquet and has any."""
-    if path.suffix.lower() != ".parquet":
-        return None
-    with damaged_file(path, "parquet"):
-        names = [field.name for field in pq.read_schema(path) if _may_hold_photos(field.type)]
-
-    def unpack(folder: Path) -> None:
-        for entry in _entries(path, names):
-            for content in filter(None, map(_photo_bytes, entry.values())):
-                (folder / _photo_name(content)).write_bytes(content)
-
-    return cached_folder("embedded", file_stamps([path]), unpack) if names else None
-
-
-def _entries(path: Path, names: list[str] | None = None) -> Iterator[dict[str, object]]:
-    with damaged_file(path, "parquet"), pq.ParquetFile(path) as file:
-        for batch in file.iter_batches(ROWS_IN_A_BATCH, columns=names):
-            yield from batch.to_pylist()
-
-
-def _may_hold_photos(kind: pa.DataType) -> bool:
-    is_hugging_face_image = pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0
-    return is_hugging_face_image or pa.types.is_binary(kind) or pa.types.is_large_binary(kind)
 
 
 def _photo_bytes(value: object) -> bytes | None:
     content = value.get("bytes") if isinstance(value, dict) else value
     return content if isinstance(content, bytes) else None
-
-
-def _photo_name(content: bytes) -> str:
-    """Pillow tells a format by the content, so one suffix does for all."""
-    return f"{hashlib.sha256(content).hexdigest()[:20]}.jpg"
 
 
 def _float_type(kind: pa.DataType) -> type[np.floating]:
@@ -89,8 +105,7 @@ def _float_type(kind: pa.DataType) -> type[np.floating]:
 def _plain(value: object, float_type: type[np.floating]) -> object:
     """A value as JSON would give it."""
     if content := _photo_bytes(value):
-        file = _photo_name(content)
-        return EmbeddedPhoto((value.get("path") if isinstance(value, dict) else None) or file, file)
+        return EmbeddedPhoto.unpack(content, value.get("path") if isinstance(value, dict) else None)
     if isinstance(value, dict):
         is_image = set(value) == {"bytes", "path"}
         return value["path"] if is_image else {key: _plain(item, float_type) for key, item in value.items()}

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from mmf_dpt.data.sheets.columns import Columns, describe_columns
-from mmf_dpt.data.sheets.parquet import parquet_rows
+from mmf_dpt.data.sheets.columns import Columns
+from mmf_dpt.data.sheets.parquet import arrow_rows
 from mmf_dpt.data.sheets.rows import NoHeaderError, SheetRow
 from mmf_dpt.data.sheets.text_files import delimited_rows, first_json_keys, json_lines_rows, json_rows
 from mmf_dpt.data.sheets.workbooks import workbook_rows
@@ -16,25 +16,23 @@ READERS = {
     ".json": json_rows,
     ".jsonl": json_lines_rows,
     ".xlsx": workbook_rows,
-    ".parquet": parquet_rows,
+    ".parquet": arrow_rows,
+    ".arrow": arrow_rows,
 }
 
 
 def read_rows(path: Path, columns: Columns) -> Iterator[SheetRow]:
-    """The table's rows. It must have some, and every column that the user named."""
+    """The table's rows. It must have some."""
     reader = READERS.get(path.suffix.lower())
     if reader is None:
         raise UserError(f"{path} is in none of the formats {join_names(READERS)}. Save it as one of those.")
-    names: dict[str, None] = {}
+    is_empty = True
     with file_errors(path):
         for row in reader(path, columns):
-            names |= dict.fromkeys(row.names)
+            is_empty = False
             yield row
-    if not names:
+    if is_empty:
         raise UserError(f"{path} holds no questions.")
-    for role in ("image", "question", *columns.named()):
-        if not columns.find(role, names):
-            raise UserError(f"{path} has no column '{columns.named().get(role, role)}'. {describe_columns(names)}")
 
 
 def first_column_names(path: Path, columns: Columns) -> list[str] | None:

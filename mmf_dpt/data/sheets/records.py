@@ -1,26 +1,33 @@
-"""What a table's row says: its image, its question and its answers, as text."""
+"""What a table's row says: its image, and its questions with their choices and answers, as text."""
 
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
+from pathlib import Path
 
 from mmf_dpt import limits
-from mmf_dpt.data.sheets.cell_lists import parse_list
-from mmf_dpt.data.sheets.columns import Columns, normalize_name
-from mmf_dpt.data.sheets.rows import EmbeddedPhoto, SheetRow, Spelled
-from mmf_dpt.errors import UserError
+from mmf_dpt.data.images.embedded import EmbeddedPhoto, from_base64
+from mmf_dpt.data.questions.matching import answer_key
+from mmf_dpt.data.sheets.cell_lists import parse_nested
+from mmf_dpt.data.sheets.choices import options_in, without_marks
+from mmf_dpt.data.sheets.columns import AUTO, TRUTHS, Columns, Slot, normalize_name
+from mmf_dpt.data.sheets.rows import SheetRow, Spelled
+from mmf_dpt.errors import UserError, join_names
 
 # The columns whose text may hold several answers between bars.
 PLURAL_COLUMNS = ("answers", "directanswers")
-ASKERS = ("human", "user")
+# Where an object in a cell has the answer: VQA's key, and Label Studio's.
+ANSWER_KEYS = ("answer", "choices", "text")
+IMAGE_PLACEHOLDER = re.compile(r"<\|?image(?:[ _]?\d{1,2})?\|?>")
+NAME_THE_ANSWER = "Name the one to read in `columns.answer`, or with --column answer=NAME."
 
 
 @dataclass(frozen=True)
 class Record:
-    """One question. `id` and `split` are "" where it has none."""
+    """One question. `id` and `split` are "" where it has none, and so is the `image` of a question on text alone."""
 
     where: str  # Its file and its line or entry, for error messages.
     image: str
@@ -32,62 +39,147 @@ class Record:
     has_date_answer: bool = False
     scores: dict[str, float] = field(default_factory=dict)  # Of all answers, where they have their own.
     others: dict[str, str] = field(default_factory=dict)  # The row's other columns, where they hold a short text.
+    choices: list[str] = field(default_factory=list)
+    first_number: int | None = None  # That of the first of numbered columns of choices.
+    own_column: int | None = None  # In a sheet with a column for each question: its place among the row's cells.
 
 
-def records_of(row: SheetRow, columns: Columns) -> list[Record]:
-    """The row's one question, or those of its conversation. A row that cannot be read is a `UserError`."""
-    if row.problem:
-        raise UserError(f"{row.where} {row.problem}")
-    row_length = sum(len(str(value)) for _, value in row.cells)
-    limits.require_within(limits.ROW_CHARACTERS, row_length, "characters", row.where)
-    image, question_id, split = (_as_text(_cell(row, columns, role), row, role) for role in ("image", "id", "split"))
-    if isinstance(photo := _cell(row, columns, "image"), EmbeddedPhoto):
-        image = photo.file
-    if not image:
+def records_of(row: SheetRow, columns: Columns, as_stored: bool = False) -> list[Record]:
+    """The questions of a flat row, with their answers as they are written. One that cannot be read is a `UserError`."""
+    names = row.names
+    image_places = columns.find("image", names)
+    length = sum(len(str(value)) for place, (_, value) in enumerate(row.cells) if place not in image_places)
+    limits.require_within(limits.ROW_CHARACTERS, length, "characters", row.where)
+    question_id, split = (_as_text(_cell(row, columns.find(role, names), role), row, role) for role in ("id", "split"))
+    slots = columns.slots(names) or [Slot((), ())]
+    record = Record(row.where, _image(row, image_places), "", question_id, split or row.split, [])
+    record = replace(record, others=_others(row, [*columns.find("id", names), *slots[0].question]))
+    if len(slots) == 1:
+        if not as_stored:
+            _require_one_answer_column(row, slots[0], columns)
+        return [_asking(record, row, slots[0], columns, as_stored)]
+    return [
+        _asking(replace(record, id=question_id and f"{question_id}/{number}"), row, slot, columns, as_stored)
+        for number, slot in enumerate(slots, 1)
+        if slot.asks or any(row.cells[place][1] for place in (*slot.question, *slot.answers))
+    ]
+
+
+def column_notices(table: Path, names: Sequence[str], columns: Columns) -> Iterator[str]:
+    """What a table with these columns may have meant to be read, and is not."""
+    slots = columns.slots(names)
+    if slots and slots[0].asks and not columns.questions:
+        read = {place for role in ("image", "id", "split") for place in columns.find(role, names)}
+        read |= {place for slot in slots for place in slot.answers}
+        if others := [name for place, name in enumerate(names) if place not in read and name.strip()]:
+            yield (
+                f"{table}: the columns {join_names(others)} are not read as questions, as they have no '?'. "
+                "`columns.questions` names those that are."
+            )
+    elif len(slots) == 1 and (rivals := _other_answer_columns(names, slots[0], columns, ("label",))):
+        read_from, other = names[slots[0].answers[0]], names[rivals[0]]
+        yield f"{table}: the answers are read from '{read_from}', and not '{other}'. {NAME_THE_ANSWER}"
+
+
+def _other_answer_columns(names: Sequence[str], slot: Slot, columns: Columns, rivals: Sequence[str]) -> list[int]:
+    if columns.answer != AUTO or not slot.answers or slot.asks or slot.choices:
+        return []
+    return [place for place, name in enumerate(names) if normalize_name(name) in rivals and place not in slot.answers]
+
+
+def _require_one_answer_column(row: SheetRow, slot: Slot, columns: Columns) -> None:
+    """Beside a column of true answers, one called `answer` may be a model's."""
+    for place in _other_answer_columns(row.names, slot, columns, TRUTHS):
+        (name, value), (other, other_value) = row.cells[slot.answers[0]], row.cells[place]
+        are_texts = isinstance(value, str) and isinstance(other_value, str) and other_value.strip()
+        if are_texts and answer_key(str(value)) != answer_key(str(other_value)):
+            raise UserError(f"{row.where} has different answers in '{name}' and '{other}'. {NAME_THE_ANSWER}")
+
+
+def _image(row: SheetRow, places: Sequence[int]) -> str:
+    """It is empty only where the row says that it has none: by a null, or by an empty list."""
+    value = _cell(row, places, "image")
+    if isinstance(value, str) and not isinstance(value, EmbeddedPhoto) and ("'" in value or '"' in value):
+        value = parse_nested(value) or value
+    if isinstance(value, list):
+        if len(value) > 1:
+            raise UserError(f"{row.where} has {len(value)} photos, and a question is asked of one.")
+        value = value[0] if value else None
+    if isinstance(value, EmbeddedPhoto) or (places and value is None):
+        return value or ""
+    if not (text := _as_text(value, row, "image")):
         raise UserError(f"{row.where} has no image.")
-    record = Record(row.where, image, "", question_id, split or row.split, [], others=_others(row, columns))
-
-    question = _cell(row, columns, "question")
-    if isinstance(question, list) and question and all(isinstance(turn, dict) for turn in question):
-        # LLaVA's ids are those of images, and repeat.
-        return [_asking(replace(record, id=""), row, text, replies) for text, replies in _turns(question)]
-    answer_cells = [row.cells[place] for place in columns.find("answer", row.names)]
-    answers = [answer for name, value in answer_cells for answer in _split_answers(normalize_name(name), value)]
-    scores = {
-        _normalize_text(answer): score for _, value in answer_cells for answer, score in _scores_in(value).items()
-    }
-    if set(scores.values()) != {1}:
-        record = replace(record, scores=scores)
-    return [_asking(record, row, question, answers)]
+    if photo := from_base64(text, row.where):
+        return photo
+    limits.require_within(limits.ROW_CHARACTERS, len(text), "characters", row.where)
+    return text
 
 
-def _asking(record: Record, row: SheetRow, question: object, answers: list[object]) -> Record:
-    """The record with this question and these answers."""
-    text = _as_text(question, row, "question")
-    if not text:
+def _asking(record: Record, row: SheetRow, slot: Slot, columns: Columns, as_stored: bool) -> Record:
+    """The record with the question, the choices and the answers of one `slot`."""
+    question = slot.asks or _cell(row, slot.question, "question")
+    text = _as_text(question[0] if isinstance(question, list) and len(question) == 1 else question, row, "question")
+    text = text.replace("<image>", "") if as_stored else IMAGE_PLACEHOLDER.sub("", text)
+    options = _options(row, slot)
+    if not options and columns.choices == AUTO:
+        text, options = options_in(text)
+    if not text.strip():
         raise UserError(f"{row.where} has no question.")
     limits.require_question(text, f"{row.where}: the question")
+
+    cells = [(normalize_name(row.cells[place][0]), _with_objects(row.cells[place][1])) for place in slot.answers]
+    answers = [answer for name, value in cells for answer in _split_answers(name, value)]
     given = [_normalize_text(_as_text(answer, row, "answer")) for answer in answers]
-    kept = [answer for answer in given if 0 < len(answer) <= limits.ANSWER_CHARACTERS]
+    scores = {_normalize_text(answer): score for _, value in cells for answer, score in _scores_in(value).items()}
     return replace(
         record,
         question=_normalize_text(text),
-        answers=kept,
+        answers=[answer for answer in given if 0 < len(answer) <= limits.ANSWER_CHARACTERS],
         long_answers=sum(len(answer) > limits.ANSWER_CHARACTERS for answer in given),
         has_date_answer=any(isinstance(answer, Spelled) and isinstance(answer.value, date) for answer in answers),
+        scores={} if set(scores.values()) == {1} else scores,
+        choices=_checked_options(options, row.where),
+        first_number=slot.first_number,
+        own_column=slot.answers[0] if slot.asks else None,
     )
 
 
-def _cell(row: SheetRow, columns: Columns, role: str) -> object:
+def _options(row: SheetRow, slot: Slot) -> list[str]:
+    """As the row lists them. An empty one keeps its place, as letters and numbers count it."""
+    values = [row.cells[place][1] for place in slot.choices]
+    if len(values) == 1:
+        cell = (
+            (parse_nested(values[0]) or re.split(r"[|\n]", values[0].strip(" \n[]")))
+            if isinstance(values[0], str)
+            else values[0]
+        )
+        if isinstance(cell, dict):  # By their letters, or as ARC has them.
+            cell = cell.get("text") or [cell[key] for key in sorted(cell)]
+        values = cell if isinstance(cell, list) else [cell]
+    texts = [_as_text(value, row, "choices") for value in values]
+    return texts if any(texts) else []
+
+
+def _checked_options(options: Sequence[str], where: str) -> list[str]:
+    limits.require_within(limits.CHOICES, len(options), "choices", where)
+    texts = without_marks([_normalize_text(option) for option in options])
+    limits.require_within(limits.ANSWER_CHARACTERS, max(map(len, texts), default=0), "characters", f"{where}: a choice")
+    if sum(map(bool, texts)) == 1:
+        raise UserError(
+            f"{where} has only one choice, '{max(texts)[:60]}'. Write several as a|b|c. "
+            "If that column holds something else, set `columns.choices` to null, or pass --column choices=."
+        )
+    return texts
+
+
+def _cell(row: SheetRow, places: Sequence[int], role: str) -> object:
     """The value that holds `role`, or None."""
-    places = columns.find(role, row.names)
     if len(places) > 1:
         raise UserError(f"{row.where} has two columns for its {role}. Keep one.")
     return row.cells[places[0]][1] if places else None
 
 
-def _others(row: SheetRow, columns: Columns) -> dict[str, str]:
-    read = {place for role in ("question", "id") for place in columns.find(role, row.names)}
+def _others(row: SheetRow, read: Sequence[int]) -> dict[str, str]:
     others = {}
     for place, (name, value) in enumerate(row.cells):
         if place not in read and isinstance(value, str | bool) and len(str(value)) <= limits.ANSWER_CHARACTERS:
@@ -95,17 +187,10 @@ def _others(row: SheetRow, columns: Columns) -> dict[str, str]:
     return others
 
 
-def _turns(conversation: list[dict[str, object]]) -> Iterator[tuple[object, list[object]]]:
-    """Each question of a conversation in LLaVA's layout, with the reply to it if there is one."""
-    texts = [turn.get("value", turn.get("content")) for turn in conversation]
-    asks = [turn.get("from", turn.get("role")) in ASKERS for turn in conversation]
-    if not any(asks):
-        yield None, []
-    for index, text in enumerate(texts):
-        if asks[index]:
-            has_reply = asks[index + 1 : index + 2] == [False]
-            question = re.sub("<image>", "", text) if isinstance(text, str) else text
-            yield question, [texts[index + 1]] if has_reply else []
+def _with_objects(value: object) -> object:
+    """A cell's text of an object is that object, and never an answer as it stands."""
+    nested = parse_nested(value) if isinstance(value, str) else None
+    return nested if isinstance(nested, dict) and nested else value
 
 
 def _split_answers(name: str, value: object) -> list[object]:
@@ -116,15 +201,23 @@ def _split_answers(name: str, value: object) -> list[object]:
     """
     is_plural = name in PLURAL_COLUMNS
     if isinstance(value, str):
-        listed = parse_list(value)
-        if listed is not None and (is_plural or "'" in value or '"' in value):
+        listed = parse_nested(value)
+        if isinstance(listed, list) and (is_plural or "'" in value or '"' in value):
             value = listed
         elif is_plural and "|" in value:
             return list(value.split("|"))
-    if isinstance(value, dict) and "answer" not in value:
-        return _best_scored(value)
+    if isinstance(value, dict) and (best := _best_scored(value)) is not None:
+        return best
     items = value if isinstance(value, list) else [value]
-    return [item.get("answer", item) if isinstance(item, dict) else item for item in items]
+    entered = [
+        next((item[key] for key in ANSWER_KEYS if key in item), item) if isinstance(item, dict) else item
+        for item in items
+    ]
+    return [
+        answer
+        for item, own in zip(items, entered, strict=True)
+        for answer in (own if isinstance(item, dict) and isinstance(own, list) else [own])
+    ]
 
 
 def _scores_in(label: object) -> dict[str, float]:
@@ -135,10 +228,11 @@ def _scores_in(label: object) -> dict[str, float]:
     return {answer: min(score, 1) for answer, score in scores.items() if isinstance(score, int | float) and score > 0}
 
 
-def _best_scored(label: dict[str, object]) -> list[object]:
-    """The answers with the highest score in LXMERT's map. Any other map stays as it is."""
-    if not all(isinstance(score, Spelled) and isinstance(score.value, int | float) for score in label.values()):
-        return [label]
+def _best_scored(label: dict[str, object]) -> list[object] | None:
+    """The answers with the highest score in LXMERT's map. None for any other map, such as a box's x and y."""
+    scores_only = all(isinstance(score, Spelled) and isinstance(score.value, int | float) for score in label.values())
+    if not scores_only or "answer" in label or {"x", "y"} <= label.keys():
+        return None
     scores = _scores_in(label)
     return [answer for answer, score in scores.items() if score == max(scores.values())]
 
@@ -146,7 +240,9 @@ def _best_scored(label: dict[str, object]) -> list[object]:
 def _as_text(value: object, row: SheetRow, role: str) -> str:
     """A cell's value as text. Null is "", and a boolean is spelled as in JSON."""
     if isinstance(value, dict | list):
-        raise UserError(f"{row.where} needs text as its {role}, and has {str(value)[:60]}.")
+        raise UserError(
+            f"{row.where} needs text as its {role}, and has {str(value)[:60]}. A `layout` can reach into that."
+        )
     if value is None:
         return ""
     if isinstance(value, bool):

@@ -28,17 +28,6 @@ class Spelled(str):
         return spelled
 
 
-class EmbeddedPhoto(str):
-    """A photo that a table holds, by the name that the table gives it. `file` is its name once it is unpacked."""
-
-    file: str
-
-    def __new__(cls, name: str, file: str = "") -> "EmbeddedPhoto":
-        photo = super().__new__(cls, name)
-        photo.file = file
-        return photo
-
-
 @dataclass(frozen=True)
 class SheetPlace:
     """Where a row is in a workbook. Lines count from 1."""
@@ -47,6 +36,7 @@ class SheetPlace:
     header_line: int
     line: int
     header: Sequence[str]  # The name in each of the sheet's columns.
+    columns: Sequence[int]  # The column of each of the row's cells.
 
 
 @dataclass(frozen=True)
@@ -77,7 +67,8 @@ def no_header_error(place: object, rows: Sequence[Sequence[str]], columns: Colum
 
     names = max(rows, key=likeness, default=[])
     return NoHeaderError(
-        f"{place} needs a header with the columns image, question and answer. {describe_columns(names)}"
+        f"{place} needs a header with the columns image, question and answer, "
+        f"or image and a column for each question. {describe_columns(names)}"
     )
 
 

@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import TextIO
 
 from mmf_dpt import limits
+from mmf_dpt.data.sheets.cell_lists import depth_of
 from mmf_dpt.data.sheets.columns import Columns
+from mmf_dpt.data.sheets.nesting import records_in
 from mmf_dpt.data.sheets.rows import ROWS_ABOVE_A_HEADER, SheetRow, Spelled, no_header_error, without_apostrophe
 from mmf_dpt.errors import UserError
 
@@ -36,6 +38,7 @@ def delimited_rows(path: Path, columns: Columns) -> Iterator[SheetRow]:
         first_lines = list(islice(file, ROWS_ABOVE_A_HEADER))
         delimiter, header_line, header = _find_header(path, first_lines, columns)
         body = chain(first_lines[header_line:], file)
+        csv.field_size_limit(max(csv.field_size_limit(), limits.CELL_CHARACTERS))
         reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
         line = header_line + 1  # Of the row that is read next. A quoted cell may span lines.
         try:
@@ -76,7 +79,7 @@ def _split_cell_problem(header: list[str], values: list[str], delimiter: str, co
     advice = f"Put a cell that holds {delimiter!r} in quotes."
     if any(value.strip() for value in values[len(header) :]):
         return f"has more cells than the header's {len(header)}. {advice}"
-    after_question = columns.find("question", header)[0] + 1
+    after_question = min(columns.find("question", header), default=len(values)) + 1
     if after_question < len(values) and after_question in columns.find("answer", header):
         question, answer = values[after_question - 1 : after_question + 1]
         has_moved_on = any(value.strip() for value in values[after_question + 1 :])
@@ -86,26 +89,13 @@ def _split_cell_problem(header: list[str], values: list[str], delimiter: str, co
 
 
 def json_rows(path: Path, columns: Columns) -> Iterator[SheetRow]:
-    """The rows of a list of objects, of an object that holds one such list, or of a map from ids to objects.
-
-    A file of JSON Lines may have this suffix too.
-    """
+    """The rows of a file's records. A file of JSON Lines may have this suffix too."""
     with _open_text(path) as file:
         text = file.read()
     if re.match(r"\s*\{.*\}\s*\n\s*\{", text):
         yield from _object_lines(path, io.StringIO(text))
         return
-    content = _parse_json(text, path, lines_above=0)
-    if isinstance(content, dict):
-        lists = [value for value in content.values() if isinstance(value, list)]
-        if columns.is_header(content) and isinstance(content.get("image"), str):
-            content = [content]
-        elif len(lists) == 1:
-            content = lists[0]
-        elif all(isinstance(value, dict) for value in content.values()):
-            content = [{"id": key, **value} for key, value in content.items()]
-    if not isinstance(content, list):
-        raise UserError(f"{path} must be a list of objects, each with an image, a question and an answer.")
+    content = records_in(_parse_json(text, path, lines_above=0), path, columns)
     for number, entry in enumerate(content, 1):
         yield _object_row(f"{path}, entry {number}", entry)
 
@@ -143,7 +133,7 @@ def _parse_json(text: str, path: Path, lines_above: int) -> object:
             parse_float=lambda digits: Spelled(digits, float(digits)),
             parse_constant=lambda _: None,
         )
-        is_too_deep = _depth(content) > limits.NESTING
+        is_too_deep = depth_of(content) > limits.NESTING
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {lines_above + error.lineno}: this is not JSON ({error.msg}).") from error
     except ValueError as error:
@@ -153,10 +143,3 @@ def _parse_json(text: str, path: Path, lines_above: int) -> object:
     if is_too_deep:
         raise UserError(f"{path} has lists or objects nested deeper than the limit of {limits.NESTING}.")
     return content
-
-
-def _depth(value: object) -> int:
-    """How many lists or objects lie inside each other."""
-    if not isinstance(value, list | dict):
-        return 0
-    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)

@@ -53,6 +53,7 @@ class NewColumns:
     header_line: int
     values: dict[int, Sequence[Value]] = field(default_factory=dict)
     renamed: dict[int, tuple[str, str]] = field(default_factory=dict)  # By column: the old name and the new.
+    filled: dict[int, dict[int, Value]] = field(default_factory=dict)  # For empty cells, by line and by column.
 
 
 def add_columns(source: Path, target: Path, sheets: Mapping[str, NewColumns]) -> None:
@@ -123,6 +124,10 @@ def _with_columns(sheet: etree._Element, new: NewColumns) -> etree._Element:
     header_style = header_cells[max(column for column, cell in header_cells.items() if len(cell))].get("s")
     for column, (_, name) in new.renamed.items():
         _put_cells(rows[new.header_line], new.header_line, {column: name}, header_cells[column].get("s"))
+    for line, values_by_column in new.filled.items():
+        styles = {column: cell.get("s") for column, cell in _numbered(rows[line].iterfind("{*}c"))}
+        for column, value in values_by_column.items():
+            _put_cells(rows[line], line, {column: value}, styles.get(column))
     for line, values in new.values.items():
         _put_cells(
             rows[line], line, dict(enumerate(values, first_column)), header_style if line == new.header_line else None

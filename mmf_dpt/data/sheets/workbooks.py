@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 # A row is read no further than this, and than so far beyond its header. A format may reach a sheet's last column.
 WIDEST_HEADER = 2048
 COLUMNS_BEYOND_THE_HEADER = 32
-ROLES = ("image", "question", "answer")
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,8 @@ def _rows(path: Path, table: _Table, columns: Columns) -> Iterator[SheetRow]:
     title = table.sheet.title
     marks = read_marks(path, title)
     first = table.header_line + 1
-    read = [index for role in ROLES for index in columns.find(role, table.header)]
+    slots = columns.slots(table.header)
+    read = [*columns.find("image", table.header), *chain(*(chain(s.question, s.answers, s.choices) for s in slots))]
     merged: dict[int, tuple[str, int]] = {}  # By a column's index: the value, and the last line that has it.
     lines = table.sheet.iter_rows(min_row=first, max_col=len(table.header) + COLUMNS_BEYOND_THE_HEADER)
     for number, cells in enumerate(lines, first):
@@ -111,9 +111,10 @@ def _rows(path: Path, table: _Table, columns: Columns) -> Iterator[SheetRow]:
         if is_blank and not problems:
             continue
         width = len(_without_blank_end(values))
-        named = zip_longest(table.header, values, fillvalue="")
-        kept: Cells = [(name, value) for index, (name, value) in enumerate(named) if name or index < width]
-        place = SheetPlace(title, table.header_line, number, table.header)
+        named = list(zip_longest(table.header, values, fillvalue=""))
+        indices = [index for index, (name, _) in enumerate(named) if name or index < width]
+        kept: Cells = [named[index] for index in indices]
+        place = SheetPlace(title, table.header_line, number, table.header, [index + 1 for index in indices])
         yield SheetRow(f"{path}, sheet {title}, row {number}", kept, problems[0] if problems else None, place=place)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import mean
 from typing import Any, cast
@@ -25,9 +26,10 @@ from mmf_dpt.data.questions.table import shuffle_image_ids
 from mmf_dpt.declarations.interface import MASK
 from mmf_dpt.files.tables import Row
 from mmf_dpt.gap.priors import batch_priors
-from mmf_dpt.model.batch import distinct
+from mmf_dpt.model.batch import OwnChoices, distinct
 from mmf_dpt.model.caches import prior_table, prompt_table, read_each
 from mmf_dpt.model.confidence import FEWEST_PHOTOS, FEWEST_QUESTIONS
+from mmf_dpt.model.pipeline import own_choices
 from mmf_dpt.model.unread_text import unread_in_prompts
 from mmf_dpt.plugins.datasets.processors import OwnProcessors
 from mmf_dpt.plugins.datasets.shared import SharedInputs
@@ -142,7 +144,10 @@ class ImageQuestions(BatchedDataset):
         inputs = self.pipeline.collate(cast(list[Prompt], prompts), self.images.read(distinct_ids), image_index, priors)
         if self.pipeline.options.scores:
             images = read_each(self.shared.plain_images, image_ids)
-            inputs = replace(inputs, asked=self.pipeline.asked([row["question"] for row in questions], images))
+            inputs = replace(
+                inputs, asked=self.pipeline.asked([self.pipeline.as_read(row["question"]) for row in questions], images)
+            )
+        inputs = replace(inputs, choices=_choices_of(questions))
         if self._head_inputs:
             inputs = replace(inputs, head_inputs=self._head_inputs.select(torch.tensor(indices)))
         if self._checksums:
@@ -162,7 +167,7 @@ class ImageQuestions(BatchedDataset):
 
     def _answers_by_id(self, rows: Tensor, labels: Tensor) -> dict[str, str]:
         questions = self.questions.read(rows.tolist())
-        answers = self._names.decode(labels)
+        answers = self._names.decode(labels, _choices_of(questions))
         return {question["id"]: answer for question, answer in zip(questions, answers, strict=True)}
 
     def made_from(self) -> dict[str, str | None]:
@@ -180,7 +185,7 @@ class ImageQuestions(BatchedDataset):
         def accuracy(chosen: Mask) -> float:
             is_chosen = torch.from_numpy(chosen)
             questions = self.questions.read(rows[is_chosen].tolist())
-            answers = self._names.decode(labels[is_chosen])
+            answers = self._names.decode(labels[is_chosen], _choices_of(questions))
             return 100 * mean(map(self.rule, questions, answers))
 
         return Seen.of(on_photos, repeated, accuracy, record.is_whole)
@@ -212,9 +217,10 @@ class ImageQuestions(BatchedDataset):
 
     def scored_rows(self, report: Mapping[str, Any]) -> list[dict[str, Any]]:
         """A batch's rows of the table of scored questions, each with the `evidence` for its confidence."""
-        decode = self._names.decode
         questions = self.questions.read(report["row"].tolist())
-        columns = (decode(report["answer"]), report["confidence"].tolist(), map(decode, report["shortlist"].cpu()))
+        decode = partial(self._names.decode, choices=_choices_of(questions))
+        shortlists = zip(*map(decode, report["shortlist"].cpu().transpose(0, 1)), strict=True)
+        columns = (decode(report["answer"]), report["confidence"].tolist(), shortlists)
         rows = []
         for question, answer, confidence, candidates in zip(questions, *columns, strict=True):
             rows.append(
@@ -222,11 +228,12 @@ class ImageQuestions(BatchedDataset):
                     question, answer, confidence, candidates, self._listed, self.pipeline.options.writes, self.rule
                 )
             )
-        calibrated = bool(report["calibrated"][0])
         untrained = decode(report["untrained_answer"]) if "untrained_answer" in report else [None] * len(rows)
         return [
             {**row, "calibrated": calibrated, "evidence": evidence, "untrained": answer}
-            for row, evidence, answer in zip(rows, report["evidence"].tolist(), untrained, strict=True)
+            for row, calibrated, evidence, answer in zip(
+                rows, report["calibrated"].tolist(), report["evidence"].tolist(), untrained, strict=True
+            )
         ]
 
     def examples(self, predictions: Iterable[Mapping[str, Any]], count: int) -> list[dict[str, str]]:
@@ -243,3 +250,7 @@ class ImageQuestions(BatchedDataset):
             }
             examples.setdefault(prompt["declaration"] or question["question"], example)
         return list(examples.values())[:count]
+
+
+def _choices_of(questions: Sequence[Row]) -> OwnChoices:
+    return own_choices(row["choices"] for row in questions)

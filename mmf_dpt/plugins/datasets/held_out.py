@@ -13,6 +13,7 @@ from mmf_dpt.data.questions.record import question_mark
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.data.questions.table import on_share_of_images
 from mmf_dpt.errors import UserError
+from mmf_dpt.mmf_compat.checks import splits_in_use
 from mmf_dpt.model.confidence import FEWEST_QUESTIONS
 from mmf_dpt.plugins.datasets.options import DatasetOptions
 from mmf_dpt.plugins.datasets.shared import SharedInputs
@@ -21,6 +22,11 @@ from mmf_dpt.scoring.seen import Mask
 # For a fitted combiner, a small table sets more aside than `calibration_share`: up to so many, and up to this share.
 WANTED_QUESTIONS = 100
 LARGEST_SHARE = 0.25
+
+
+def val_is_a_test(run: DictConfig) -> bool:
+    """Whether the run scores val, and lets it pick nothing."""
+    return splits_in_use(run.run_type).get("val", False) and not run.training.validate
 
 
 def holds_out_questions(options: DatasetOptions, source: DataSource, training: Selection, shared: SharedInputs) -> bool:
@@ -53,7 +59,7 @@ def set_aside(
         return None
     if options.shots is not None and not is_fitted:
         return None
-    if options.plan.select(source, "val") and (run.training.validate or not is_fitted):
+    if options.plan.select(source, "val") and not (is_fitted and val_is_a_test(run)):
         return None
     if is_fitted:
         share = max(share, min(WANTED_QUESTIONS / len(training.rows), LARGEST_SHARE))

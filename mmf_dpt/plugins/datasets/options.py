@@ -52,6 +52,7 @@ class ImageOptions(SplitOptions):
     table: Any = field(default=None, kw_only=True)
     images: str | None = field(default=None, kw_only=True)
     columns: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    layout: Any = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -33,6 +33,8 @@ class PlainQuestions(ImageQuestions):
     def __getitems__(self, indices: Sequence[int]) -> dict[str, Any]:
         batch = super().__getitems__(indices)
         inputs = batch.pop("inputs")
+        if inputs.choices:
+            raise UserError("Only the model dpt takes a question's own choices. Set `columns.choices` to null.")
         if "targets" in batch:
             batch["labels"] = batch["targets"].argmax(1)  # VinVL's loss takes these.
         return batch | model_fields(inputs.prompts.ids, inputs.prompts, inputs.images, self._fields)

@@ -16,7 +16,7 @@ from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.dpt.fitted_head import HeadInputs
 from mmf_dpt.evaluation.fitting import Labelled
 from mmf_dpt.model.batch import distinct
-from mmf_dpt.model.caches import question_vectors
+from mmf_dpt.model.caches import question_vectors, table_as_read
 from mmf_dpt.model.head_encoders import photo_vectors
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.tower_cache import GrounderStore, TowerCache
@@ -53,7 +53,8 @@ class SharedInputs:
         """What any fitted head reads of `questions`, each on its own photo or on the one that `swapped` gives."""
         if not (self.pipeline.options.has_fitted_head and len(questions.rows)):
             return None
-        of_the_table = question_vectors(self.pipeline.question_encoder, questions.table, questions.name)
+        table = table_as_read(self.pipeline, questions.table)
+        of_the_table = question_vectors(self.pipeline.question_encoder, table, questions.name)
         asked = replace(of_the_table, index=of_the_table.index[torch.from_numpy(questions.rows)])
         photos = self.identities(questions.image_ids)
         image_ids = (swapped.get(image, image) for image in questions.column("image_id").to_pylist())

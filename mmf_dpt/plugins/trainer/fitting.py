@@ -13,6 +13,7 @@ from mmf_dpt.dpt.fitted_combiner import NamedScores
 from mmf_dpt.evaluation.fitting import FitPlan, Indices, Judges, fit_model
 from mmf_dpt.model.module import VqaModel
 from mmf_dpt.plugins.datasets.dataset import ImageQuestions
+from mmf_dpt.plugins.datasets.held_out import val_is_a_test
 
 
 def fit_after_training(trainer: Any, training: ImageQuestions, batch_size: int) -> bool:
@@ -51,7 +52,7 @@ def _plan(trainer: Any, training: ImageQuestions, batch_size: int) -> FitPlan:
     if training.set_aside:
         indices = np.arange(len(training), len(whole.rows))
         set_aside = Judges(whole, indices, partial(score, training.set_aside, len(training)))
-    elif val := trainer.val_loader:
+    elif (val := trainer.datasets.get("val")) and not val_is_a_test(trainer.config):
         _, is_trained = shared.trained_on(val.questions, info.trained_on)
         validation = Judges(shared.labelled(val.questions), np.flatnonzero(~is_trained), partial(score, val, 0))
 

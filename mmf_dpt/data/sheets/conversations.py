@@ -1,0 +1,47 @@
+"""The questions in a conversation of chat messages."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+ASKERS = ("human", "user")
+ANSWERERS = ("gpt", "assistant", "model", "bot")
+IMAGE_TAG = re.compile(r"(?:Picture \d{1,3}: ?)?<img>([^<>]*)</img>")
+IMAGE_KEYS = ("image", "image_url", "url", "path")
+
+
+def turns(messages: Sequence[Mapping[str, object]]) -> list[dict[str, object]]:
+    """Each `question`, with the `answer` that it got, and the last `image` that a message has named, if any has."""
+    questions: list[dict[str, object]] = []
+    shown: dict[str, object] = {}
+    for message in messages:
+        role = str(message.get("role") or message.get("from")).casefold()
+        text, images = _content(message.get("content", message.get("value")))
+        if role in ASKERS:
+            if images:
+                shown = {"image": images}
+            if text or not images:
+                questions.append({**shown, "question": text})
+        elif role in ANSWERERS and questions:
+            questions[-1].setdefault("answer", text)
+    return questions or [{**shown, "question": None}]
+
+
+def _content(content: object) -> tuple[object, list[object]]:
+    """A message's text, and the images that it names. One that is only a placeholder is named by its record."""
+    if isinstance(content, str):
+        return IMAGE_TAG.sub("", content).strip(), list(IMAGE_TAG.findall(content))
+    if not isinstance(content, list):
+        return content, []
+    texts = []
+    images: list[object] = []
+    for part in content:
+        if isinstance(part, str):
+            texts.append(part)
+        elif not isinstance(part, dict):
+            return content, []
+        elif isinstance(part.get("text"), str):
+            texts.append(part["text"])
+        elif image := next((part[key] for key in IMAGE_KEYS if part.get(key)), None):
+            images.append(image.get("url") if isinstance(image, dict) else image)
+    text, tagged = _content("\n".join(texts))
+    return text, images + tagged
