@@ -178,6 +178,15 @@ def test_nested_records_give_the_same_rows_in_every_format(tmp_path, kind, suffi
     assert read(path) == BOTH
 
 
+def test_a_role_may_be_typed_loosely_but_an_unknown_one_loses_no_turn(tmp_path):
+    def with_role(role):
+        return as_json(tmp_path, [{"image": "p0.png", "messages": [{**CHAT[1], "role": role}, *CHAT[2:]]}])
+
+    assert read(with_role(" User.")) == BOTH
+    with pytest.raises(UserError, match="entry 1 has a message with the role 'usr'"):
+        read(with_role("usr"))
+
+
 def test_a_map_from_photos_or_from_splits(tmp_path):
     assert read(as_json(tmp_path, {"p0.png": PAIRS})) == BOTH
     by_split = {split: [{"image": "p0.png", **pair}] for split, pair in zip(("train", "test"), PAIRS, strict=True)}

@@ -33,8 +33,8 @@ COLUMN_NAMES = {
 CONVERSATIONS = ("messages", "conversations", "conversation", "texts")
 NESTED_QUESTIONS = ("qa", "qas", "qapairs", "instruction")
 # Side by side these are all right, unless another column says which is, or each has its own question.
-NUMBERED_ANSWER = re.compile(r"answers?(\d*)")
-NUMBERED_QUESTION = re.compile(r"(?:q|question)(\d+)")
+NUMBERED_ANSWER = re.compile(r"answers?(\d{0,4})")
+NUMBERED_QUESTION = re.compile(r"(?:q|question)(\d{1,4})")
 OPTION = re.compile(r"(?:choice|option|opt)(\d{1,3}|[a-z])|(?:answer|ans|op)?([a-j])")
 
 
@@ -168,7 +168,8 @@ def _slots(columns: Columns, names: tuple[str, ...]) -> Sequence[Slot]:
     if question and question[0] not in numbered:
         return [_slot_with_choices(columns, names, question)]
     if numbered and (question or columns.question == AUTO):
-        chosen = [place for place in numbered if not question or place in question]
+        in_order = sorted(numbered, key=lambda place: int(numbered[place]))
+        chosen = [place for place in in_order if not question or place in question]
         return [Slot([place], _answers_numbered(columns, names, numbered[place], len(chosen))) for place in chosen]
     has_a_role = {place for role in ("image", "id", "split") for place in columns.find(role, names)}
     asking = [place for place, name in enumerate(names) if re.search("[?\uff1f]", name) and place not in has_a_role]
@@ -192,25 +193,30 @@ def _slot_with_choices(columns: Columns, names: tuple[str, ...], question: Seque
     if listed := [place for place in columns.find("choices", names) if place not in taken]:
         return Slot(question, answers, choices=listed[:1])
 
-    options = {place: mark for place, mark in _matching(OPTION, names).items() if place not in taken}
-    if not ({"a", "b"} <= set(options.values()) or sum(mark.isdigit() for mark in options.values()) > 1):
-        options = {
-            place: mark for place, mark in _matching(NUMBERED_ANSWER, names).items() if mark and place not in taken
-        }
-        answers_beside = _truth_beside(columns, names, options)
-        if len(options) < 2 or not answers_beside:
+    options = _in_order({place: mark for place, mark in _matching(OPTION, names).items() if place not in taken})
+    if options:
+        answers = answers or _truth_beside(columns, names, options)
+    else:
+        options = _in_order(
+            {place: mark for place, mark in _matching(NUMBERED_ANSWER, names).items() if place not in taken}
+        )
+        truth = _truth_beside(columns, names, options)
+        if not (options and truth):
             return Slot(question, answers)
-        answers = answers_beside
-    elif not answers:
-        answers = _truth_beside(columns, names, options)
-    are_numbered = sum(mark.isdigit() for mark in options.values()) > 1
-    marks = {
-        place: int(mark) if are_numbered else ord(mark)
-        for place, mark in options.items()
-        if mark.isdigit() == are_numbered
-    }
-    places = sorted(marks, key=marks.__getitem__)
-    return Slot(question, answers, choices=places, first_number=marks[places[0]] if are_numbered else None)
+        answers = truth
+    first_mark = next(iter(options.values()))
+    return Slot(
+        question, answers, choices=list(options), first_number=int(first_mark) if first_mark.isdigit() else None
+    )
+
+
+def _in_order(marks: Mapping[int, str]) -> dict[int, str]:
+    """Of columns with these `marks` by their places, the series: two or more numbers, or letters from a and b on."""
+    numbered = sorted((int(mark), place) for place, mark in marks.items() if mark.isdecimal())
+    lettered = sorted((mark, place) for place, mark in marks.items() if mark.isalpha())
+    if len(numbered) > 1:
+        return {place: str(number) for number, place in numbered}
+    return {place: letter for letter, place in lettered} if {"a", "b"} <= set(marks.values()) else {}
 
 
 def _truth_beside(columns: Columns, names: tuple[str, ...], options: Mapping[int, str]) -> Sequence[int]:

@@ -1,12 +1,21 @@
 """The questions in a conversation of chat messages."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
+
+from mmf_dpt.data.sheets.columns import normalize_name
+from mmf_dpt.errors import UserError
 
 ASKERS = ("human", "user")
 ANSWERERS = ("gpt", "assistant", "model", "bot")
+OTHER_ROLES = ("system", "developer", "tool", "function", "functioncall", "observation")
 IMAGE_TAG = re.compile(r"(?:Picture \d{1,3}: ?)?<img>([^<>]*)</img>")
 IMAGE_KEYS = ("image", "image_url", "url", "path")
+
+
+class UnknownRoleError(UserError):
+    """Its text goes on from the place of the record."""
 
 
 def turns(messages: Sequence[Mapping[str, object]]) -> list[dict[str, object]]:
@@ -14,7 +23,9 @@ def turns(messages: Sequence[Mapping[str, object]]) -> list[dict[str, object]]:
     questions: list[dict[str, object]] = []
     shown: dict[str, object] = {}
     for message in messages:
-        role = str(message.get("role") or message.get("from")).casefold()
+        role = normalize_name(unicodedata.normalize("NFKC", str(message.get("role") or message.get("from"))))
+        if role not in (*ASKERS, *ANSWERERS, *OTHER_ROLES):
+            raise UnknownRoleError(f"has a message with the role '{role[:40]}', which is neither user nor assistant.")
         text, images = _content(message.get("content", message.get("value")))
         if role in ASKERS:
             if images:

@@ -15,7 +15,7 @@ from mmf_dpt.data.images.photos import is_named_as_a_photo
 from mmf_dpt.data.questions.split_names import split_in_name
 from mmf_dpt.data.sheets.cell_lists import parse_nested
 from mmf_dpt.data.sheets.columns import Columns, normalize_name
-from mmf_dpt.data.sheets.conversations import turns
+from mmf_dpt.data.sheets.conversations import UnknownRoleError, turns
 from mmf_dpt.data.sheets.layouts import Layout, built_in_layouts
 from mmf_dpt.data.sheets.rows import Cells, SheetRow
 from mmf_dpt.errors import UserError
@@ -155,7 +155,10 @@ def _flattened(row: SheetRow, record: Mapping[str, object], layout: Layout, colu
     """None if the record has no list at `each`."""
     if not _is_kept(layout, record):
         return []
-    items = search(layout.each, record) if layout.each else [{}]
+    try:
+        items = search(layout.each, record) if layout.each else [{}]
+    except UnknownRoleError as error:
+        raise UserError(f"{row.where} {error}") from error
     if not isinstance(items, list):
         return None
     limits.require_within(limits.QUESTIONS_IN_A_RECORD, len(items), "questions", row.where)

@@ -11,16 +11,13 @@ from pathlib import Path
 from mmf_dpt import limits
 from mmf_dpt.data.images.embedded import EmbeddedPhoto, from_base64
 from mmf_dpt.data.questions.matching import answer_key
+from mmf_dpt.data.sheets.answer_cells import answers_in, scores_in
 from mmf_dpt.data.sheets.cell_lists import parse_nested
 from mmf_dpt.data.sheets.choices import options_in, without_marks
 from mmf_dpt.data.sheets.columns import AUTO, TRUTHS, Columns, Slot, normalize_name
 from mmf_dpt.data.sheets.rows import SheetRow, Spelled
 from mmf_dpt.errors import UserError, join_names
 
-# The columns whose text may hold several answers between bars.
-PLURAL_COLUMNS = ("answers", "directanswers")
-# Where an object in a cell has the answer: VQA's key, and Label Studio's.
-ANSWER_KEYS = ("answer", "choices", "text")
 IMAGE_PLACEHOLDER = re.compile(r"<\|?image(?:[ _]?\d{1,2})?\|?>")
 NAME_THE_ANSWER = "Name the one to read in `columns.answer`, or with --column answer=NAME."
 
@@ -55,7 +52,7 @@ def records_of(row: SheetRow, columns: Columns, as_stored: bool = False) -> list
     record = Record(row.where, _image(row, image_places), "", question_id, split or row.split, [])
     record = replace(record, others=_others(row, [*columns.find("id", names), *slots[0].question]))
     if len(slots) == 1:
-        if not as_stored:
+        if not (as_stored or slots[0].choices):  # Of choices, one column may have the letter and another the text.
             _require_one_answer_column(row, slots[0], columns)
         return [_asking(record, row, slots[0], columns, as_stored)]
     return [
@@ -76,13 +73,13 @@ def column_notices(table: Path, names: Sequence[str], columns: Columns) -> Itera
                 f"{table}: the columns {join_names(others)} are not read as questions, as they have no '?'. "
                 "`columns.questions` names those that are."
             )
-    elif len(slots) == 1 and (rivals := _other_answer_columns(names, slots[0], columns, ("label",))):
+    elif len(slots) == 1 and (rivals := _other_answer_columns(names, slots[0], columns, (*TRUTHS, "label"))):
         read_from, other = names[slots[0].answers[0]], names[rivals[0]]
         yield f"{table}: the answers are read from '{read_from}', and not '{other}'. {NAME_THE_ANSWER}"
 
 
 def _other_answer_columns(names: Sequence[str], slot: Slot, columns: Columns, rivals: Sequence[str]) -> list[int]:
-    if columns.answer != AUTO or not slot.answers or slot.asks or slot.choices:
+    if columns.answer != AUTO or not slot.answers or slot.asks:
         return []
     return [place for place, name in enumerate(names) if normalize_name(name) in rivals and place not in slot.answers]
 
@@ -127,10 +124,10 @@ def _asking(record: Record, row: SheetRow, slot: Slot, columns: Columns, as_stor
         raise UserError(f"{row.where} has no question.")
     limits.require_question(text, f"{row.where}: the question")
 
-    cells = [(normalize_name(row.cells[place][0]), _with_objects(row.cells[place][1])) for place in slot.answers]
-    answers = [answer for name, value in cells for answer in _split_answers(name, value)]
+    cells = [row.cells[place] for place in slot.answers]
+    answers = [answer for cell in cells for answer in answers_in(*cell)]
     given = [_normalize_text(_as_text(answer, row, "answer")) for answer in answers]
-    scores = {_normalize_text(answer): score for _, value in cells for answer, score in _scores_in(value).items()}
+    scores = {_normalize_text(answer): score for cell in cells for answer, score in scores_in(*cell).items()}
     return replace(
         record,
         question=_normalize_text(text),
@@ -148,16 +145,18 @@ def _options(row: SheetRow, slot: Slot) -> list[str]:
     """As the row lists them. An empty one keeps its place, as letters and numbers count it."""
     values = [row.cells[place][1] for place in slot.choices]
     if len(values) == 1:
-        cell = (
-            (parse_nested(values[0]) or re.split(r"[|\n]", values[0].strip(" \n[]")))
-            if isinstance(values[0], str)
-            else values[0]
-        )
-        if isinstance(cell, dict):  # By their letters, or as ARC has them.
-            cell = cell.get("text") or [cell[key] for key in sorted(cell)]
-        values = cell if isinstance(cell, list) else [cell]
+        values = _listed_in(values[0])
     texts = [_as_text(value, row, "choices") for value in values]
     return texts if any(texts) else []
+
+
+def _listed_in(cell: object) -> list[object]:
+    """The options in one cell: a list, a|b|c, one on each line, or a map from their letters."""
+    if isinstance(cell, str):
+        cell = parse_nested(cell) or re.split(r"[|\n]", cell.strip(" \n[]"))
+    if isinstance(cell, dict):
+        cell = cell.get("text") or [cell[letter] for letter in sorted(cell)]
+    return cell if isinstance(cell, list) else [cell]
 
 
 def _checked_options(options: Sequence[str], where: str) -> list[str]:
@@ -185,56 +184,6 @@ def _others(row: SheetRow, read: Sequence[int]) -> dict[str, str]:
         if place not in read and isinstance(value, str | bool) and len(str(value)) <= limits.ANSWER_CHARACTERS:
             others[name.strip()] = str(value).strip()
     return others
-
-
-def _with_objects(value: object) -> object:
-    """A cell's text of an object is that object, and never an answer as it stands."""
-    nested = parse_nested(value) if isinstance(value, str) else None
-    return nested if isinstance(nested, dict) and nested else value
-
-
-def _split_answers(name: str, value: object) -> list[object]:
-    """The answers in one cell.
-
-    Its text may be a list. Only a column in the plural holds several between bars, or a list of bare numbers: one
-    answer such as [2, 3] may be a place or a range.
-    """
-    is_plural = name in PLURAL_COLUMNS
-    if isinstance(value, str):
-        listed = parse_nested(value)
-        if isinstance(listed, list) and (is_plural or "'" in value or '"' in value):
-            value = listed
-        elif is_plural and "|" in value:
-            return list(value.split("|"))
-    if isinstance(value, dict) and (best := _best_scored(value)) is not None:
-        return best
-    items = value if isinstance(value, list) else [value]
-    entered = [
-        next((item[key] for key in ANSWER_KEYS if key in item), item) if isinstance(item, dict) else item
-        for item in items
-    ]
-    return [
-        answer
-        for item, own in zip(items, entered, strict=True)
-        for answer in (own if isinstance(item, dict) and isinstance(own, list) else [own])
-    ]
-
-
-def _scores_in(label: object) -> dict[str, float]:
-    """The scores above 0 in LXMERT's map from answers to scores. Any other value has none."""
-    if not isinstance(label, dict) or "answer" in label:
-        return {}
-    scores = {answer: score.value for answer, score in label.items() if isinstance(score, Spelled)}
-    return {answer: min(score, 1) for answer, score in scores.items() if isinstance(score, int | float) and score > 0}
-
-
-def _best_scored(label: dict[str, object]) -> list[object] | None:
-    """The answers with the highest score in LXMERT's map. None for any other map, such as a box's x and y."""
-    scores_only = all(isinstance(score, Spelled) and isinstance(score.value, int | float) for score in label.values())
-    if not scores_only or "answer" in label or {"x", "y"} <= label.keys():
-        return None
-    scores = _scores_in(label)
-    return [answer for answer, score in scores.items() if score == max(scores.values())]
 
 
 def _as_text(value: object, row: SheetRow, role: str) -> str:
