@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import Tensor
 
-from mmf_dpt.data.questions.matching import answer_key, labels_by_key
+from mmf_dpt.data.questions.matching import answer_key
 from mmf_dpt.dpt.fitted_combiner import FittedCombiner, NamedScores, Proposed
 from mmf_dpt.dpt.fitted_head import FittedHead, HeadInputs
 from mmf_dpt.dpt.scores import HEAD, LISTED, START
@@ -33,12 +33,8 @@ class Fit:
     def _keys(self) -> list[str]:
         return [answer_key(answer) for answer in self.answers]
 
-    @cached_property
-    def _label_by_key(self) -> dict[str, int]:
-        return labels_by_key(self.answers)
-
-    def _labels_of(self, choices: Sequence[str]) -> list[int]:
-        return [self._label_by_key[key] for key in map(answer_key, choices) if key in self._label_by_key]
+    def _labels_of(self, keys: Collection[str]) -> list[int]:
+        return [label for label, key in enumerate(self._keys) if key in keys]
 
     @property
     def needs_tuned_scores(self) -> bool:
@@ -52,25 +48,26 @@ class Fit:
         allowed: Collection[str],
         choices: OwnChoices = (),
     ) -> list[NamedScores]:
-        """Their scores with its own: LISTED, and the head's of the best choices or `allowed` answers."""
-        by_head: list[Proposed] = [{} for _ in questions]
-        if self.head and inputs:
-            usual = [label for label, key in enumerate(self._keys) if key in allowed]
-            own_labels = [self._labels_of(own) if own else None for own in choices or [()] * len(questions)]
-            predicted = self.head(inputs)
-            for row, own in enumerate(own_labels):
-                labels = usual if own is None else own
-                best = predicted[row, labels].topk(min(HEAD_CANDIDATES, len(labels)))
-                places = best.indices.tolist()
-                by_head[row] = {
-                    self._keys[labels[place]]: score for place, score in zip(places, best.values.tolist(), strict=True)
-                }
-        listed = set(self._keys)
+        """Their scores with its own: the head's, and LISTED for each `allowed` answer.
+
+        A question's own choices take the place of those, so none of them is favoured for being in the list.
+        """
+        predicted = self.head(inputs) if self.head and inputs else None
+        usual_labels = self._labels_of(allowed)
         completed: list[NamedScores] = []
-        for scores, head in zip(questions, by_head, strict=True):
-            candidates = {key for proposed in (*scores.values(), head) for key in proposed}
-            completed.append({**scores, HEAD: head, LISTED: dict.fromkeys(sorted(candidates & listed), 1.0)})
+        for row, (scores, own) in enumerate(zip(questions, choices or [()] * len(questions), strict=True)):
+            listed = set(map(answer_key, own)) or allowed
+            labels = self._labels_of(listed) if own else usual_labels
+            head = {} if predicted is None else self._best(predicted[row], labels)
+            candidates = {key for proposed in (*scores.values(), head) for key in proposed if key in listed}
+            completed.append({**scores, HEAD: head, LISTED: dict.fromkeys(sorted(candidates), 1.0)})
         return completed
+
+    def _best(self, predicted: Tensor, labels: Sequence[int]) -> Proposed:
+        """Of the answers `labels`, by the head's scores [C]."""
+        best = predicted[labels].topk(min(HEAD_CANDIDATES, len(labels)))
+        keys = [self._keys[labels[place]] for place in best.indices.tolist()]
+        return dict(zip(keys, best.values.tolist(), strict=True))
 
     def __call__(
         self,

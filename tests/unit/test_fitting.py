@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from mmf_dpt.dpt.fitted_combiner import FittedCombiner, HeldOut
 from mmf_dpt.dpt.fitted_head import FittedHead, HeadInputs, Space, Vectors
-from mmf_dpt.dpt.scores import HEAD, P1, START
+from mmf_dpt.dpt.scores import HEAD, LISTED, P1, START
 from mmf_dpt.model.fits import Fit
 from mmf_dpt.model.head_encoders import QuestionEncoder
 from mmf_dpt.scoring.verdict import Baseline, Verdict
@@ -58,6 +58,13 @@ def test_an_unfamiliar_question_keeps_the_probabilities_that_it_had(head):
     before = {START: {"red": 0.6, "blue": 0.3}}
     familiar, unfamiliar = (scores[START] for scores in fitted([before, before], inputs, ANSWERS))
     assert (max(familiar, key=familiar.get), unfamiliar) == (ANSWERS[labels[0]], before[START])
+
+
+def test_no_choice_is_favoured_for_being_in_the_list():
+    fitted = Fit(ANSWERS, None, FittedCombiner({START: 1.0, LISTED: 3.0}, 0.0))
+    before = {START: {"maybe": 0.7, "no": 0.3}}
+    free, closed = (scores[START] for scores in fitted([before, before], None, ANSWERS, [(), ("maybe", "no")]))
+    assert (max(free, key=free.get), max(closed, key=closed.get)) == ("no", "maybe")
 
 
 def test_the_heads_tensors_do_not_grow_with_the_rows_and_give_it_back(head):
