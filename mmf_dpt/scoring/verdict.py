@@ -12,6 +12,7 @@ from mmf_dpt.scoring.intervals import Interval, gain_interval
 
 SMALL_GAIN = 2.0  # A difference that is surely within this counts as none.
 LARGE_GAIN = 5.0
+FIRST_QUESTIONS = 100  # To ask for, where one photo gives no interval to go by.
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,9 @@ class Baseline:
 
     def more_questions(self, questions: int) -> int:
         """About how many more than so many `questions` would show a gain of this size, or a small one."""
-        low, high = self.bounds
+        if self.interval is None:
+            return FIRST_QUESTIONS
+        low, high = self.interval
         factor = ((high - low) / 2 / max(abs(self.gain), SMALL_GAIN)) ** 2
         return int(float(f"{ceil(questions * max(factor - 1, 0.5)):.2g}"))
 

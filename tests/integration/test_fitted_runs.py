@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from itertools import cycle, product
 
 import numpy as np
@@ -11,6 +12,7 @@ from PIL import Image
 
 from mmf_dpt import Answerer, Example, UserError, build_model, evaluate, load_model
 from mmf_dpt.backbones.blip import Blip
+from mmf_dpt.dpt.fitted_combiner import FittedCombiner
 from mmf_dpt.model.saved import SavedModel
 from tests.support.own_data import read_table, write_table
 from tests.support.runs import Saved, forked, mmf_dpt, run_here, torchrun_like
@@ -168,6 +170,22 @@ def test_a_quick_run_goes_on_as_a_tuned_one(start):
     assert resumed.weights.keys() == unbroken.weights.keys()
     assert all(torch.equal(value, unbroken.weights[key]) for key, value in resumed.weights.items())
     assert start("resumed", "blip", "checkpoint.resume=true").checkpoint["num_updates"] == 18
+    assert start("resumed", "quick", "checkpoint.resume=true").metrics["accuracy"] == 100
+
+
+def test_a_fitted_model_answers_alike_on_a_gpu(start, folder, gpu):
+    saved = start("save", "blip", "optimizer.params.lr=3e-3", f"{MODEL}.task=mlm_itm", "training.max_epochs=1")
+
+    def confidences(device):
+        answerer = Answerer.load(saved.folder, device)
+        fit = answerer.model.fits[0]
+        answerer.model.fits = [replace(fit, combiner=FittedCombiner({**fit.combiner.weights, "p1": 1, "p2": 1}, 0.0))]
+        asked = answerer(folder / "images/p91.png", ["Is it red?", "What color is it?"], choices=[None, "green|teal"])
+        return [each.confidence for each in asked]
+
+    on_cpu = confidences("cpu")
+    with gpu():
+        assert confidences("cuda") == pytest.approx(on_cpu, abs=2e-2)
 
 
 def test_tuning_stops_when_held_out_photos_stop_gaining(start):

@@ -34,7 +34,7 @@ from mmf_dpt.plugins.datasets.inputs import (
     require_labels,
 )
 from mmf_dpt.plugins.datasets.options import DatasetOptions, ImageOptions
-from mmf_dpt.plugins.datasets.origin import init_from, require_unseen, without_images
+from mmf_dpt.plugins.datasets.origin import init_from, require_unseen, starting_model, without_images
 from mmf_dpt.plugins.datasets.plain import (
     PlainQuestions,
     name_heads_by_the_dataset,
@@ -268,7 +268,10 @@ def _once_in_a_run(run: DictConfig, key: str, make: Callable[[], Made]) -> Made:
 
 
 def _only_fits(run: DictConfig, shared: SharedInputs) -> bool:
-    return shared.pipeline.options.is_fitted and 0 in (run.training.max_epochs, run.training.max_updates)
+    """Whether the run neither updates a weight, nor validates any that its checkpoint has tuned."""
+    checkpoint = starting_model(run) if checkpoint_to_load(run) else None
+    has_no_updates = 0 in (run.training.max_epochs, run.training.max_updates)
+    return shared.pipeline.options.is_fitted and has_no_updates and not (checkpoint and checkpoint.is_tuned)
 
 
 def _without_inherited_questions(questions: Selection, shared: SharedInputs) -> Selection:
