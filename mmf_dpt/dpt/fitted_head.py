@@ -109,14 +109,14 @@ class FittedHead(nn.Module):
     Without photo encoders it reads the question alone.
     """
 
-    def __init__(self, question_size: int, photo_sizes: Sequence[int], answers: int) -> None:
+    def __init__(self, question_size: int, photo_sizes: Sequence[int], hidden_size: int, answers: int) -> None:
         super().__init__()
         self.question_space = Space(question_size, QUESTION_COMPONENTS)
         self.photo_spaces = nn.ModuleList(Space(size, PHOTO_COMPONENTS) for size in photo_sizes)
-        self.question = nn.Linear(self.question_space.components, HIDDEN_SIZE)
+        self.question = nn.Linear(self.question_space.components, hidden_size)
         photo_components = sum(min(size, PHOTO_COMPONENTS) for size in photo_sizes)
-        self.photo = nn.Linear(photo_components, HIDDEN_SIZE, bias=False) if photo_sizes else None
-        self.output = nn.Linear(HIDDEN_SIZE, answers)
+        self.photo = nn.Linear(photo_components, hidden_size, bias=False) if photo_sizes else None
+        self.output = nn.Linear(hidden_size, answers)
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
 
@@ -125,8 +125,9 @@ class FittedHead(nn.Module):
         """From its state dict."""
         photos = sum(key.startswith("photo_spaces.") and key.endswith(".mean") for key in tensors)
         photo_sizes = [len(tensors[f"photo_spaces.{number}.mean"]) for number in range(photos)]
+        answers, hidden_size = tensors["output.weight"].shape
         with torch.device("meta"):
-            head = cls(len(tensors["question_space.mean"]), photo_sizes, len(tensors["output.bias"]))
+            head = cls(len(tensors["question_space.mean"]), photo_sizes, hidden_size, answers)
         head.load_state_dict(tensors, assign=True)
         return head
 
@@ -136,7 +137,7 @@ class FittedHead(nn.Module):
         with torch.random.fork_rng([]), torch.autocast("cpu", enabled=False):
             torch.default_generator.manual_seed(seed)
             photo_sizes = [photo.distinct.shape[1] for photo in inputs.photos]
-            head = cls(inputs.question.distinct.shape[1], photo_sizes, targets.shape[1])
+            head = cls(inputs.question.distinct.shape[1], photo_sizes, HIDDEN_SIZE, targets.shape[1])
             head._fit_spaces(inputs)
             head._fit_network(inputs, targets)
         return head
