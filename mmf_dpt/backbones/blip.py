@@ -21,6 +21,7 @@ from transformers.models.blip.modeling_blip_text import (
     BlipTextLMHeadModel,
     BlipTextModel,
 )
+from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from mmf_dpt.backbones.attention import Refine, RefineContext, refined_softmax
 from mmf_dpt.backbones.batches import BackboneOutput, ImageStates, PhotoBatch, RegionBatch, TextBatch
@@ -28,7 +29,6 @@ from mmf_dpt.backbones.checkpoints.blip import (
     export_blip,
     load_blip,
     read_blip_config,
-    read_pixel_statistics,
     read_vision_config,
     text_config,
 )
@@ -41,6 +41,7 @@ from mmf_dpt.backbones.registry import register_backbone
 from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.errors import require_choice
+from mmf_dpt.files.hub import read_pixel_statistics
 from mmf_dpt.modules.frozen import prepare_linears
 from mmf_dpt.modules.lora import add_lora
 from mmf_dpt.modules.packing import Packing
@@ -83,7 +84,7 @@ class BlipTower(ImageTower):
 
     def __init__(self, source: str, size: int) -> None:
         super().__init__(source, size)
-        self.mean, self.std = read_pixel_statistics(source)
+        self.mean, self.std = read_pixel_statistics(source, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD)
 
     def load(self) -> nn.Module:
         return load_blip(self.source).vision_model

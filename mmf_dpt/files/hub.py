@@ -1,6 +1,7 @@
 """The files of a pretrained model. Its `source` is a file, a folder, a hub name, or `hub name@revision`."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -65,6 +66,15 @@ def read_config(source: str, advice: str = "") -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
         raise UserError(f"{path} is not a JSON object: {error}") from error
+
+
+def read_pixel_statistics(
+    source: str, mean: Sequence[float], std: Sequence[float]
+) -> tuple[Sequence[float], Sequence[float]]:
+    """The mean and the standard deviation of each channel that the model was trained with, or else those given."""
+    path = find_file(source, PREPROCESSOR)
+    settings = json.loads(path.read_bytes()) if path else {}
+    return settings.get("image_mean", mean), settings.get("image_std", std)
 
 
 def bytes_to_fetch(source: str) -> int:

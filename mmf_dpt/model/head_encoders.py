@@ -22,7 +22,7 @@ from mmf_dpt.backbones.tower import ImageTower
 from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.dpt.fitted_head import Vectors
 from mmf_dpt.extraction.models import load_image_model, load_text_model
-from mmf_dpt.files.hub import PREPROCESSOR, find_file
+from mmf_dpt.files.hub import PREPROCESSOR, read_pixel_statistics
 from mmf_dpt.files.pins import Pin, copy_source
 from mmf_dpt.model.batch import distinct
 from mmf_dpt.modules.tensors import grid_boxes, length_mask, masked_mean, pad_rows
@@ -39,10 +39,7 @@ class PhotoEncoder(ImageTower):
 
     def __init__(self, source: str) -> None:
         super().__init__(source, PHOTO_SIZE)
-        path = find_file(source, PREPROCESSOR)
-        settings = json.loads(path.read_bytes()) if path else {}
-        self.mean = settings.get("image_mean", [0.5] * 3)
-        self.std = settings.get("image_std", [0.5] * 3)
+        self.mean, self.std = read_pixel_statistics(source, mean=[0.5] * 3, std=[0.5] * 3)
 
     def load(self) -> nn.Module:
         return load_image_model(self.source)

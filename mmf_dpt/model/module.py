@@ -134,7 +134,7 @@ class VqaModel(nn.Module):
     def shortlists(self, batch: Batch, with_tuned: bool = False) -> Shortlists:
         """The scores that its fits weigh, and their result. `with_tuned` adds the tuned model's in any case."""
         shortlists = Shortlists.for_batch(self.pipeline.names, batch)
-        if self.untrained and self.has_decoder:
+        if self.untrained:
             self._add_untrained(self.untrained, shortlists, batch)
         if with_tuned or not self.has_decoder or any(fit.needs_tuned_scores for fit in self.fits):
             shortlists.add_output(self.infer(batch, self.refiner(batch)))

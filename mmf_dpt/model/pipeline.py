@@ -92,7 +92,7 @@ class InputPipeline:
         questions = list(map(self.as_read, as_given))
         declarations = self.declare(questions)
         mentioned, image_index = distinct((example.image for example in examples), image_key)
-        if self.processor.reads_photos:
+        if self.options.has_fitted_head:  # Its encoders read them too, and a file is decoded only once.
             mentioned = [load_photo(image) for image in mentioned]
         images = self.load_images(mentioned)
         priors = None

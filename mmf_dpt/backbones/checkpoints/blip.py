@@ -1,8 +1,6 @@
 """BLIP's weights, through transformers."""
 
-import json
 import shutil
-from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, cast
@@ -12,7 +10,6 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from transformers import BlipConfig, BlipForQuestionAnswering, BlipTextConfig, BlipVisionConfig
 from transformers.utils import logging as transformers_logging
-from transformers.utils.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.files.hub import (
@@ -43,13 +40,6 @@ def text_config(config: BlipConfig) -> BlipTextConfig:
 
 def read_vision_config(source: str) -> BlipVisionConfig:
     return cast(BlipVisionConfig, read_blip_config(source).vision_config)
-
-
-def read_pixel_statistics(source: str) -> tuple[Sequence[float], Sequence[float]]:
-    """The mean and the standard deviation of each channel."""
-    path = find_file(source, PREPROCESSOR)
-    settings = json.loads(path.read_bytes()) if path else {}
-    return settings.get("image_mean", OPENAI_CLIP_MEAN), settings.get("image_std", OPENAI_CLIP_STD)
 
 
 class _WithoutRandomWeights(TorchFunctionMode):
