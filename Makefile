@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-unit test-pretrained test-gpu lint
+.PHONY: demo test test-unit test-pretrained test-gpu gpu-kit lint
 
 demo: .venv/installed
 	$(BIN)/mmf_run config=projects/dpt/demo.yaml
@@ -16,9 +16,14 @@ test-unit: .venv/installed
 test-pretrained: .venv/installed
 	HF_HUB_OFFLINE=0 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest tests/pretrained
 
-# It needs no network and no dataset, once `mmf-dpt setup` has run.
-test-gpu: .venv/installed
-	HF_HUB_OFFLINE=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m tests.gpu gpu_results.txt
+# It installs nothing and needs no network: it takes .venv if there is one, and else the Python that it finds.
+test-gpu:
+	PYTHONDONTWRITEBYTECODE= $(or $(wildcard $(BIN)/python),$(PYTHON)) -m tests.gpu gpu_results.txt
+
+# What test-gpu needs besides on a machine that has only an image of PyTorch and transformers, with this Python.
+GPU_PYTHON ?= 3.12
+gpu-kit: .venv/installed
+	$(BIN)/python -m tests.gpu.kit $(GPU_PYTHON)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -28,5 +33,5 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,serve]"
 	touch $@

@@ -18,7 +18,7 @@ from mmf_dpt import save_model
 from mmf_dpt.console import notice
 from mmf_dpt.data.datasets.catalog import open_saved_source
 from mmf_dpt.launch.job import configure, load_trainer
-from mmf_dpt.training.precision import PRECISIONS
+from mmf_dpt.modules.precision import PRECISIONS
 
 CONFIG = "config=projects/dpt/gqa_blip_cpu.yaml"
 EPOCHS = 3

@@ -19,8 +19,8 @@ from mmf_dpt import Answerer
 from mmf_dpt.console import notice
 from mmf_dpt.model.options import options_over_defaults
 from mmf_dpt.modules.int8 import has_fast_int8
+from mmf_dpt.modules.precision import PRECISIONS, has_fast_bf16
 from mmf_dpt.training.memory import reuse_freed_memory
-from mmf_dpt.training.precision import PRECISIONS, has_fast_bf16
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 PRECISION_NAMES = ["fp32", "bf16"] if has_fast_bf16(DEVICE) else ["fp32"]

@@ -9,8 +9,8 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
+from mmf_dpt.modules.precision import Precision
 from mmf_dpt.training.batches import ScoringPlan
-from mmf_dpt.training.precision import Precision
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,8 @@ from mmf_dpt.backbones.checkpoints.bert import UNCASED, bert_key_map
 from mmf_dpt.console import notice
 from mmf_dpt.dpt.losses import itm_loss, mlm_loss
 from mmf_dpt.launch.job import configure, load_trainer
+from mmf_dpt.modules.precision import PRECISIONS, has_fast_bf16
 from mmf_dpt.training.batches import ScoringPlan
-from mmf_dpt.training.precision import PRECISIONS, has_fast_bf16
 
 GQA = ["config=projects/dpt/gqa.yaml"]
 

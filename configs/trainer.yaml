@@ -8,6 +8,10 @@ training:
   max_epochs: null
   # Forward passes of batch_size questions, over all processes, that make one update.
   update_frequency: 1
+  # On BLIP and chat models, the most photos in one pass, and the most tokens of those and their prompts. A larger batch
+  # takes several passes, which changes nothing that is learnt. null: 8 and 8192 on a CPU, 32 and 16384 on a GPU.
+  batch_photos: null
+  batch_tokens: null
   # Whether the val split picks the checkpoint, every evaluation_interval updates, or with null every epoch.
   # false keeps the final weights, so that val can be scored like a test split.
   validate: true
@@ -30,14 +34,21 @@ env:
   # Where it keeps its files. Empty: in the run's folder.
   wandb_logdir: ${oc.env:MMF_WANDB_LOGDIR,""}
 
+distributed:
+  # How long a process waits for the others before the job fails.
+  timeout_seconds: 1800
+
 checkpoint:
   # How many of the newest checkpoints stay in models/. -1 is all.
   max_to_keep: 3
 
 evaluation:
-  # How many questions a process scores at a time. null: its share of training.batch_size, but on a GPU at least 256 for
+  # The most questions that a process scores at a time. null: its share of training.batch_size, but on a GPU at least 256 for
   # the model dpt.
   batch_size: null
+  # As for training.
+  batch_photos: null
+  batch_tokens: null
   # How many questions to print with their declarations and answers.
   examples: 0
   # When a run ends by scoring a split, skip the candidates that cannot win. The answers are the same. Validation in

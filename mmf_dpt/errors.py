@@ -15,6 +15,7 @@ class UserError(Exception):
 WRITE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 # torch and safetensors write with code of their own, whose errors are no OSError.
 FAILED_WRITES = ("PytorchStreamWriter failed writing", "unexpected pos", "Error while serializing: I/O error")
+SMALLER_MODEL = "There is not enough memory. Take smaller weights, the precision bf16, or a lower backbone.max_pixels."
 
 
 @contextmanager
@@ -53,15 +54,36 @@ def damaged_file(path: object, kind: str) -> Iterator[None]:
 
 
 @contextmanager
+def memory_errors(message: str) -> Iterator[None]:
+    """Make running out of memory a `UserError` with this `message`."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if is_out_of_memory(error):
+            raise UserError(message) from error
+        raise
+
+
+@contextmanager
 def exit_on_user_error() -> Iterator[None]:
     """End a user's mistake, or a failure of the file system, with its message and no traceback."""
     try:
-        with file_errors():
+        with file_errors(), memory_errors(SMALLER_MODEL):
             yield
     except UserError as error:
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """On a GPU or on the CPU. This module does not import torch, and so knows its errors by their words."""
+    words = ("out of memory", "can't allocate memory", "std::bad_alloc")
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and any(w in str(error) for w in words))
 
 
 def join_names(names: Iterable[str], most: int = 8) -> str:

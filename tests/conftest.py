@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -72,6 +73,12 @@ def weights(bert, tmp_path_factory):
         **dict.fromkeys(tiny.RECURRENT, bert),
         "t5": published.write_t5(folder / "t5"),
     }
+
+
+@pytest.fixture(scope="session")
+def chat(tmp_path_factory):
+    """The folder of a family's tiny chat model."""
+    return cache(lambda family: str(chat_models.write_chat_model(tmp_path_factory.mktemp(family), family)))
 
 
 @pytest.fixture(scope="session")

@@ -49,6 +49,7 @@ model_config:
     rubi: false
     gap:
       # none: GAP is off. grounder: GAP. uniform: a control with the gates, but no grounder and no attention stage.
+      # grad_cam: GAP on where a pretrained BLIP looks, with no grounder to train (configs/priors/grad_cam.yaml).
       # For a prior of your own (docs/extending.md): its name, or a section {type: NAME, option: value}.
       prior: none
       # A trained grounder's run folder or weights file, or a config that trains one on this run's questions.

@@ -2,29 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import TypeVar, cast, overload
 
 import torch
 
-from mmf_dpt.answering.batching import batches_by_image, read_ahead
+from mmf_dpt.answering.batching import batches_by_image, read_ahead, within_budget
 from mmf_dpt.answering.choices import GivenChoices, choices_for_each, limit_to_choices
 from mmf_dpt.answering.images import GivenImage, ImageReader, as_image, as_list_if_a_column
 from mmf_dpt.console import notice
 from mmf_dpt.errors import UserError, require_choice
-from mmf_dpt.files.hub import local_path
+from mmf_dpt.files.hub import is_hub_name, local_path
 from mmf_dpt.files.runs import final_weights
 from mmf_dpt.model.answers import Answer
 from mmf_dpt.model.batch import AnyImage, Batch, Example, OwnChoices, distinct, image_key
+from mmf_dpt.model.budget import Budget, Halving
 from mmf_dpt.model.module import VqaModel
 from mmf_dpt.model.pipeline import load_photo
-from mmf_dpt.model.saved import SavedModel, is_checkpoint, is_export
+from mmf_dpt.model.saved import SavedModel, fetch_export, is_checkpoint, is_export
 from mmf_dpt.model.saving import restore
 from mmf_dpt.modules.frozen import MOST_PREPARED_WEIGHTS, prepared_linears
 from mmf_dpt.modules.int8 import has_fast_int8
+from mmf_dpt.modules.precision import Precision, choose_device
 from mmf_dpt.options import require_range
-from mmf_dpt.training.precision import Precision
 
 Item = TypeVar("Item")
 
@@ -37,16 +39,33 @@ class Answerer:
     Make one with `load` or `zero_shot`. It runs on a GPU if there is one, unless they are given a `device`.
     """
 
-    def __init__(self, model: VqaModel, images: ImageReader, precision: str, device: str | torch.device | None) -> None:
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+    def __init__(self, model: VqaModel, images: ImageReader, precision: Precision) -> None:
+        self.device = precision.device
         self.model = model.to(self.device)
         self.images = images
-        if precision == "int8" and not has_fast_int8(self.device):
-            notice("int8 needs an x86 CPU with AVX2, so the device's usual precision is used.")
-            precision = "auto"
-        self.precision = Precision(precision, self.device)
+        self.precision = precision
         model.pipeline.tower_precision = self.precision.autocast
+        model.backbone.try_out()
+        self._budget = Budget.of(model.pipeline.processor.photo_tokens, self.device)
+        self._halving = Halving("Answer in bf16, or with smaller weights.")
         self._prepare()
+
+    @classmethod
+    def of_saved(
+        cls,
+        saved: SavedModel,
+        images: ImageReader,
+        trust_code: bool,
+        precision: str | None = None,
+        device: str | torch.device | None = None,
+        choices: Sequence[str] | None = None,
+    ) -> "Answerer":
+        """By default it answers in the precision that it was `saved` with."""
+        chosen = _precision_on(device, precision or saved.precision)
+        model = restore(saved, trust_code, maps_weights=True, dtype=chosen.dtype)
+        if choices is not None:
+            limit_to_choices(model, choices)
+        return cls(model, images, chosen)
 
     @torch.no_grad()
     def _prepare(self) -> None:
@@ -73,22 +92,21 @@ class Answerer:
         candidate_floor: float | None = None,
         trust_code: bool = False,
     ) -> "Answerer":
-        """The model in a run's folder, one of its checkpoints or an export; or a pretrained one, by name or folder.
+        """The model in a run's folder, one of its checkpoints or an export; or a pretrained one.
 
+        An export or a pretrained model may also be named by its name on the hub.
         With `choices` it picks one of those. `precision` and `candidate_floor` replace the model's own.
         A model with parts of its own needs `trust_code`, which lets their code run.
         """
         require_choice("precision", precision or "auto", PRECISIONS)
         require_range("candidate_floor", candidate_floor, 0, 1)
-        if _is_pretrained(str(path), choices):
+        fetched = fetch_export(str(path))
+        if not fetched and _is_pretrained(str(path), choices):
             answerer = cls.zero_shot(str(path), choices, device, precision=precision or "auto")
         else:
-            saved = SavedModel.read(Path(path).expanduser())
-            model = restore(saved, trust_code, maps_weights=True)
-            if choices is not None:
-                limit_to_choices(model, choices)
+            saved = SavedModel.read(fetched or Path(path).expanduser())
             images = ImageReader(saved.run_config, saved.info.extractor_copy)
-            answerer = cls(model, images, precision or saved.precision, device)
+            answerer = cls.of_saved(saved, images, trust_code, precision, device, choices)
         if candidate_floor is not None:
             answerer.model.dpt.candidate_floor = candidate_floor
         return answerer
@@ -109,7 +127,8 @@ class Answerer:
         from mmf_dpt.answering.zero_shot import build_zero_shot
 
         require_choice("precision", precision, PRECISIONS)
-        return cls(build_zero_shot(str(weights), choices), ImageReader(), precision, device)
+        chosen = _precision_on(device, precision)
+        return cls(build_zero_shot(str(weights), choices, chosen.dtype), ImageReader(), chosen)
 
     @overload
     def __call__(self, image: GivenImage, question: str, top_k: int = 5, *, choices: GivenChoices = None) -> Answer: ...  # type: ignore[overload-overlap]
@@ -155,14 +174,18 @@ class Answerer:
         self, images: Sequence[AnyImage], questions: Sequence[str], choices: OwnChoices, top_k: int
     ) -> list[Answer]:
         """In batches of whole images. A batch's photos are decoded while the one before it is answered."""
-        plan = batches_by_image(map(image_key, images))
+        plan = list(within_budget(batches_by_image(map(image_key, images)), self._budget, images, questions))
         found = (self._examples([images[n] for n in numbers], [questions[n] for n in numbers]) for numbers in plan)
+
+        def answer(examples: Sequence[Example]) -> list[Answer]:
+            batch = self.model.batch(examples)
+            with self.precision.autocast():
+                return self.model.answer(batch, top_k)
+
         answers: dict[int, Answer] = {}
         for numbers, examples in zip(plan, read_ahead(_with_decoded_photos, found), strict=True):
             with_choices = [replace(each, choices=choices[n]) for each, n in zip(examples, numbers, strict=True)]
-            batch = self.model.batch(with_choices)
-            with self.precision.autocast():
-                answers.update(zip(numbers, self.model.answer(batch, top_k), strict=True))
+            answers.update(zip(numbers, chain(*self._halving.run(answer, with_choices)), strict=True))
         return [answers[number] for number in range(len(questions))]
 
     def batch(self, images: Sequence[AnyImage], questions: Sequence[str]) -> Batch:
@@ -187,6 +210,14 @@ class Answerer:
         return Example(photo, "", grounder_regions=self.images.regions(image, grounder.detector, self.device))
 
 
+def _precision_on(device: str | torch.device | None, name: str) -> Precision:
+    chosen = choose_device(device)
+    if name == "int8" and not has_fast_int8(chosen):
+        notice("int8 needs an x86 CPU with AVX2, so the device's usual precision is used.")
+        name = "auto"
+    return Precision(name, chosen)
+
+
 def _with_decoded_photos(examples: Sequence[Example]) -> list[Example]:
     """The examples, with each photo in place of its path."""
     paths = dict.fromkeys(example.image for example in examples if isinstance(example.image, Path))
@@ -198,9 +229,7 @@ def _is_pretrained(source: str, choices: Sequence[str] | None) -> bool:
     """Whether `source` names pretrained weights, and not a model that this package saved."""
     path = local_path(source)
     if path is None:
-        # A mistyped run folder looks like a hub name. It is one only if the folder that would hold it is missing too.
-        owner, _, name = source.partition("/")
-        return choices is not None or (bool(owner and name) and "/" not in name and not local_path(owner))
+        return choices is not None or is_hub_name(source)
     if path.is_file():
         return choices is not None and not is_checkpoint(path)
     is_ours = is_export(path) or final_weights(path).is_file()

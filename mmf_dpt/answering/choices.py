@@ -17,6 +17,11 @@ from mmf_dpt.model.module import VqaModel
 GivenChoices = str | Iterable[object] | None
 
 
+def split_choices(typed: str | None) -> list[str] | None:
+    """From a,b,c, or from a|b|c for choices that hold commas."""
+    return None if typed is None else typed.split("|" if "|" in typed else ",")
+
+
 def clean_choices(choices: str | Iterable[object]) -> list[str]:
     """The distinct choices, without spaces around them."""
     given = choices.split("|") if isinstance(choices, str) else list(choices)

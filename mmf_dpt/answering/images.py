@@ -63,6 +63,11 @@ class ImageReader:
         path = _existing_file(image) or self._photos.paths.get(str(image))
         return None if path is None or is_feature_file(path) else path
 
+    def photo_of(self, image_id: str) -> Path:
+        """The dataset's own photo, whatever file of that name the working directory has."""
+        self._photos.require([image_id], self._source)
+        return self._photos.paths[image_id]
+
     def require_photo(self, image: AnyImage) -> Image.Image | Path:
         photo = self.find_photo(image)
         if photo is None:

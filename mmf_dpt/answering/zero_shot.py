@@ -29,7 +29,7 @@ BEAM_FOR_MANY_CHOICES = 5
 PRETRAINED_HEADS = {"mlm_head": "dpt_mlm_pretrained", "itm_head": "dpt_itm_pretrained"}
 
 
-def build_zero_shot(weights: str, choices: Sequence[str] | None) -> VqaModel:
+def build_zero_shot(weights: str, choices: Sequence[str] | None, dtype: torch.dtype) -> VqaModel:
     """The model on `weights`, in evaluation mode. It reranks if they have an ITM head.
 
     Only one with a decoder can do without `choices`.
@@ -49,7 +49,7 @@ def build_zero_shot(weights: str, choices: Sequence[str] | None) -> VqaModel:
     options = options_over_defaults({"backbone": backbone_section, "declarer": "rules", **method})
     transformers_logging.set_verbosity_error()
     with console.silenced(), torch.random.fork_rng([]):  # Its notices are about starting to train.
-        pipeline = InputPipeline(options, DatasetInfo(answers, regions, trained_on=NOTHING))
+        pipeline = InputPipeline(options, DatasetInfo(answers, regions, trained_on=NOTHING), dtype=dtype)
         backbone = load_pretrained_backbone(pipeline)
         if options.reranks and backbone.pretrained_heads().itm is None:
             pipeline.options = replace(options, task="mlm")

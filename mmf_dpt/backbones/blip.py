@@ -120,6 +120,12 @@ def _vit_layer(layer: BlipEncoderLayer, states: Tensor) -> Tensor:
 class _QuestionApart(Processor):
     """Prompts `[CLS] question [SEP] Answer: declaration [SEP]`, which start as the text that BLIP was trained on."""
 
+    patches = 0
+
+    @property
+    def photo_tokens(self) -> int:
+        return self.patches
+
     def encode_prompts(
         self, questions: Sequence[str], declarations: Sequence[str], form: str, answer_length: int
     ) -> list[Prompt]:
@@ -234,6 +240,7 @@ class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
     source_options = ("weights",)
     frozen_are_pretrained = True
     comes_with_decoder = True
+    is_pictured_by_grad_cam = True
     saw_benchmark_photos = True
 
     def __init__(self, options: BlipOptions, processor: Processor, blip: BlipForQuestionAnswering) -> None:
@@ -269,9 +276,10 @@ class Blip(Backbone[BlipOptions, RegionBatch | PhotoBatch]):
         positions = text_config(read_blip_config(options.weights)).max_position_embeddings
         tokenizer = Tokenizer.from_pretrained(options.weights, min(options.max_text_length, positions))
         tower = _tower(options)
-        if options.tower == "cached":
-            return BlipTowerProcessor(tokenizer, tower)
-        return BlipPhotoProcessor(tokenizer, tower.size)
+        is_cached = options.tower == "cached"
+        processor = BlipTowerProcessor(tokenizer, tower) if is_cached else BlipPhotoProcessor(tokenizer, tower.size)
+        processor.patches = tower.shape()[0]
+        return processor
 
     @classmethod
     def load(cls, options: BlipOptions, processor: Processor, feature_size: int) -> "Blip":

@@ -4,6 +4,7 @@ Shape letters: N texts, M answers that are being written, P tokens, H hidden siz
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -29,6 +30,12 @@ class AnswerDecoder(nn.Module, ABC, Generic[Output, Written]):
     """An answer is the tokens that the processor's `encode_replies` gives, and then `end_id`."""
 
     end_id: int
+    other_end_ids: Sequence[int] = ()  # At which an answer in its own words ends too.
+    answer_floor = 0.0  # A free answer is not written if its first token is under this share of the likeliest.
+
+    @property
+    def end_ids(self) -> list[int]:
+        return [self.end_id, *self.other_end_ids]
 
     @abstractmethod
     def start(self, output: Output) -> Written:

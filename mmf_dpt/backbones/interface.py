@@ -47,6 +47,8 @@ class Backbone(nn.Module, ABC, Generic[Options, Images]):
     zero_shot_options: ClassVar[Mapping[str, object]] = {}
     # Whether its weights have an `answer_decoder`, and so can answer with no list.
     comes_with_decoder: ClassVar[bool] = False
+    # Whether its pictures come from Grad-CAM at its one site, as its attention there does not show what it used.
+    is_pictured_by_grad_cam: ClassVar[bool] = False
     # Whether all its published weights have seen Visual Genome and COCO. Those that name a `detector` have.
     saw_benchmark_photos: ClassVar[bool] = False
 
@@ -104,6 +106,9 @@ class Backbone(nn.Module, ABC, Generic[Options, Images]):
     def recognize(cls, checkpoint: PretrainedCheckpoint) -> int | None:
         """The `feature_size` for `checkpoint`, or None if that is not one of this backbone's. For zero-shot use."""
         return None
+
+    def try_out(self) -> None:
+        """Called once it is on its device, to refuse a model that cannot run there before any question waits."""
 
     def pretrained_heads(self) -> PretrainedHeads:
         """The MLM and ITM heads that came with the weights."""

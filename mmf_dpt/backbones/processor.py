@@ -24,6 +24,7 @@ class Processor(ABC):
 
     reads_photos: ClassVar[bool]
     tower: ImageTower | None = None  # If set, photos go through it first, and `batch_images` gets its states.
+    dtype = torch.float32  # The run's precision, for a backbone that holds its frozen weights in that.
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
@@ -32,6 +33,11 @@ class Processor(ABC):
     def key(self) -> list[str]:
         """Stands for its text methods in the keys of cached prompts."""
         return [type(self).encode_prompts.__qualname__, self.tokenizer.key]
+
+    @property
+    def photo_tokens(self) -> int:
+        """For a backbone that holds keys and values of each photo in a batch: how many tokens one has at most."""
+        return 0
 
     def encode_questions(self, questions: Sequence[str]) -> list[Prompt]:
         """The baseline's prompts, which have no blank."""

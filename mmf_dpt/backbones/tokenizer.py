@@ -30,7 +30,7 @@ class Tokenizer:
         self.sep_id: int = pretrained.sep_token_id
         self.mask_id: int = pretrained.mask_token_id
         self.unk_id: int = pretrained.unk_token_id
-        self._pretrained = pretrained
+        self.pretrained = pretrained
         self._backend = tokenizers.Tokenizer.from_str(pretrained.backend_tokenizer.to_str())
         self._backend.no_padding()
         self._backend.no_truncation()
@@ -77,7 +77,7 @@ class Tokenizer:
 
     def save(self, folder: Path) -> Path:
         """Write it into `folder`, which is returned."""
-        self._pretrained.save_pretrained(folder)
+        self.pretrained.save_pretrained(folder)
         return folder
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,6 +14,7 @@ from mmf_dpt.backbones.batches import ImageBatch, ImageStates, PhotoBatch
 from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.files.pins import Pin, copy_source
 from mmf_dpt.modules.frozen import prepare_linears
+from mmf_dpt.modules.reuse import kept_outputs, photo_bytes
 
 
 class ImageTower(ABC):
@@ -52,14 +53,26 @@ class ImageTower(ABC):
         prepare_linears(network)
         return network
 
+    def share(self, network: nn.Module) -> None:
+        """Use a frozen `network` that is loaded already, in place of `load`'s."""
+        self._network = network
+
     def network_on(self, device: torch.device) -> nn.Module:
         return self._network.to(device)
 
-    @torch.no_grad()
     def encode(self, photos: Sequence[Image.Image], device: torch.device) -> list[Regions]:
         """Each photo's states as regions, rounded as the cache has them."""
-        if device.type == "cpu" and len(photos) > 1:  # It is fastest on what its caches hold.
-            return [states for photo in photos for states in self.encode([photo], device)]
+        kept = [kept_outputs(self, partial(photo_bytes, photo)) for photo in photos]
+        new = [number for number, outputs in enumerate(kept) if not outputs]
+        size = 1 if device.type == "cpu" else max(len(new), 1)  # A CPU is fastest on what its caches hold.
+        for start in range(0, len(new), size):
+            numbers = new[start : start + size]
+            for number, states in zip(numbers, self._encode([photos[n] for n in numbers], device), strict=True):
+                kept[number].append(states)
+        return [outputs[0] for outputs in kept]
+
+    @torch.no_grad()
+    def _encode(self, photos: Sequence[Image.Image], device: torch.device) -> list[Regions]:
         output = self.forward(self.network_on(device), self.batch(photos).to(device))
         encoded = []
         for photo, states, boxes, mask in zip(photos, output.states, output.boxes, output.mask, strict=True):

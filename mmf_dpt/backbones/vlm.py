@@ -3,9 +3,9 @@
 The template puts the image first, so all texts share its work. Shape letters as in `batches`.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -19,14 +19,16 @@ from mmf_dpt.backbones.chat.loading import load_chat_model
 from mmf_dpt.backbones.chat.options import VlmOptions
 from mmf_dpt.backbones.chat.prefixes import CachedPrefix, PhotoPrefix
 from mmf_dpt.backbones.chat.processor import SEPARATOR, ChatPhotos, ChatProcessor
-from mmf_dpt.backbones.chat.trees import TRIAL_PREFIX, Reader, Text, Tree, agree, choose_reader
+from mmf_dpt.backbones.chat.trees import Reader, Text, Tree
+from mmf_dpt.backbones.chat.trials import TriedModel
 from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
 from mmf_dpt.backbones.decoder import AnswerDecoder, Hypotheses
 from mmf_dpt.backbones.interface import Backbone, PretrainedHeads
 from mmf_dpt.backbones.registry import register_backbone
 from mmf_dpt.modules.frozen import prepare_linears
-from mmf_dpt.modules.lora import add_lora
+from mmf_dpt.modules.lora import add_lora, upper_linears
 from mmf_dpt.modules.packing import Packing
+from mmf_dpt.modules.reuse import kept_outputs
 from mmf_dpt.modules.tensors import NO_INDEX, masked_mean
 from mmf_dpt.shipped import default_config_path
 
@@ -57,13 +59,11 @@ class ChatHypotheses(Hypotheses):
 class ChatDecoder(AnswerDecoder[ChatOutput, ChatHypotheses]):
     """An answer is the model's reply. The weights are the backbone's."""
 
-    def __init__(self, reader: Reader, end_id: int) -> None:
+    def __init__(self, tried: TriedModel, end_ids: Sequence[int], answer_floor: float) -> None:
         super().__init__()
-        self.reader = reader
-        self.end_id = end_id
-        with torch.no_grad():
-            states = torch.linspace(-4, 4, reader.model.get_output_embeddings().in_features)[None]
-            self.head_is_last = agree(self._head_logits(states), self._model_logits(states))
+        self.tried = tried
+        self.end_id, *self.other_end_ids = end_ids
+        self.answer_floor = answer_floor
 
     def start(self, output: ChatOutput) -> ChatHypotheses:
         text_index = torch.arange(len(output.texts), device=output.pooled.device)
@@ -72,7 +72,7 @@ class ChatDecoder(AnswerDecoder[ChatOutput, ChatHypotheses]):
     def extend(self, hypotheses: ChatHypotheses, parents: Tensor, tokens: Tensor) -> ChatHypotheses:
         earlier = [hypotheses.texts[parent] for parent in parents.tolist()]
         texts = [(image, (*ids, token)) for (image, ids), token in zip(earlier, tokens.tolist(), strict=True)]
-        trees, states = self.reader.read(hypotheses.trees, texts)
+        trees, states = self.tried.reader.read(hypotheses.trees, texts)
         return ChatHypotheses(states, hypotheses.text_index[parents], trees, texts)
 
     def teacher_forced(self, output: ChatOutput, text_index: Tensor, tokens: Tensor, packing: Packing) -> Tensor:
@@ -82,21 +82,10 @@ class ChatDecoder(AnswerDecoder[ChatOutput, ChatHypotheses]):
         ):
             image, question = output.texts[index]
             texts += [(image, (*question, *reply[:position])) for position in range(length)]
-        return self.reader.read(output.trees, texts)[1]
+        return self.tried.reader.read(output.trees, texts)[1]
 
     def token_logits(self, states: Tensor) -> Tensor:
-        return (self._head_logits(states) if self.head_is_last else self._model_logits(states)).float()
-
-    def _head_logits(self, states: Tensor) -> Tensor:
-        head = self.reader.model.get_output_embeddings()
-        return head(states.to(head.weight))
-
-    def _model_logits(self, states: Tensor) -> Tensor:
-        """For a model that scales or caps its logits: a pass over one token, whose head is given `states` instead."""
-        model = self.reader.model
-        head = model.get_output_embeddings()
-        with head.register_forward_pre_hook(lambda *_: states.to(head.weight)[None]):
-            return model(input_ids=torch.tensor([TRIAL_PREFIX[:1]], device=model.device), use_cache=False).logits[0]
+        return self.tried.token_logits(states)
 
 
 @register_backbone("vlm", default_config_path("backbones/vlm"))
@@ -109,7 +98,7 @@ class Vlm(Backbone[VlmOptions, RegionBatch | ChatPhotos]):
     export_has_weights = True
     comes_with_decoder = True
     reads_blank = False
-    zero_shot_options: ClassVar[Mapping[str, object]] = {"lora_rank": 0}
+    zero_shot_options: ClassVar[Mapping[str, object]] = {"lora_rank": 0, "answer_floor": 0.01}
     sites = ()
     processor: ChatProcessor
 
@@ -117,14 +106,42 @@ class Vlm(Backbone[VlmOptions, RegionBatch | ChatPhotos]):
         decoder = model.get_decoder()
         super().__init__(options, processor, decoder.config.hidden_size)
         self.model = model.requires_grad_(False)
-        self.reader = choose_reader(model) if options.share_prefixes else Reader(model)
-        self.answer_decoder = ChatDecoder(self.reader, _end_of_reply(model, processor))
+        self.tried = TriedModel(self.model, options.share_prefixes)
+        stops = model.generation_config.eos_token_id
+        self.end_ids = processor.end_ids(stops if isinstance(stops, list) else [stops])
+        self.answer_decoder = ChatDecoder(self.tried, self.end_ids, options.answer_floor)
+        if processor.tower:
+            processor.tower.share(model)
         if options.lora_rank:
-            add_lora(decoder, options.lora_rank, _upper_linears(decoder, options.tuned_layers))
+            add_lora(decoder, options.lora_rank, upper_linears(decoder, options.tuned_layers))
         if options.gradient_checkpointing:
             enable = getattr(decoder, "activation_checkpointing_enable", decoder.gradient_checkpointing_enable)
             enable({"use_reentrant": False})
         prepare_linears(model)
+
+    @property
+    def reader(self) -> Reader:
+        return self.tried.reader
+
+    def try_out(self) -> None:
+        _ = self.tried.reader, self.tried.head_is_last, self.processor.photo_tokens
+
+    def train(self, mode: bool = True) -> "Vlm":
+        """The image tower is frozen, and never drops anything out."""
+        super().train(mode)
+        if (tower := self.model.get_encoder(modality="image")) is not self.model:
+            tower.eval()
+        return self
+
+    def plain_settings(self) -> dict[str, Any]:
+        """What it takes to ask the model as this backbone does, with transformers alone."""
+        return {
+            "instruction": self.options.instruction,
+            "max_pixels": self.options.max_pixels,
+            "template": self.processor.frame.settings,
+            "processor": self.processor.call_settings,
+            "generate": {"eos_token_id": self.end_ids, "do_sample": False, "repetition_penalty": 1.0},
+        }
 
     @classmethod
     def needs_photos(cls, options: VlmOptions) -> bool:
@@ -144,7 +161,7 @@ class Vlm(Backbone[VlmOptions, RegionBatch | ChatPhotos]):
 
     @classmethod
     def load(cls, options: VlmOptions, processor: Any, feature_size: int) -> "Vlm":
-        return cls(options, processor, load_chat_model(options))
+        return cls(options, processor, load_chat_model(options, processor.dtype))
 
     @property
     def word_embeddings(self) -> Any:
@@ -159,7 +176,8 @@ class Vlm(Backbone[VlmOptions, RegionBatch | ChatPhotos]):
 
     def encode_images(self, images: RegionBatch | ChatPhotos) -> ChatImages:
         if isinstance(images, ChatPhotos):
-            trees = [self.reader.start(PhotoPrefix(inputs)) for inputs in images.inputs]
+            prefixes = (PhotoPrefix(each, kept_outputs(self, partial(_bytes_of, each))) for each in images.inputs)
+            trees = [self.reader.start(prefix) for prefix in prefixes]
         else:
             cached = zip(images.features, images.mask, strict=True)
             trees = [self.reader.start(CachedPrefix(states[mask])) for states, mask in cached]
@@ -198,16 +216,5 @@ class Vlm(Backbone[VlmOptions, RegionBatch | ChatPhotos]):
         )
 
 
-def _end_of_reply(model: PreTrainedModel, processor: ChatProcessor) -> int:
-    """Of the tokens at which `generate` stops, the one with which the template ends a reply, or else the first."""
-    stop = model.generation_config.eos_token_id
-    stops = stop if isinstance(stop, list) else [processor.pretrained.tokenizer.eos_token_id if stop is None else stop]
-    return next((token for token in processor.encode_after("1", processor.after_reply) if token in stops), stops[0])
-
-
-def _upper_linears(decoder: nn.Module, tuned_layers: int | None) -> list[str]:
-    """The names of the linear layers in the upper `tuned_layers`."""
-    linear = [name for name, module in decoder.named_modules() if isinstance(module, nn.Linear)]
-    layer_of = {name: int(match[1]) for name in linear if (match := re.search(r"\.(\d+)\.", name))}
-    lowest = max(layer_of.values()) + 1 - tuned_layers if tuned_layers else 0
-    return [name for name, layer in layer_of.items() if layer >= lowest]
+def _bytes_of(inputs: Mapping[str, Any]) -> bytes:
+    return b"".join(value.numpy().tobytes() for value in inputs.values() if isinstance(value, Tensor))

@@ -19,6 +19,7 @@ from mmf_dpt.cli.prepare import prepare
 from mmf_dpt.cli.report import report
 from mmf_dpt.cli.run import run
 from mmf_dpt.cli.score import score
+from mmf_dpt.cli.serve import serve
 from mmf_dpt.cli.setup import setup
 from mmf_dpt.cli.sweep import sweep
 from mmf_dpt.errors import exit_on_user_error
@@ -33,7 +34,7 @@ app = typer.Typer(
 app.command()(setup)
 for job_command in (prepare, run, sweep, config):  # These pass their arguments on to MMF's parser.
     app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})(job_command)
-for command in (check, extract, ask, predict, evaluate, export, report, compare, declare):
+for command in (check, extract, ask, predict, evaluate, export, serve, report, compare, declare):
     app.command()(command)
 app.add_typer(score, name="score")
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from mmf_dpt import limits
-from mmf_dpt.cli.options import TrustCodeOption, split_choices
+from mmf_dpt.cli.options import TrustCodeOption
 from mmf_dpt.errors import UserError
 from mmf_dpt.imports import gc_frozen_imports
 
@@ -41,6 +41,7 @@ def ask(
         raise UserError(f"{plot} is the photo itself. Name another --plot.")
     with gc_frozen_imports():
         from mmf_dpt.answering.answerer import Answerer
+        from mmf_dpt.answering.choices import split_choices
         from mmf_dpt.modules.frozen import unprepared_linears
 
     model = named[0] if named else DEFAULT_MODEL
@@ -48,13 +49,13 @@ def ask(
         answerer = Answerer.load(model, choices=split_choices(choices), trust_code=trust_code)
 
     if plot:
+        from mmf_dpt.answering.explanations import explain
         from mmf_dpt.console import notice
         from mmf_dpt.report.charts import plot_explanation
-        from mmf_dpt.report.explanations import explain
 
         explanation = explain(answerer, image, question, top_k)
-        if len(explanation.pictures) == 1:
-            notice("This model shows no attention, so the picture has only the image.")
+        if explanation.note:
+            notice(explanation.note)
         plot_explanation(explanation, plot)
         answer = explanation.answer
     else:

@@ -15,7 +15,6 @@ from mmf_dpt.cli.options import (
     ModelArgument,
     PrecisionOption,
     TrustCodeOption,
-    split_choices,
 )
 from mmf_dpt.imports import gc_frozen_imports
 
@@ -35,6 +34,7 @@ def evaluate(
 ) -> None:
     """Score a model on every labelled row of a table. After a stop, it goes on."""
     with gc_frozen_imports():
+        from mmf_dpt.answering.choices import split_choices
         from mmf_dpt.data.sheets.columns import parse_columns
         from mmf_dpt.evaluation.evaluate import evaluate as evaluate_model
 

@@ -18,8 +18,3 @@ ImagesOption = Annotated[Path | None, typer.Option(metavar="DIR", help="By defau
 ChoicesOption = Annotated[str | None, typer.Option(metavar="A,B,C", help="Pick one of these.")]
 DeviceOption = Annotated[str | None, typer.Option(help="By default, a GPU if there is one.")]
 PrecisionOption = Annotated[str | None, typer.Option(help="auto, fp32, bf16, fp16 or int8.")]
-
-
-def split_choices(typed: str | None) -> list[str] | None:
-    """From a,b,c, or from a|b|c for choices that hold commas."""
-    return None if typed is None else typed.split("|" if "|" in typed else ",")

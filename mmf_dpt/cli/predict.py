@@ -14,7 +14,6 @@ from mmf_dpt.cli.options import (
     ModelArgument,
     PrecisionOption,
     TrustCodeOption,
-    split_choices,
 )
 from mmf_dpt.errors import UserError
 from mmf_dpt.imports import gc_frozen_imports
@@ -28,6 +27,9 @@ def predict(
         "answers.csv"
     ),
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
+    to_label_first: Annotated[
+        bool, typer.Option("--to-label-first", help="Order the rows by what is most worth labelling.")
+    ] = False,
     choices: ChoicesOption = None,
     column: ColumnOption = None,
     layout: LayoutOption = None,
@@ -47,8 +49,9 @@ def predict(
     section = {"data_dir": table, "images": images and images.absolute()}
     source = open_own_data({**section, "columns": parse_columns(column), "layout": layout})
     with gc_frozen_imports():
+        from mmf_dpt.answering.choices import split_choices
         from mmf_dpt.evaluation.job import ModelChoice
         from mmf_dpt.evaluation.predict import TableJob
 
-    listed = split_choices(choices)
-    TableJob(ModelChoice(model, device, listed, precision, candidate_floor, trust_code), source).run(output, overwrite)
+    choice = ModelChoice(model, device, split_choices(choices), precision, candidate_floor, trust_code)
+    TableJob(choice, source, to_label_first).run(output, overwrite)

@@ -122,6 +122,14 @@ class DecoderScorer(Scorer):
         scores = log_likelihoods(decoder, decoder.start(output), next_token, trie, self.beam, wanted, is_exact)
         return scores.gather(1, index)
 
+    def answer_logits(self, questions: Questions, answers: Choices) -> Tensor:
+        """That of its first token."""
+        decoder = _decoder(questions.backbone)
+        output = self.read_prompts(questions)
+        replies = questions.backbone.processor.encode_replies(answers.texts)
+        first_tokens = answers.index.new_tensor([[*tokens, decoder.end_id][0] for tokens in replies])
+        return self._token_logits(decoder, output, decoder.start(output)).gather(1, first_tokens[answers.index])[:, 0]
+
     def write(self, questions: Questions, count: int) -> list[list[WrittenAnswer]]:
         """Up to `count` answers to each question in the decoder's own words, the greedy one first."""
         decoder = _decoder(questions.backbone)
@@ -157,12 +165,16 @@ class DecoderScorer(Scorer):
         return AnswerTokens.of_ids(tokens), torch.tensor(logits).view(-1, count), torch.tensor(is_new).view(-1, count)
 
     def _next_token(self, decoder: AnswerDecoder, output: BackboneOutput, hypotheses: Hypotheses) -> Tensor:
-        """The log-probabilities [M, V], in fp32 as a head's scores are."""
+        """The log-probabilities [M, V]."""
+        return self._token_logits(decoder, output, hypotheses).log_softmax(1)
+
+    def _token_logits(self, decoder: AnswerDecoder, output: BackboneOutput, hypotheses: Hypotheses) -> Tensor:
+        """In fp32, as a head's scores are."""
         with torch.autocast(output.pooled.device.type, enabled=False), int8_matmuls(enabled=False):
             states = hypotheses.states.float()
             if self.blank is not None and output.states.shape[1]:
                 states = states + self.blank(output.states[:, 0].float()).index_select(0, hypotheses.text_index)
-            return decoder.token_logits(states).log_softmax(1)
+            return decoder.token_logits(states)
 
 
 def _decoder(backbone: Backbone) -> AnswerDecoder:

@@ -155,9 +155,9 @@ def write_answers(
     finished: list[list[WrittenAnswer]] = [[] for _ in start.text_index]
     for length in range(LONGEST_WRITTEN_ANSWER + 1):
         log_probabilities = next_token(hypotheses)
-        endings = log_probabilities[:, decoder.end_id].tolist()
-        log_probabilities[:, decoder.end_id] = -inf
-        best = log_probabilities.topk(min(beam, log_probabilities.shape[1] - 1), dim=1)
+        endings = log_probabilities[:, decoder.end_ids].amax(1).tolist()
+        log_probabilities[:, decoder.end_ids] = -inf
+        best = log_probabilities.topk(min(beam, log_probabilities.shape[1] - len(decoder.end_ids)), dim=1)
 
         extensions: list[list[tuple[WrittenAnswer, int]]] = [[] for _ in finished]  # Each with its parent.
         for parent, (question, answer) in enumerate(zip(hypotheses.text_index.tolist(), unfinished, strict=True)):
@@ -190,13 +190,14 @@ def write_greedily(
     None counts as likelier than the first. Once that has ended, any under UNLIKELY_SHARE of its likelihood is given up.
     """
     log_probabilities = next_token(start)
-    log_probabilities[:, decoder.end_id] = -inf
-    first = log_probabilities.topk(min(count, log_probabilities.shape[1] - 1), dim=1)
-    questions, branches = first.indices.shape
-    tokens, scores = first.indices.flatten(), first.values.flatten()
-    parents = start.text_index.repeat_interleave(branches)
+    log_probabilities[:, decoder.end_ids] = -inf
+    first = log_probabilities.topk(min(count, log_probabilities.shape[1] - len(decoder.end_ids)), dim=1)
+    is_begun = (first.values - first.values[:, :1]).exp() >= decoder.answer_floor
+    is_begun |= first.values.isnan()  # Which the caller names.
+    parents, first_ranks = is_begun.nonzero(as_tuple=True)
+    tokens, scores = first.indices[is_begun], first.values[is_begun]
     hypotheses = decoder.extend(start, parents, tokens)
-    ranks = list(range(branches)) * questions
+    ranks = first_ranks.tolist()
     unfinished = [WrittenAnswer([token], score) for token, score in zip(tokens.tolist(), scores.tolist(), strict=True)]
     finished: list[dict[int, WrittenAnswer]] = [{} for _ in start.text_index]  # By the first token's rank.
     for length in range(1, LONGEST_WRITTEN_ANSWER + 1):
@@ -206,7 +207,7 @@ def write_greedily(
         for row, (question, token, score) in enumerate(steps):
             answer = WrittenAnswer(unfinished[row].tokens, unfinished[row].log_likelihood + score)
             greedy = finished[question].get(0)
-            if token == decoder.end_id or length == LONGEST_WRITTEN_ANSWER:
+            if token in decoder.end_ids or length == LONGEST_WRITTEN_ANSWER:
                 finished[question][ranks[row]] = answer
             elif greedy is None or answer.log_likelihood > greedy.log_likelihood + log(UNLIKELY_SHARE):
                 kept[row] = WrittenAnswer([*answer.tokens, token], answer.log_likelihood)

@@ -82,6 +82,10 @@ class Scorer(nn.Module, ABC):
             choices.listed < 0, logits.mean(1, keepdim=True), logits.gather(1, choices.listed.clamp(min=0))
         )
 
+    def answer_logits(self, questions: Questions, answers: Choices) -> Tensor:
+        """The logit [B] of one answer to each question, for Grad-CAM."""
+        return self.score_choices(questions, self.propose(questions), answers)[:, 0]
+
     def read_prompts(self, questions: Questions) -> BackboneOutput:
         """The backbone's output for the prompts, with the state of any blank."""
         prompts = questions.prompts

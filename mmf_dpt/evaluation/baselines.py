@@ -44,7 +44,7 @@ def judge_run(
     asked = _questions_alone(pipeline, scored)
     chunks = torch.arange(len(scored.rows)).split(QUESTIONS_AT_A_TIME)
     predicted = (scores for chunk in chunks for scores in head(asked.select(chunk)))
-    best = partial(_best_answer, pipeline.names)
+    best = partial(best_answer, pipeline.names)
     return Verdict(
         questions=len(of_the_run),
         accuracy=float(100 * of_the_run.mean()),
@@ -55,7 +55,7 @@ def judge_run(
     )
 
 
-def _best_answer(names: AnswerNames, row: Row, scores: Tensor) -> str:
+def best_answer(names: AnswerNames, row: Row, scores: Tensor) -> str:
     """By the listed answers' `scores`, among the row's choices if it has any."""
     if not row["choices"]:
         return names.listed[int(scores.argmax())]

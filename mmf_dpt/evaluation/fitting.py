@@ -146,6 +146,11 @@ def _tuned_names(model: VqaModel) -> list[str]:
     return [*([P1] if has_own_p1 else []), *([P2] if model.options.reranks else []), *model.options.scores]
 
 
+def folds_of(units: Sequence[str]) -> Indices:
+    """Each question's fold, given the checksum of what must stay in one: its photo's, or its own."""
+    return np.unique(np.array(units), return_inverse=True)[1] % FOLDS
+
+
 def _folds(plan: FitPlan) -> Iterator[tuple[Indices, Judges]]:
     """For each fold, the training questions that its head must not see, and those that it is judged on."""
     training = plan.training
@@ -153,7 +158,7 @@ def _folds(plan: FitPlan) -> Iterator[tuple[Indices, Judges]]:
         digest([photo, question_key(row["question"])]) if plan.holds_out_questions else photo
         for photo, row in zip(training.photos, training.rows, strict=True)
     ]
-    folds = np.unique(np.array(units), return_inverse=True)[1] % FOLDS
+    folds = folds_of(units)
     for fold in range(FOLDS):
         left_out = np.flatnonzero(folds == fold)
         judged = np.intersect1d(left_out, plan.cross_validation.indices)

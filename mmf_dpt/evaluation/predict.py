@@ -1,8 +1,9 @@
 """A user's table again, with each row's prediction and confidence."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from pathlib import Path
+from typing import cast
 
 import pyarrow as pa
 
@@ -12,6 +13,7 @@ from mmf_dpt.data.sheets.copies import Extended, TableCopy
 from mmf_dpt.data.sheets.writing import numbered_names, require_room, require_writable_format
 from mmf_dpt.errors import UserError
 from mmf_dpt.evaluation.job import Asked, ModelChoice, Tally, answer_step, asked_in, job_key
+from mmf_dpt.evaluation.labels import Doubt, labelling_order
 from mmf_dpt.evaluation.table import Result, ScoreTable
 from mmf_dpt.scoring.scored import score_cell
 
@@ -33,7 +35,8 @@ Answered = tuple[Asked, dict[str, object]]
 class TableJob:
     """`mmf-dpt predict`, for a `source` of one table. Until it ends, its answers are in a file beside the output."""
 
-    def __init__(self, model: ModelChoice, source: Custom) -> None:
+    def __init__(self, model: ModelChoice, source: Custom, to_label_first: bool = False) -> None:
+        self.to_label_first = to_label_first
         self.model = model
         self.source = source
         [self.table] = source.table_splits
@@ -107,8 +110,11 @@ class TableJob:
         if self.question_columns:
             self._fill(answered(), added, output)
         else:
-            rows = (Extended(asked.row, asked.number, list(map(cells.get, added.names))) for asked, cells in answered())
-            TableCopy(self.table, list(self.names), added, self.repeats_rows).write(output, rows)
+            rows = (
+                (Extended(asked.row, asked.number, list(map(cells.get, added.names))), _doubt(asked, cells))
+                for asked, cells in answered()
+            )
+            self._copy(rows, added, output, self.repeats_rows)
         if problems:
             notice(f"{len(problems):,} rows have no prediction, and `problem` says why. The first: {problems[0]}")
         if tally.scores:
@@ -124,21 +130,40 @@ class TableJob:
             [*((f"confidence: {question.rstrip('?')}", pa.float64()) for question in questions), *of_the_row]
         )
 
-        def rows() -> Iterator[Extended]:
+        def rows() -> Iterator[tuple[Extended, Doubt | None]]:
             for _, group in groupby(answered, key=lambda each: each[0].row.where):
                 filled: dict[int, str] = {}
                 confidences = dict.fromkeys(questions)
                 others: dict[str, object] = {}
+                doubts = []
                 for asked, cells in group:
                     others |= cells
                     place = asked.record.own_column if asked.record else None
                     if place is not None and "prediction" in cells and not str(asked.row.cells[place][1] or "").strip():
                         filled[place] = str(cells["prediction"])
                         confidences[str(cells["asked"])] = cells["confidence"]
+                        doubts.append(_doubt(asked, cells))
                 new = [*confidences.values(), *(others.get(column.name) for column in of_the_row)]
-                yield Extended(asked.row, asked.number, new, filled)
+                yield Extended(asked.row, asked.number, new, filled), max(filter(None, doubts), default=None)
 
-        TableCopy(self.table, list(self.names), added).write(output, rows())
+        self._copy(rows(), added, output, repeats_rows=False)
+
+    def _copy(
+        self, rows: Iterable[tuple[Extended, Doubt | None]], added: pa.Schema, output: Path, repeats_rows: bool
+    ) -> None:
+        copy = TableCopy(self.table, list(self.names), added, moves_rows=repeats_rows or self.to_label_first)
+        if not self.to_label_first:
+            copy.write(output, (row for row, _ in rows))
+            return
+        extended, doubts = zip(*rows, strict=True)
+        copy.write(output, (extended[place] for place in labelling_order(doubts)))
+
+
+def _doubt(asked: Asked, cells: Mapping[str, object]) -> Doubt | None:
+    """None for a question that has an answer already, or no prediction."""
+    if asked.record is None or asked.record.answers or "confidence" not in cells:
+        return None
+    return Doubt(1 - cast(float, cells["confidence"]), asked.record.question)
 
 
 def _cells(result: Result) -> dict[str, object]:

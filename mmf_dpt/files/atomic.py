@@ -5,9 +5,10 @@ import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from uuid import uuid4
 
-from mmf_dpt.errors import file_errors
+from mmf_dpt.errors import UserError, file_errors
 
 
 @contextmanager
@@ -29,6 +30,28 @@ def write_text(path: Path, text: str | Iterable[str]) -> None:
     """Write a text, or its pieces, in UTF-8."""
     with atomic_file(path) as partial, partial.open("w", encoding="utf-8") as file:
         file.writelines([text] if isinstance(text, str) else text)
+
+
+@contextmanager
+def new_folder(folder: Path, last: str = "config.json") -> Iterator[Path]:
+    """Yield a folder to fill, which becomes `folder` if the block ends well. It replaces nothing.
+
+    An empty `folder` may be the working directory or a mount point, and so gets the files one by one, the `last` last.
+    """
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise UserError(f"{folder} exists already. Name a new folder.")
+    with file_errors(folder):
+        place = folder if folder.exists() else folder.absolute().parent
+        place.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=place, prefix=".export") as scratch:
+            unfinished = Path(scratch, "export")
+            unfinished.mkdir()
+            yield unfinished
+            if folder.exists():
+                for path in sorted(unfinished.iterdir(), key=lambda path: path.name == last):
+                    publish(path, folder / path.name)
+            else:
+                publish(unfinished, folder)
 
 
 def publish(partial: Path, path: Path) -> None:

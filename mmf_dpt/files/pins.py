@@ -1,14 +1,13 @@
 """Naming a pretrained model so that the same one is found again: by hub revision, or by path and checksum."""
 
 import hashlib
-import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.cache import chunks
-from mmf_dpt.files.hub import WEIGHT_FILES, find_file, local_path, require_file
+from mmf_dpt.files.hub import WEIGHT_FILES, find_file, local_path, require_file, shards_in
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin")
 
@@ -100,5 +99,5 @@ def _weight_files(folder: Path) -> list[str]:
         if (folder / name).is_file():
             return [name]
         if index.is_file():
-            return [index.name, *sorted(set(json.loads(index.read_bytes())["weight_map"].values()))]
+            return [index.name, *shards_in(index)]
     return []

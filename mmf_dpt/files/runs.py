@@ -18,6 +18,7 @@ CONFIG_FILE = "config.yaml"
 METRICS_FILE = "metrics.json"
 PREDICTIONS_FILE = "predictions.json"
 SCORED_FILE = "scored.csv"
+PLAIN_SCORED_FILE = "transformers_scored.csv"  # The answers of its last export for transformers.
 SPLITS_FOLDER = "splits"
 CURVES = "curves.jsonl"
 RECORD = "run.json"
@@ -25,7 +26,7 @@ ANSWER_LIST = "answer_list.json"  # Of a model without DPT, whose checkpoints do
 
 RESULTS = (METRICS_FILE, PREDICTIONS_FILE, SCORED_FILE, SPLITS_FOLDER)
 WEIGHTS = ("*.ckpt", "models/*.ckpt", "*_final.pth")
-WHOLE_RUN = (*RESULTS, *WEIGHTS, CONFIG_FILE, CURVES, RECORD, ANSWER_LIST)
+WHOLE_RUN = (*RESULTS, *WEIGHTS, CONFIG_FILE, CURVES, RECORD, ANSWER_LIST, PLAIN_SCORED_FILE)
 
 # In each finished run of a sweep. It is written last, and holds the digest of the settings that were run.
 SWEEP_STAMP = "finished.txt"

@@ -39,6 +39,7 @@ class Prior(ABC):
     """A source of your own for GAP's prior. Its options arrive as keyword arguments. It does not train.
 
     The `source_options` name files, folders or hub models, which a checkpoint pins and an export copies.
+    One that is a torch module too is moved to the model's device.
     """
 
     source_options: ClassVar[tuple[str, ...]] = ("weights",)
@@ -49,7 +50,8 @@ class Prior(ABC):
 
 
 BUILT_IN_PRIORS = ("none", "uniform", "grounder")
-PRIORS: Registry[Prior] = Registry("prior", built_in={}, reserved=BUILT_IN_PRIORS)
+GRAD_CAM = "grad_cam"
+PRIORS: Registry[Prior] = Registry("prior", {GRAD_CAM: "mmf_dpt.model.grad_cam_prior"}, reserved=BUILT_IN_PRIORS)
 
 register_prior = PRIORS.register
 

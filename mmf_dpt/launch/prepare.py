@@ -16,6 +16,7 @@ from mmf_dpt.files.cache import cache_root
 from mmf_dpt.files.hub import bytes_to_fetch
 from mmf_dpt.files.runs import checkpoint_to_load
 from mmf_dpt.launch.job import Configuration, configure, load_trainer, silence_libraries
+from mmf_dpt.launch.memory import chat_run_bytes, measuring_memory
 from mmf_dpt.plugins.datasets.disk import cache_bytes
 from mmf_dpt.plugins.models.gap_stages import untrained_grounder
 from mmf_dpt.plugins.trainer.estimate import seconds_for_each_step
@@ -26,7 +27,7 @@ HUB_KEYS = ("weights", "tokenizer", "declarer", "bert_model_name", "pretrained_m
 
 
 def prepare_job(arguments: Sequence[str]) -> None:
-    """Say how much disk the job that `arguments` describe takes, fetch and build all that it needs, and time it."""
+    """Fetch and build all that the job of these `arguments` needs, and say how much disk, memory and time it takes."""
     job = configure(arguments)
     silence_libraries()
     config = job.get_config()
@@ -37,6 +38,7 @@ def prepare_job(arguments: Sequence[str]) -> None:
     downloads = {name: bytes_to_fetch(name) for name in sorted(models)}
     _show_disk_use(Path(HF_HUB_CACHE), {name: size for name, size in downloads.items() if size})
     _show_disk_use(cache_root(), cache_bytes(config))
+    _show_chat_memory(chat_run_bytes(config))
     if grounder:
         config.model_config.dpt.gap.prior = "none"
     processes = config.distributed.world_size
@@ -70,6 +72,12 @@ def _show_disk_use(folder: Path, sizes: Mapping[str, int]) -> None:
     notice("\n".join(f"  {name}: {decimal(size)}" for name, size in sizes.items()))
 
 
+def _show_chat_memory(sizes: Mapping[str, int]) -> None:
+    if sizes:
+        notice(f"In each process, the chat model's tensors take up to about {decimal(sum(sizes.values()))}:")
+        notice("\n".join(f"  {name}: {decimal(size)}" for name, size in sizes.items()))
+
+
 def _load(run: Configuration, processes: int) -> None:
     """Load the run's data and model in a scratch folder, and time a few batches. Its own folder is not touched."""
     config = run.get_config()
@@ -79,11 +87,13 @@ def _load(run: Configuration, processes: int) -> None:
         config.checkpoint.resume_pretrained = False
     config.training.tensorboard = False
     config.env.log_dir = ""
-    with TemporaryDirectory() as scratch:
+    with TemporaryDirectory() as scratch, measuring_memory() as peak:
         config.env.save_dir = scratch
         trainer = load_trainer(run)
         if isinstance(trainer, DptTrainer):
             _show_time(config.model, seconds_for_each_step(trainer, processes))
+    on_the_gpu = f", and {decimal(peak.gpu)} on its GPU" if peak.gpu else ""
+    notice(f"By these batches, each process takes about {decimal(peak.host)} of memory with its workers{on_the_gpu}.")
 
 
 def _show_time(model: str, seconds: Mapping[str, float]) -> None:

@@ -21,6 +21,7 @@ from mmf_dpt.mmf_compat.layers import Layer, Layers
 from mmf_dpt.mmf_compat.overrides import add_override, is_option, parse_value, split_overrides, unknown_key
 from mmf_dpt.mmf_compat.stored_configs import upgrade_config
 from mmf_dpt.mmf_compat.yaml_files import layers_of, load_yaml
+from mmf_dpt.modules.precision import require_supported
 from mmf_dpt.options import require_section
 
 # The sections that decide a run's result.
@@ -181,6 +182,7 @@ class Configuration(upstream.Configuration):
 
     def _update_specific(self, config: DictConfig) -> DictConfig:
         """MMF's version fails without the optional `learning_rate`, and warns on every machine without a GPU."""
+        require_supported("training.device", config.training.device)
         if not torch.cuda.is_available():
             if torch.cuda.device_count() and "cuda" in config.training.device:
                 notice_once("Warning: torch cannot use this machine's GPUs. Its driver may be too old. Using the CPU.")

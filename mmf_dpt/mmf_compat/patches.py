@@ -1,5 +1,6 @@
 """Patches to the modules of either MMF, applied once it is imported. Each replaces a name inside MMF."""
 
+from datetime import timedelta
 from types import SimpleNamespace
 
 import mmf.utils.configuration
@@ -53,9 +54,9 @@ def _init_process_group(config: DictConfig) -> None:
     uses_gpus = torch.cuda.is_available() and "cuda" in config.training.device
     if not uses_gpus:
         settings.backend = "gloo"
-    distributed.init_process_group(
-        settings.backend, settings.init_method, world_size=settings.world_size, rank=settings.rank
-    )
+    seconds = settings.get("timeout_seconds")
+    timeout = timedelta(seconds=seconds) if seconds else None
+    distributed.init_process_group(settings.backend, settings.init_method, timeout, settings.world_size, settings.rank)
     mmf.utils.distributed.suppress_output(settings.rank == 0)
     allow_empty_defaults()  # `suppress_output` has put a warning filter of its own first.
 

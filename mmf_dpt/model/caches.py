@@ -32,6 +32,7 @@ PROMPT_SCHEMA = pa.schema(
     {"declaration": pa.string(), "ids": pa.list_(pa.int32()), "word_index": pa.list_(pa.int32()), "blank": pa.int32()}
 )
 QUESTIONS_GROUNDED_TOGETHER = 128
+PRIORS_HELD = 32 * QUESTIONS_GROUNDED_TOGETHER
 QUESTIONS_ENCODED_TOGETHER = 1024
 VECTORS_FILE = "vectors.npy"
 
@@ -75,14 +76,20 @@ def prior_table(
     count = len(questions.rows)
     grounder = pipeline.info.grounder
 
+    def priors_of(chunk: Sequence[Row]) -> list[priors.PackedPrior]:
+        texts = [pipeline.as_read(row["question"]) for row in chunk]
+        images = read_each(store, [swapped.get(row["image_id"], row["image_id"]) for row in chunk])
+        return pipeline.ground(texts, images) if grounder else pipeline.own_priors(pipeline.asked(texts, images))
+
     def rows() -> Iterator[Row]:
-        for start in range(0, count, QUESTIONS_GROUNDED_TOGETHER):
-            chunk = questions.read(range(start, min(start + QUESTIONS_GROUNDED_TOGETHER, count)))
-            texts = [pipeline.as_read(row["question"]) for row in chunk]
-            images = read_each(store, [swapped.get(row["image_id"], row["image_id"]) for row in chunk])
-            yield from (
-                pipeline.ground(texts, images) if grounder else pipeline.own_priors(pipeline.asked(texts, images))
-            )
+        """A source other than the grounder may spend much on each photo, so it gets those questions together."""
+        for start in range(0, count, PRIORS_HELD):
+            held = questions.read(range(start, min(start + PRIORS_HELD, count)))
+            order = np.arange(len(held)) if grounder else np.argsort([row["image_id"] for row in held], kind="stable")
+            made = []
+            for first in range(0, len(held), QUESTIONS_GROUNDED_TOGETHER):
+                made += priors_of([held[place] for place in order[first : first + QUESTIONS_GROUNDED_TOGETHER]])
+            yield from (made[place] for place in order.argsort())
 
     source = grounder.key if grounder else pipeline.options.parts["gap.prior"].key
     asked = [questions.key, table_as_read(pipeline, questions.table).key]

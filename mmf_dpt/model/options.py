@@ -14,7 +14,7 @@ from mmf_dpt.dpt.heads import HEADS
 from mmf_dpt.dpt.scores import SCORES
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.gap import refinement
-from mmf_dpt.gap.priors import BUILT_IN_PRIORS, PRIORS
+from mmf_dpt.gap.priors import BUILT_IN_PRIORS, GRAD_CAM, PRIORS
 from mmf_dpt.model.parts import Part
 from mmf_dpt.options import parse_options, require_range, require_section
 from mmf_dpt.registry import Choice, Registry, type_of
@@ -214,8 +214,10 @@ def parse_model_options(section: Mapping[str, Any], path: str = SECTION) -> Mode
         part.registry.parse(part.choice, f"{path}.{part.path}")
     if options.gap.prior != "none" and not backbone_class.sites:
         raise UserError(f"GAP refines attention, which the backbone type {options.backbone['type']} does not show.")
-    if options.has_fitted_head and not options.needs_photos:
-        raise UserError(f"The fitted head reads photos, which the backbone type {options.backbone['type']} does not.")
+    on_photos = {"The fitted head": options.has_fitted_head, "Grad-CAM": type_of(options.gap.prior) == GRAD_CAM}
+    for name, is_used in on_photos.items():
+        if is_used and not options.needs_photos:
+            raise UserError(f"{name} reads photos, which the backbone type {options.backbone['type']} does not.")
     return options
 
 

@@ -13,7 +13,7 @@ from typing import cast
 
 import torch
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmf_dpt import limits
 from mmf_dpt.backbones.processor import Processor
@@ -66,15 +66,25 @@ class PromptEncoder:
 
 
 class InputPipeline:
-    """Turns examples into a model's batch. A T5, an image tower and a grounder load on first use, onto `device`."""
+    """Turns examples into a model's batch. A T5, an image tower and a grounder load on first use, onto `device`.
 
-    def __init__(self, options: ModelOptions, info: DatasetInfo, device: torch.device | str = "cpu") -> None:
+    `dtype` is the precision that the model will run in.
+    """
+
+    def __init__(
+        self,
+        options: ModelOptions,
+        info: DatasetInfo,
+        device: torch.device | str = "cpu",
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
         backbone_class, backbone_options = parse_backbone(options.backbone)
         self.options = options
         self.info = info
         self.device = torch.device(device)
         self.tower_precision: Callable[[], AbstractContextManager[object]] = nullcontext  # By default as its cache's.
         self.processor = backbone_class.load_processor(backbone_options)
+        self.processor.dtype = dtype
         self.names = AnswerNames(info.answers, self.processor.tokenizer)
         encoders = options.fitted_head.sources
         self.question_encoder = QuestionEncoder(encoders.pop(QUESTION_ENCODER, None))
@@ -222,6 +232,8 @@ class InputPipeline:
 
     def own_priors(self, questions: Sequence[Question]) -> list[PackedPrior]:
         """Each question's prior by the user's source."""
+        if isinstance(self.own_prior, nn.Module):
+            self.own_prior.to(self.device)
         with torch.no_grad():
             priors = self.own_prior(questions)
         return [pack_own_prior(prior, question) for prior, question in zip(priors, questions, strict=True)]

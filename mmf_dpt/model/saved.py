@@ -5,6 +5,7 @@ An export holds all of it:
 
     config.json        the header, which lists all other files with their checksums
     answers.json
+    README.md          the model card, which has no checksum
     model.safetensors  with any fitted heads, and the first values of the weights that trained without LoRA
     backbone/          what the backbone is built from: for ours, a tokenizer, a config and the weights' shapes
     declarer/          a T5, if the model has one
@@ -30,6 +31,7 @@ from torch import Tensor
 from mmf_dpt.data.datasets.own_splits import Reading
 from mmf_dpt.data.questions.record import TrainingRecord
 from mmf_dpt.errors import UserError, damaged_file
+from mmf_dpt.files.hub import CARD, fetch_folder, is_hub_name, read_config
 from mmf_dpt.files.manifest import apply_umask, list_files, require_files, require_readable_files
 from mmf_dpt.files.pins import Pin
 from mmf_dpt.files.runs import EXTRA_STATE, final_weights, read_state
@@ -214,6 +216,17 @@ def is_checkpoint(path: Path) -> bool:
 def is_export(path: Path) -> bool:
     """Whether `path` is an export, whole or not."""
     return (path / ANSWERS).is_file() or ((path / HEADER).is_file() and (path / "backbone").is_dir())
+
+
+def fetch_export(source: str) -> Path | None:
+    """The downloaded folder of an export that `source` names on the hub. None if it names anything else."""
+    if not is_hub_name(source):
+        return None
+    header = read_config(source)
+    if "format_version" not in header:
+        return None
+    _require_readable(header, source)
+    return fetch_folder(source, [HEADER, CARD, *header["files"]] if header.get("files") else None)
 
 
 def _require_only_data(header: Mapping[str, Any], folder: Path) -> None:

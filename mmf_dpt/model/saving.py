@@ -1,11 +1,10 @@
 """From a model to its saved form, and back."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 from torch import Tensor
@@ -16,19 +15,21 @@ from mmf_dpt.backbones.checkpoints.bert import export_shapes
 from mmf_dpt.backbones.checkpoints.pretrained import require_fit
 from mmf_dpt.data.questions.record import NOTHING
 from mmf_dpt.declarations.registry import RULES, is_t5
-from mmf_dpt.errors import UserError, file_errors, join_names, require_choice
+from mmf_dpt.errors import UserError, join_names, require_choice
 from mmf_dpt.extraction.extractors import Extractor
-from mmf_dpt.files.atomic import publish
+from mmf_dpt.files.atomic import new_folder
 from mmf_dpt.files.pins import Pin, copy_source, weights_checksum
 from mmf_dpt.model.build import assemble
+from mmf_dpt.model.card import LIBRARY, answerer_lines, write_card
 from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.model.head_encoders import PhotoEncoder, QuestionEncoder
 from mmf_dpt.model.module import BACKBONE, MEMORY, VqaModel
 from mmf_dpt.model.options import MMF_BACKBONE, QUESTION_ENCODER, SECTION, parse_model_options
 from mmf_dpt.model.pipeline import InputPipeline
-from mmf_dpt.model.saved import EXTRACTOR_FOLDER, GROUNDER_FOLDER, HEADER, SavedModel, place_of
+from mmf_dpt.model.saved import EXTRACTOR_FOLDER, GROUNDER_FOLDER, HEADER, SavedModel, fetch_export, place_of
 from mmf_dpt.model.saved_grounder import SavedGrounder
 from mmf_dpt.model.user_code import find_user_code
+from mmf_dpt.modules.precision import Precision, choose_device
 
 WEIGHTS = "backbone.weights"
 # By their keys in a dataset's `processors`. A model can do without MMF only if it has these, and no subclass of one.
@@ -36,30 +37,37 @@ TEXT_PROCESSORS = {"declarer": "dpt_declarer", "prompt": "dpt_prompt", "text_pro
 
 
 def load_model(path: str | PathLike[str], device: str | torch.device = "cpu", *, trust_code: bool = False) -> VqaModel:
-    """The model in an export, a finished run's folder or a checkpoint, in evaluation mode.
+    """The model in an export, here or on the hub, in a finished run's folder or in a checkpoint, in evaluation mode.
 
     One with parts of its own needs `trust_code`, which lets their code run.
     """
-    return restore(SavedModel.read(Path(path).expanduser()), trust_code).to(device)
+    device = choose_device(device)
+    saved = SavedModel.read(fetch_export(fspath(path)) or Path(path).expanduser())
+    dtype = Precision(saved.precision, device).dtype if device.type == "cuda" else torch.float32
+    return restore(saved, trust_code, dtype=dtype).to(device)
 
 
-def restore(saved: SavedModel, trust_code: bool, maps_weights: bool = False) -> VqaModel:
-    """The model that was `saved`, on the CPU and in evaluation mode.
+def restore(
+    saved: SavedModel, trust_code: bool, maps_weights: bool = False, dtype: torch.dtype = torch.float32
+) -> VqaModel:
+    """The model that was `saved`, on the CPU and in evaluation mode, to be run in `dtype`.
 
     With `maps_weights` it takes the file's mapped tensors and copies none. That unties tied ones, so it must not train.
     """
     if part := part_that_needs_mmf(saved):
         raise UserError(f"The model has {part} that only MMF builds. mmf_predict answers with it.")
-    return rebuild(saved, trust_code, maps_weights)
+    return rebuild(saved, trust_code, maps_weights, dtype)
 
 
-def rebuild(saved: SavedModel, trust_code: bool, maps_weights: bool = False) -> VqaModel:
+def rebuild(
+    saved: SavedModel, trust_code: bool, maps_weights: bool = False, dtype: torch.dtype = torch.float32
+) -> VqaModel:
     """As `restore`, for a caller that can supply what only MMF builds."""
     for code in saved.code:
         code.register(saved.folder, trust_code)
     transformers_logging.set_verbosity_error()
     with console.silenced(), torch.random.fork_rng([]):  # Its notices are about starting to train.
-        model = assemble(InputPipeline(parse_model_options(saved.pinned_options()), saved.info))
+        model = assemble(InputPipeline(parse_model_options(saved.pinned_options()), saved.info, dtype=dtype))
     model.load_state_dict(complete_tensors(saved, model), assign=maps_weights)
     take_fitted_parts(model, saved)
     return model.eval()
@@ -138,29 +146,23 @@ def require_same_pretrained_weights(saved: SavedModel, model: VqaModel) -> None:
             saved.sources[option].require_unchanged(source, f"{SECTION}.{option}")
 
 
-def save_model(model: VqaModel, folder: str | PathLike[str], precision: str = "fp32") -> None:
+def save_model(
+    model: VqaModel, folder: str | PathLike[str], precision: str = "fp32", *, results: Sequence[str] = ()
+) -> None:
     """Write `model` as an export: a folder that `Answerer` and `load_model` open with no other file.
 
-    It answers in `precision`: fp32, bf16, fp16 or auto. The folder appears whole, and replaces nothing.
+    It answers in `precision`: fp32, bf16, fp16 or auto. Its card states the `results`.
+    The folder appears whole, and replaces nothing.
     """
     require_choice("precision", precision, ("auto", "fp32", "bf16", "fp16"))
-    folder = Path(folder).expanduser()
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise UserError(f"{folder} exists already. Name a new folder.")
-    with file_errors(folder):
-        place = folder if folder.exists() else folder.absolute().parent
-        place.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(dir=place, prefix=".export") as scratch:
-            unfinished = Path(scratch, "export")
-            unfinished.mkdir()
-            _gather(model, unfinished, precision).write_export(unfinished)
-            if find_user_code(model.options):
-                _require_loadable(unfinished)
-            if folder.exists():  # It may be the working directory, or a mount point.
-                for path in sorted(unfinished.iterdir(), key=lambda path: path.name == HEADER):
-                    publish(path, folder / path.name)
-            else:
-                publish(unfinished, folder)
+    with new_folder(Path(folder).expanduser(), last=HEADER) as unfinished:
+        saved = _gather(model, unfinished, precision)
+        saved.write_export(unfinished)
+        takes_photos = model.pipeline.processor.reads_photos or (unfinished / EXTRACTOR_FOLDER).is_dir()
+        # After the checksums, as its owner may edit it.
+        write_card(unfinished, model, LIBRARY, answerer_lines(takes_photos, bool(saved.code)), results)
+        if saved.code:
+            _require_loadable(unfinished)
 
 
 def _require_loadable(export: Path) -> None:

@@ -52,7 +52,8 @@ class Untrained:
             self.come_with_the_base = False
 
     @contextmanager
-    def _in_place(self) -> Iterator[None]:
+    def in_place(self) -> Iterator[None]:
+        """Inside the block, `dpt` has the untrained weights."""
         parameters = {name: self.dpt.get_parameter(name) for name in self.weights}
         trained = {name: parameter.data for name, parameter in parameters.items()}
 
@@ -68,15 +69,15 @@ class Untrained:
         finally:
             put(trained)
 
-    def _prompts(self, batch: Batch) -> TextBatch:
+    def prompts(self, batch: Batch) -> TextBatch:
         """A decoder reads no blank."""
         prompts = batch.prompts
         return replace(prompts, output_positions=prompts.output_positions[:, :0]) if self.has_decoder else prompts
 
     def rank(self, batch: Batch) -> DptOutput:
         """Its p1, over the list or a question's own choices."""
-        with self._in_place(), patch.object(self.dpt, "memory", None):
-            questions = self.dpt.prepare(self._prompts(batch), batch.images, choices=batch.choices)
+        with self.in_place(), patch.object(self.dpt, "memory", None):
+            questions = self.dpt.prepare(self.prompts(batch), batch.images, choices=batch.choices)
             return self.dpt.propose(questions, batch.images)
 
     def write(self, batch: Batch) -> Sequence[Sequence[WrittenAnswer]]:
@@ -101,8 +102,8 @@ class Untrained:
         scorer = self.dpt.scorer
         if not isinstance(scorer, DecoderScorer):
             raise TypeError("Only a decoder writes answers.")
-        with self._in_place():
-            return scorer.write(self.dpt.prepare(self._prompts(batch), batch.images), WRITTEN_ANSWERS)
+        with self.in_place():
+            return scorer.write(self.dpt.prepare(self.prompts(batch), batch.images), WRITTEN_ANSWERS)
 
     @cached_property
     def _folder(self) -> Path:

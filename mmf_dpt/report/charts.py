@@ -12,10 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
+from mmf_dpt.answering.explanations import LEGEND, Explanation
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.atomic import atomic_file
-from mmf_dpt.model.answers import Candidate
-from mmf_dpt.report.explanations import LEGEND, Explanation
+from mmf_dpt.model.answers import Candidate, OwnScoredCandidate
 from mmf_dpt.report.statistics import Breakdown
 
 STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "svg.fonttype": "none"}
@@ -96,7 +96,7 @@ def plot_explanation(explanation: Explanation, path: Path) -> None:
     if explanation.phrases:
         lines.append("Phrases: " + "; ".join(explanation.phrases))
     figure.suptitle("\n".join(fill(shorten(line, 240), 120) for line in lines))
-    figure.supxlabel(LEGEND, fontsize="small")
+    figure.supxlabel("\n".join(fill(line, 170) for line in (LEGEND, explanation.note) if line), fontsize="small")
     try:
         with atomic_file(path) as partial:
             figure.savefig(partial, format=path.suffix[1:] or "png", dpi=90)
@@ -106,8 +106,12 @@ def plot_explanation(explanation: Explanation, path: Path) -> None:
 
 def _plot_scores(axes: Axes, candidates: Sequence[Candidate]) -> None:
     places = range(len(candidates))
-    mlm = [candidate.mlm for candidate in candidates]
-    axes.barh(places, mlm, label="MLM", tick_label=[candidate.answer[:24] for candidate in candidates])
-    if any(candidate.itm is not None for candidate in candidates):
-        axes.barh(places, [candidate.itm or 0 for candidate in candidates], left=mlm, label="ITM")
+    names = [candidate.answer[:24] for candidate in candidates]
+    if isinstance(candidates[0], OwnScoredCandidate):  # Its p1 and p2 do not add up to its score.
+        axes.barh(places, [candidate.score for candidate in candidates], label="score", tick_label=names)
+    else:
+        mlm = [candidate.mlm for candidate in candidates]
+        axes.barh(places, mlm, label="MLM", tick_label=names)
+        if any(candidate.itm is not None for candidate in candidates):
+            axes.barh(places, [candidate.itm or 0 for candidate in candidates], left=mlm, label="ITM")
     axes.legend(frameon=False, loc="lower right")

@@ -38,6 +38,7 @@ WITHOUT_EFFECT = (
     ),
     *("checkpoint.resume.", "checkpoint.max_to_keep.", "checkpoint.save_git_details."),
     *("training.seed.", "training.num_workers.", "training.pin_memory.", "training.checkpoint_interval."),
+    *("training.batch_photos.", "training.batch_tokens."),
     *("training.log_interval.", "training.experiment_name.", "training.tensorboard.", "training.wandb."),
 )
 

@@ -1,42 +1,53 @@
 """`mmf-dpt report`: one HTML file, with no script and nothing to fetch."""
 
-import io
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ImageOps
 
 from mmf_dpt.answering.answerer import Answerer
+from mmf_dpt.answering.explanations import ALL_CANDIDATES, LEGEND, Explanation, explain, jpeg_url
 from mmf_dpt.answering.images import ImageReader
 from mmf_dpt.console import notice, track
 from mmf_dpt.data.datasets.catalog import DATASETS
+from mmf_dpt.data.datasets.custom import Custom
+from mmf_dpt.data.images.photos import read_photo
 from mmf_dpt.data.questions.matching import accepted_answers, rule_of
-from mmf_dpt.errors import require_choice
+from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.files.atomic import write_text
 from mmf_dpt.files.runs import weights_behind_results
 from mmf_dpt.files.tables import Row
 from mmf_dpt.model.saved import SavedModel
-from mmf_dpt.model.saving import part_that_needs_mmf, restore
+from mmf_dpt.model.saving import part_that_needs_mmf
 from mmf_dpt.report import charts
 from mmf_dpt.report.comparison import Answered, pool_seeds
 from mmf_dpt.report.errors import ErrorAnalysis
-from mmf_dpt.report.explanations import LEGEND, Explanation, explain
+from mmf_dpt.report.next_steps import WANTED_ACCURACIES, LabelCheck, by_question
 from mmf_dpt.report.runs import Run, Types
 from mmf_dpt.report.statistics import LENGTHS, LONGER, MOST_GROUPS, Breakdown, break_down, compare, length_group
 from mmf_dpt.scoring.scored import ERRORS
 
 CURVES = {"loss": "Training loss", "dpt_accuracy": "Validation accuracy"}
 SHOWN_ANSWERS = 5
-ALL_RERANKED = 64  # A `top_k` that holds every candidate.
+PICTURED_SUSPECTS = 20
+THUMBNAIL_SIDE = 160
 
 
 def write_report(
-    folders: Sequence[Path], output: Path, examples: int, by: Sequence[str] = (), trust_code: bool = False
+    folders: Sequence[Path],
+    output: Path,
+    examples: int,
+    by: Sequence[str] = (),
+    trust_code: bool = False,
+    wanted_accuracies: Sequence[float] = (),
+    checks_labels: bool = True,
 ) -> None:
     """Compare the runs in `folders` on the questions that all of them answered, and explain so many `examples`.
 
@@ -45,7 +56,8 @@ def write_report(
     answered = Answered.of(folders)
     runs, rows, scores = answered.runs, answered.rows, answered.scores
     breakdowns = list(_breakdowns(runs[0], rows, scores, by))
-    analyses = {run.name: ErrorAnalysis.of(run, rows, own) for run, own in zip(runs, scores, strict=True)}
+    wanted = wanted_accuracies or WANTED_ACCURACIES
+    analyses = {run.name: ErrorAnalysis.of(run, rows, own, wanted) for run, own in zip(runs, scores, strict=True)}
     coverage = {
         name: each.reliability.accuracy_by_coverage if each.reliability else None for name, each in analyses.items()
     }
@@ -53,7 +65,7 @@ def write_report(
     names = [run.name for run in runs]
     shown = _pick_examples(rows, scores, examples)
     environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
-    environment.filters |= {"jpeg": _jpeg_url, "svg": lambda content: _data_url("image/svg+xml", content)}
+    environment.filters |= {"jpeg": jpeg_url, "svg": _svg_url}
     page = environment.get_template("page.html").render(
         runs=runs,
         overall=compare("all", scores, answered.images),
@@ -63,6 +75,10 @@ def write_report(
         analyses=analyses,
         causes=[error for error in ERRORS if any(each.causes.get(error) for each in analyses.values())],
         coverage=charts.coverage(coverage) if any(run.scored for run in runs) else None,
+        checklist=by_question(rows, scores),
+        label_check=_check_labels(runs, trust_code) if checks_labels else None,
+        pictured_suspects=PICTURED_SUSPECTS,
+        thumbnail=_thumbnails(runs[0]),
         legend=LEGEND,
         examples=shown,
         explanations={run.name: _explain(run, shown, trust_code) for run in runs},
@@ -119,6 +135,34 @@ def _pick_examples(rows: Sequence[Row], scores: NDArray[np.float64], count: int)
     return sorted(in_turns, key=lambda row: first_on_image[row["image_id"]] != row["id"])[:count]
 
 
+def _thumbnails(run: Run) -> Callable[[str], str | None]:
+    """For an image's id, its photo in small as a data URL, if there is one."""
+    paths = run.source.photos().paths if run.source else {}
+
+    @cache
+    def thumbnail(image_id: str) -> str | None:
+        with suppress(KeyError, UserError):
+            return jpeg_url(ImageOps.contain(read_photo(paths[image_id]), (THUMBNAIL_SIDE, THUMBNAIL_SIDE)))
+        return None
+
+    return thumbnail
+
+
+def _check_labels(runs: Sequence[Run], trust_code: bool) -> LabelCheck | str | None:
+    """For a user's own table: by the last run that has a fitted head, or the reason why there is no check."""
+    for run in reversed(runs):
+        if not isinstance(run.source, Custom):
+            return None
+        weights = weights_behind_results(run.folder, run.config)
+        if run.config["model"] == "dpt" and weights.is_file():
+            saved = SavedModel.read(weights)
+            if any(fit.head for fit in saved.fits):
+                for code in saved.code:
+                    code.register(saved.folder, trust_code)
+                return LabelCheck.of(saved, run.source)
+    return "that needs a run with a fitted head, as of custom_quick.yaml"
+
+
 def _explain(run: Run, rows: Sequence[Row], trust_code: bool) -> list[Explanation] | str:
     """The explanation of each row by the weights that were scored, or the reason why there are none."""
     if not rows:
@@ -133,16 +177,13 @@ def _explain(run: Run, rows: Sequence[Row], trust_code: bool) -> list[Explanatio
     saved = SavedModel.read(weights)
     if part := part_that_needs_mmf(saved):
         return f"this run has {part} that only MMF builds"
-    answerer = Answerer(restore(saved, trust_code), ImageReader(run.config), saved.precision, device=None)
+    answerer = Answerer.of_saved(saved, ImageReader(run.config), trust_code)
     tracked = track(rows, f"Explaining {run.name}", len(rows))
-    return [explain(answerer, row["image_id"], row["question"], ALL_RERANKED) for row in tracked]
+    return [
+        explain(answerer, row["image_id"], row["question"], ALL_CANDIDATES, row.get("choices") or None)
+        for row in tracked
+    ]
 
 
-def _jpeg_url(picture: Image.Image) -> str:
-    buffer = io.BytesIO()
-    picture.save(buffer, "JPEG", quality=80)
-    return _data_url("image/jpeg", buffer.getvalue())
-
-
-def _data_url(media_type: str, content: bytes) -> str:
-    return f"data:{media_type};base64,{b64encode(content).decode()}"
+def _svg_url(content: bytes) -> str:
+    return f"data:image/svg+xml;base64,{b64encode(content).decode()}"

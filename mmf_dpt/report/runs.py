@@ -158,6 +158,11 @@ class Run:
             return [{**row, "id": f"{row['image_id']}.jpg"} for row in rows]
         return rows
 
+    @property
+    def source(self) -> DataSource | None:
+        """Its dataset, if that is one of ours."""
+        return self._scored_splits[0] if self.dataset in DATASETS else None
+
     def own_columns(self) -> dict[str, Types]:
         """The values in each column of a user's own table."""
         source, splits = self._scored_splits if self.dataset in DATASETS else (None, [])

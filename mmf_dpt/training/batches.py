@@ -4,7 +4,7 @@ Processes and accumulation steps only slice that global batch. So neither change
 and a resumed run needs no sampler state.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import ceil
@@ -17,6 +17,9 @@ _ORDER, _DRAWS, _DROPOUT = range(3)
 
 BATCHES_SORTED_TOGETHER = 16
 QUESTIONS_IN_A_BLOCK = 16_384
+
+# Given some questions' indices: the stretches of those that each fit one pass.
+Cut = Callable[[Sequence[int]], Sequence[slice]]
 
 
 class Slice(list[int]):
@@ -35,6 +38,21 @@ class MicroBatch:
     draws: NDArray[np.float32]  # For each question, uniform in [0, 1): picks its sample of ITM candidates.
     share: float  # Its weight in the global batch's mean loss.
     dropout_seed: int
+
+    def passes(self, cut: Cut | None) -> list["MicroBatch"]:
+        """Itself, or its parts if it is over a budget."""
+        stretches = cut(self.indices) if cut else []
+        if len(stretches) < 2:
+            return [self]
+        return [
+            MicroBatch(
+                Slice(self.indices[stretch], self.indices.whole),
+                self.draws[stretch],
+                self.share * len(self.indices[stretch]) / len(self.indices),
+                self.dropout_seed + number,
+            )
+            for number, stretch in enumerate(stretches)
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +147,7 @@ class ScoringPlan:
     processes: int = 1
     first: int = 0
     image_groups: ImageGroups | None = None
+    cut: Cut | None = None  # In place of `batch_size`.
 
     def blocks(self) -> Iterator[range]:
         """The question indices of each block, over all processes."""
@@ -146,10 +165,14 @@ class ScoringPlan:
 
     def batches(self, block: range) -> Iterator[list[int]]:
         """This process's batches of a block."""
-        stretch = self.stretch(block)
-        for start in range(0, len(stretch), self.batch_size):
-            yield stretch[start : start + self.batch_size].tolist()
+        return iter(in_batches(self.stretch(block).tolist(), self.batch_size, self.cut))
 
     def __iter__(self) -> Iterator[list[int]]:
         for block in self.blocks():
             yield from self.batches(block)
+
+
+def in_batches(indices: list[int], size: int, cut: Cut | None) -> list[list[int]]:
+    """By `cut` if there is one, and else of that `size`."""
+    stretches = cut(indices) if cut else [slice(start, start + size) for start in range(0, len(indices), size)]
+    return [indices[stretch] for stretch in stretches]

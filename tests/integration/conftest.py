@@ -1,6 +1,7 @@
 """This tier loads MMF, and runs the real launcher."""
 
 import os
+import shutil
 import sys
 from itertools import count
 from urllib.parse import urlsplit
@@ -8,6 +9,7 @@ from urllib.parse import urlsplit
 import pytest
 import requests
 import torch
+import yaml
 from transformers import ViTConfig, ViTModel
 
 from mmf_dpt.dpt.heads import HEADS
@@ -171,3 +173,14 @@ def stored_parts(monkeypatch):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     yield
     sys.modules.pop("stored_parts", None)
+
+
+@pytest.fixture
+def vlm_config(weights, data, tmp_path):
+    backbone = {"weights": str(shutil.copytree(weights["vlm"], tmp_path / "chat")), "lora_rank": 2}
+    config = {"includes": ["projects/dpt/custom_vlm.yaml"], "optimizer": {"params": {"lr": 0.01}}}
+    config["model_config"] = {"dpt": {"task": "mlm_itm", "answer_from": "list", "candidates": 2, "backbone": backbone}}
+    config["dataset_config"] = {"dpt_custom": {"data_dir": str(data), "max_scored": 6, "calibration_share": 0.0}}
+    config["training"] = {"batch_size": 4, "max_updates": 4, "seed": 1, "precision": "fp32", "lr_scheduler": False}
+    (tmp_path / "vlm.yaml").write_text(yaml.safe_dump(config))
+    return tmp_path / "vlm.yaml"

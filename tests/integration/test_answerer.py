@@ -81,7 +81,7 @@ def test_a_run_and_its_export_answer_as_batch_prediction_did(
     assert [(each.declaration, each.answer) for each in again] == [(each.declaration, each.answer) for each in answers]
     # Mapped weights are not aligned, which can change a matmul's last bit.
     torch.testing.assert_close(scores(again), scores(answers), atol=1e-6, rtol=0)
-    assert {path.suffix for path in (tmp_path / "moved").rglob("*.*")} <= {".json", ".safetensors", ".txt"}
+    assert {path.suffix for path in (tmp_path / "moved").rglob("*.*")} <= {".json", ".md", ".safetensors", ".txt"}
 
 
 @pytest.fixture(scope="module")

@@ -9,10 +9,10 @@ import yaml
 from torch.testing import assert_close
 
 from mmf_dpt import Answerer, UserError
+from mmf_dpt.answering.explanations import explain
 from mmf_dpt.backbones.blip import BlipTower
 from mmf_dpt.cli import ask
 from mmf_dpt.modules.frozen import unprepared_linears
-from mmf_dpt.report.explanations import explain
 from tests.support import tiny
 from tests.support.release import RELEASE_2
 from tests.support.runs import mmf_dpt

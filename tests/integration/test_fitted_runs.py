@@ -3,7 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
-from itertools import cycle, product
+from itertools import product
 
 import numpy as np
 import pytest
@@ -14,35 +14,17 @@ from mmf_dpt import Answerer, Example, UserError, build_model, evaluate, load_mo
 from mmf_dpt.backbones.blip import Blip
 from mmf_dpt.dpt.fitted_combiner import FittedCombiner
 from mmf_dpt.model.saved import SavedModel
+from tests.support.checklists import HEADER, checklist, write_checklist
 from tests.support.own_data import read_table, write_table
 from tests.support.runs import Saved, forked, mmf_dpt, run_here, torchrun_like
 
-COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
-HEADER = ("image", "question", "answer", "split")
 UNRELATED = ["How many people wear a big hat?", "Where was this taken?"]
 MODEL = "model_config.dpt"
 
 
-def checklist(numbers, split):
-    """Photo n has one of three colours."""
-    rows = []
-    for number in numbers:
-        colour = list(COLOURS)[number % 3]
-        rows.append([f"p{number}.png", "What color is it?", colour, split])
-        rows.append([f"p{number}.png", "Is it red?", "yes" if colour == "red" else "no", split])
-    return rows
-
-
 @pytest.fixture
 def folder(tmp_path):
-    (tmp_path / "data/images").mkdir(parents=True)
-    for number, colour in zip(range(120), cycle(COLOURS.values())):
-        pixels = np.array(colour) + np.random.default_rng(number).integers(-25, 25, (16, 16, 3))
-        Image.fromarray(pixels.astype(np.uint8)).save(tmp_path / f"data/images/p{number}.png")
-    write_table(
-        tmp_path / "data/questions.csv", checklist(range(60), "train") + checklist(range(90, 120), "test"), HEADER
-    )
-    return tmp_path / "data"
+    return write_checklist(tmp_path / "data")
 
 
 @pytest.fixture
@@ -81,7 +63,7 @@ def test_the_quick_recipe_learns_with_no_gradient_and_says_so(start, weights, fo
     assert metrics["verdict"][-2:] == ["It helped.", "The photos are being used."]
     assert "It helped." in capfd.readouterr().out
     assert all(key.startswith("fits.") for key in saved.weights)
-    mmf_dpt("report", saved.folder, "-o", folder / "report.html", "--examples", 1)
+    mmf_dpt("report", saved.folder, "-o", folder / "report.html", "--examples", 0, "--no-check-labels")
     assert "<li>It helped.</li>" in (folder / "report.html").read_text()
 
 

@@ -1,9 +1,7 @@
 """What only a GPU can show. Without one, all of it is skipped."""
 
 import os
-import socket
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -11,7 +9,7 @@ from torch.testing import assert_close
 
 from mmf_dpt import Answerer
 from mmf_dpt.modules.packing import Packing, has_variable_length_kernel
-from tests.support.runs import Saved, command
+from tests.support.runs import Saved, command, two_processes
 from tests.support.tiny import BACKBONES
 from tests.support.trainers import batch_of, launch, learning_settings, scores
 
@@ -72,20 +70,10 @@ def test_compiled_layers_learn_what_plain_ones_do(run):
 
 
 def test_two_processes_over_nccl_reach_the_result_of_one(run, config, tmp_path):
-    """nccl lets two share a GPU only if it takes them for two machines. They then talk over loopback."""
     common = [GPU, "optimizer.type=SGD", "training.max_updates=8", "dataset_config.dpt_gqa.held_out=0.25"]
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(server.getsockname()[1]), "WORLD_SIZE": "2"}
-    network = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_DEBUG": "VERSION"}
-
-    def process(rank):
-        own = {"RANK": rank, "NCCL_HOSTID": rank, "LOCAL_RANK": str(int(rank) % torch.cuda.device_count())}
-        return command("mmf_run", f"config={config}", *common, cwd=tmp_path, **meeting, **network, **own)
-
-    with ThreadPoolExecutor(2) as pool:
-        first, second = pool.map(process, "01")
-    assert (first.returncode, second.returncode) == (0, 0), first.stderr + second.stderr
-    assert "on 2 x cuda" in first.stderr and "NCCL version" in first.stdout + first.stderr
+    result = two_processes("cuda", f"config={config}", *common, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "on 2 x cuda" in result.stderr and "NCCL version" in result.stdout + result.stderr
     one, two = run(*common), Saved(tmp_path / "save")
     assert_close(two.weights, one.weights, atol=1e-5, rtol=0)
     assert (two.predictions, two.metrics) == (one.predictions, one.metrics)

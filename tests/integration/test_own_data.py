@@ -15,9 +15,9 @@ from openpyxl import load_workbook
 from PIL import Image
 
 from mmf_dpt import Answerer, UserError
+from mmf_dpt.answering.explanations import explain, highlight
 from mmf_dpt.cli import ask
 from mmf_dpt.data.datasets.custom import Custom
-from mmf_dpt.report.explanations import explain, highlight
 from mmf_dpt.report.statistics import compare
 from tests.support.own_data import write_own_data, write_workbook
 from tests.support.runs import Saved, mmf_dpt, run_here
@@ -136,7 +136,14 @@ def check_page(page, place):
     wanted += ["The commonest confusions", "cannot give that answer", "calibration error", "By answer"]
     assert [text for text in wanted if text not in page.texts] == []
     pictures = [attributes for tag, attributes in page.tags if tag == "img"]
-    shown = {"Training loss", "Validation accuracy", "[CLS] attention", "[MASK] attention", "GAP's prior", "After GAP"}
+    shown = {
+        "Training loss",
+        "Validation accuracy",
+        "[CLS] attention",
+        "[MASK] attention",
+        "GAP's prior",
+        "Attention after GAP",
+    }
     assert shown <= {picture["alt"] for picture in pictures}
     assert all(picture["src"].startswith("data:") for picture in pictures)
     assert not {tag for tag, _ in page.tags} & {"script", "link", "gap"}
@@ -185,7 +192,7 @@ def test_a_picture_is_bright_where_the_weight_is():
 
 def test_gap_changes_the_picture(report, place):
     pictures = explain(Answerer.load(place / "<gap>"), place / "photo.jpg", "What color is the cube?").pictures
-    assert pictures["Before GAP"] != pictures["After GAP"] == pictures["[CLS] attention"]
+    assert pictures["Attention before GAP"] != pictures["Attention after GAP"] == pictures["[CLS] attention"]
 
 
 def test_tensorboard_gets_the_loss_and_the_validation_score(run, tmp_path):

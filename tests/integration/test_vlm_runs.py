@@ -4,22 +4,10 @@ import csv
 import shutil
 
 import pytest
-import yaml
 from torch.testing import assert_close
 
 from mmf_dpt import Answerer
 from tests.support.runs import Saved, mmf_dpt, torchrun_like
-
-
-@pytest.fixture
-def vlm_config(weights, data, tmp_path):
-    backbone = {"weights": str(shutil.copytree(weights["vlm"], tmp_path / "chat")), "lora_rank": 2}
-    config = {"includes": ["projects/dpt/custom_vlm.yaml"], "optimizer": {"params": {"lr": 0.01}}}
-    config["model_config"] = {"dpt": {"task": "mlm_itm", "answer_from": "list", "candidates": 2, "backbone": backbone}}
-    config["dataset_config"] = {"dpt_custom": {"data_dir": str(data), "max_scored": 6, "calibration_share": 0.0}}
-    config["training"] = {"batch_size": 4, "max_updates": 4, "seed": 1, "precision": "fp32", "lr_scheduler": False}
-    (tmp_path / "vlm.yaml").write_text(yaml.safe_dump(config))
-    return tmp_path / "vlm.yaml"
 
 
 def test_a_run_saves_only_what_trained_and_its_export_predicts_and_trains_on(run, vlm_config, data, tmp_path):

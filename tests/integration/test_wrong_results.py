@@ -143,7 +143,7 @@ def test_weights_that_were_changed_are_refused(export, tmp_path):
 @pytest.mark.parametrize("is_cut", [True, False])
 def test_each_file_that_is_cut_or_gone_is_named(export, tmp_path, is_cut):
     copy = shutil.copytree(export, tmp_path / "copy")
-    for path in [path for path in copy.rglob("*") if path.is_file()]:
+    for path in [path for path in copy.rglob("*") if path.is_file() and path.name != "README.md"]:
         whole = path.read_bytes()
         path.unlink()
         if is_cut:

@@ -113,6 +113,9 @@ class Fork:
             with suppress(ProcessLookupError, PermissionError):  # macOS refuses a group of only ended processes.
                 os.killpg(self.pid, signal.SIGKILL)
 
+    def stderr_so_far(self):
+        return self._streams[2].read_text(encoding="utf-8")
+
     def wait_for_update(self, number, folder):
         """Wait until the run in `folder` has logged that update, or has ended."""
         log = folder / "train.log"

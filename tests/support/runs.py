@@ -42,7 +42,7 @@ def forked(name, *arguments, cwd=None, stdin=None, **environment):
         return job.result()
 
 
-def torchrun_like(processes, *arguments, cwd=None, **environment):
+def torchrun_like(processes, *arguments, cwd=None, environment_of=lambda rank: {}, **environment):
     """Run `mmf_run` in so many forks, which meet on loopback as torchrun's do. Their outputs are joined by rank."""
     store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
     environment |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(store.port), "GROUP_RANK": "0"}
@@ -52,9 +52,22 @@ def torchrun_like(processes, *arguments, cwd=None, **environment):
     with ExitStack() as stack:
         jobs = []
         for rank in map(str, range(processes)):
-            job = Fork("mmf_run", *arguments, cwd=cwd, RANK=rank, LOCAL_RANK=rank, **environment)
+            own = {"RANK": rank, "LOCAL_RANK": rank, **environment_of(rank)}
+            job = Fork("mmf_run", *arguments, cwd=cwd, **own, **environment)
             jobs.append(stack.enter_context(job))
         return results_together(jobs)
+
+
+def two_processes(device, *arguments, cwd):
+    """nccl lets two share a GPU only if it takes them for two machines. They then talk over loopback."""
+
+    def on_a_gpu(rank):
+        return {"NCCL_HOSTID": rank, "LOCAL_RANK": str(int(rank) % torch.cuda.device_count())}
+
+    if device == "cpu":
+        return torchrun_like(2, *arguments, cwd=cwd)
+    network = {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1", "NCCL_DEBUG": "VERSION"}
+    return torchrun_like(2, *arguments, cwd=cwd, environment_of=on_a_gpu, **network)
 
 
 def mmf_dpt(*arguments):

@@ -14,11 +14,11 @@ from torch.testing import assert_close
 from transformers import BlipConfig, BlipForConditionalGeneration
 
 from mmf_dpt import Answerer, Example, UserError, build_model, save_model
+from mmf_dpt.answering.explanations import explain
 from mmf_dpt.backbones.interface import Backbone
 from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.dpt import likelihood
 from mmf_dpt.model.saving import load_model
-from mmf_dpt.report.explanations import explain
 from tests.support import tiny
 from tests.support.blip import Reference
 from tests.support.models import ANSWERS, assert_exports_whole, gqa_examples, p2_log_odds, scores, step, tiny_model
@@ -304,7 +304,7 @@ def test_pretrained_weights_answer_freely_or_from_choices(blip, examples):
     p1 = [candidate.mlm for candidate in free.candidates]
     assert (len(p1), p1, free.answer) == (3, sorted(p1, reverse=True), free.candidates[0].answer)
     explanation = explain(Answerer.load(blip), photo, QUESTION, top_k=3)
-    assert (explanation.answer, list(explanation.pictures)) == (free, ["Image", "[CLS] attention"])
+    assert (explanation.answer, list(explanation.pictures)) == (free, ["Image", "Where it looked (Grad-CAM)"])
 
     chosen = json.loads(mmf_dpt("ask", blip, photo, QUESTION, "--choices", ",".join(NESTED), "--json"))
     assert chosen["answer"] == NESTED[logits(model_of(blip), [Example(photo, QUESTION)]).argmax()]

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mmf_dpt import console
+from mmf_dpt.modules.precision import Precision
 from mmf_dpt.training.batches import BatchPlan, ImageGroups, ScoringPlan
-from mmf_dpt.training.precision import Precision
 from mmf_dpt.training.schedules import ScheduleOptions, build_schedule
 
 

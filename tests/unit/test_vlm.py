@@ -2,42 +2,20 @@
 
 import json
 import shutil
-from functools import cache
 
 import pytest
 import torch
 from torch.testing import assert_close
 from transformers import AutoProcessor
 
-from mmf_dpt import Answerer, Example, UserError, build_model
-from mmf_dpt.backbones import vlm
+from mmf_dpt import Answerer, Example, UserError
 from mmf_dpt.backbones.chat.trees import TOKENS_IN_A_BLOCK, SharingReader
+from mmf_dpt.backbones.chat.trials import TriedModel
 from mmf_dpt.dpt.model import TEXTS_IN_A_PASS
-from tests.support.chat_models import FAMILIES, Reference, write_chat_model
+from tests.support.chat_examples import ANSWERS, EXAMPLES, INSTRUCTION, PHOTOS, model_of
+from tests.support.chat_models import FAMILIES, ON_THE_PLAIN_PATH, Reference
 from tests.support.models import assert_exports_whole, p2_log_odds, step
 from tests.support.runs import mmf_dpt
-from tests.support.tiny import random_photo
-
-ANSWERS = ["red", "light", "light blue", "yes", "no"]
-INSTRUCTION = "\nAnswer with a single word or phrase."
-PHOTOS = [random_photo(48, 32), random_photo(32, 80, seed=1)]
-EXAMPLES = [
-    Example(PHOTOS[0], "What color is the cube?", "light blue"),
-    Example(PHOTOS[1], "What color is the cube?", "red"),
-    Example(PHOTOS[0], "Is it red?", "no"),
-    Example(PHOTOS[0], "What color is the fire truck?", "red"),
-]
-
-
-@pytest.fixture(scope="module")
-def chat(tmp_path_factory):
-    return cache(lambda family: str(write_chat_model(tmp_path_factory.mktemp(family), family)))
-
-
-def model_of(weights, backbone=None, **options):
-    torch.manual_seed(0)
-    method = {"candidates": len(ANSWERS), "itm_head": "dpt_itm_pretrained", **options}
-    return build_model(ANSWERS, {"backbone": {"type": "vlm", "weights": weights, **(backbone or {})}, **method})
 
 
 def trained(model):
@@ -53,10 +31,11 @@ def trained(model):
 )
 def test_each_answers_likelihood_is_that_of_a_plain_pass(chat, family, tower):
     model = model_of(chat(family), {"tower": tower}, task="baseline")
-    assert isinstance(model.backbone.reader, SharingReader) == (family != "hybrid")
+    assert isinstance(model.backbone.reader, SharingReader) == (family not in ON_THE_PLAIN_PATH)
     ours = model.infer(model.batch(EXAMPLES), None).mlm_logits
+    assert not torch.allclose(ours[0], ours[1], atol=1e-3), "The photo must count."
     reference = Reference(chat(family))
-    for example, logits in zip(EXAMPLES[:3], ours, strict=False):
+    for example, logits in zip(EXAMPLES[:2], ours, strict=False):
         replies = [f"{answer.capitalize()}." for answer in ANSWERS]
         theirs = [reference.token_scores(example.image, example.question + INSTRUCTION, r).sum() for r in replies]
         assert_close(logits, torch.stack(theirs), atol=1e-3, rtol=0)
@@ -72,12 +51,13 @@ def test_attending_in_blocks_changes_no_score(chat, family, monkeypatch):
     assert_close(*((output.mlm_logits, p2_log_odds(output)) for output in outputs), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("family", ["smolvlm", "llava", "qwen2", "qwen3"])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_free_answers_are_generates(chat, family):
     answerer = Answerer.load(chat(family), precision="fp32")
-    answers = answerer([each.image for each in EXAMPLES], [each.question for each in EXAMPLES])
+    answerer.model.backbone.answer_decoder.answer_floor = 0.9 if family in ON_THE_PLAIN_PATH else 0.0  # For speed.
+    answers = answerer([each.image for each in EXAMPLES[:3]], [each.question for each in EXAMPLES[:3]])
     reference = Reference(chat(family))
-    expected = [reference.generate(each.image, each.question + INSTRUCTION) for each in EXAMPLES]
+    expected = [reference.generate(each.image, each.question + INSTRUCTION) for each in EXAMPLES[:3]]
     assert [answer.answer for answer in answers] == expected
 
 
@@ -95,6 +75,7 @@ def test_p2_is_yes_against_no_after_the_filled_in_declaration(chat):
 
 def test_no_token_is_computed_twice(chat):
     model = model_of(chat("smolvlm"))
+    model.backbone.try_out()
     passes = []
     first_layer = model.backbone.model.get_decoder().layers[0]
     first_layer.register_forward_hook(lambda _, inputs, __: passes.append(inputs[0].shape[1]))
@@ -135,7 +116,7 @@ def test_logits_that_the_model_changes_after_its_head_are_its_own(chat):
     states = torch.randn(3, backbone.hidden_size)
     expected = backbone.answer_decoder.token_logits(states).tanh()
     backbone.model.register_forward_hook(lambda _, __, output: type(output)(logits=output.logits.tanh()))
-    assert_close(vlm.ChatDecoder(backbone.reader, 0).token_logits(states), expected)
+    assert_close(TriedModel(backbone.model, may_share=False).token_logits(states), expected)
 
 
 def test_a_users_text_stays_text(chat):

@@ -14,12 +14,14 @@ class VlmOptions:
     weights: str
     dtype: str | None
     tower: str
+    max_pixels: int
     tiles: bool
     image_options: dict[str, Any] | None
     instruction: str
     verification: str
     capitalize: bool
     full_stop: bool
+    answer_floor: float
     lora_rank: int
     tuned_layers: int | None
     gradient_checkpointing: bool
@@ -28,6 +30,8 @@ class VlmOptions:
     def __post_init__(self) -> None:
         require_choice("dtype", self.dtype or "auto", ("auto", "float32", "bfloat16", "float16"))
         require_choice("tower", self.tower, ("cached", "frozen"))
+        require_range("max_pixels", self.max_pixels, 1024)
+        require_range("answer_floor", self.answer_floor, 0, 1)
         require_range("lora_rank", self.lora_rank, 0)
         require_range("tuned_layers", self.tuned_layers, 1)
         if "{question}" not in self.instruction:

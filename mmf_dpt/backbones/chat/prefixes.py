@@ -1,7 +1,7 @@
 """A prefix is a chat's S tokens up to the question, the image's among them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from transformers import BatchFeature, PreTrainedModel
 
 from mmf_dpt.errors import UserError
+from mmf_dpt.modules.reuse import replayed_tower
 
 Tokens = tuple[int, ...]
 
@@ -19,19 +20,21 @@ class _DecoderReached(Exception):
 
 @dataclass(frozen=True)
 class PhotoPrefix:
-    """A prefix as the processor's `inputs`."""
+    """A prefix as the processor's `inputs`. The image tower runs on them once, and its outputs are kept."""
 
     inputs: Mapping[str, Any]
+    tower_outputs: list[Any] = field(default_factory=list)
 
     @torch.no_grad()
     def decoder_inputs(self, model: PreTrainedModel, tokens: Tokens = ()) -> dict[str, Any]:
-        """What the model gives its language model for this prefix and then `tokens`. This runs its image tower."""
+        """What the model gives its language model for this prefix and then `tokens`."""
         inputs = BatchFeature(self._followed_by(tokens)).to(device=model.device, dtype=model.dtype)
 
         def intercept(_module: nn.Module, _positional: object, arguments: dict[str, Any]) -> NoReturn:
             raise _DecoderReached(arguments)
 
-        with model.get_decoder().register_forward_pre_hook(intercept, with_kwargs=True):
+        interception = model.get_decoder().register_forward_pre_hook(intercept, with_kwargs=True)
+        with interception, replayed_tower(model, self.tower_outputs):
             try:
                 model(**inputs, use_cache=False)
             except _DecoderReached as reached:
@@ -66,9 +69,14 @@ class CachedPrefix:
         return {"inputs_embeds": embedded[None], "position_ids": positions, "attention_mask": mask, "use_cache": False}
 
 
-def token_positions(decoder_inputs: Mapping[str, Any]) -> Tensor:
-    """Each token's position [axes, S]. Some models place an image's tokens by row and column."""
-    embedded = decoder_inputs["inputs_embeds"]
+def embeddings_in(decoder_inputs: Mapping[str, Any], model: PreTrainedModel) -> Tensor:
+    """The tokens' vectors [S, H]. A language model that reads the image by cross-attention is given only their ids."""
+    embedded = decoder_inputs.get("inputs_embeds")
+    return (model.get_input_embeddings()(decoder_inputs["input_ids"]) if embedded is None else embedded)[0]
+
+
+def token_positions(decoder_inputs: Mapping[str, Any], embedded: Tensor) -> Tensor:
+    """The position [axes, S] of each of the `embedded` tokens. Some models place an image's by row and column."""
     given = decoder_inputs.get("position_ids")
-    positions = torch.arange(embedded.shape[1], device=embedded.device) if given is None else given
-    return positions.reshape(-1, embedded.shape[1])
+    positions = torch.arange(len(embedded), device=embedded.device) if given is None else given
+    return positions.reshape(-1, len(embedded))

@@ -4,23 +4,25 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import isqrt
 from typing import Any, NoReturn
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import BatchFeature, PreTrainedModel
+from transformers import PreTrainedModel
 
 from mmf_dpt.backbones.batches import ImageBatch, ImageStates
-from mmf_dpt.backbones.chat.loading import load_chat_model, load_hub_processor
+from mmf_dpt.backbones.chat.loading import load_chat_model, load_hub_processor, weights_dtype
 from mmf_dpt.backbones.chat.options import VlmOptions
-from mmf_dpt.backbones.chat.prefixes import PhotoPrefix, token_positions
+from mmf_dpt.backbones.chat.prefixes import PhotoPrefix, embeddings_in, token_positions
+from mmf_dpt.backbones.chat.template import ChatFrame
 from mmf_dpt.backbones.processor import Processor, batch_regions
 from mmf_dpt.backbones.prompts import Prompt, split_at_mask
 from mmf_dpt.backbones.tokenizer import Tokenizer
 from mmf_dpt.backbones.tower import ImageTower
-from mmf_dpt.errors import UserError, join_names, require_choice
+from mmf_dpt.errors import UserError, first_line, join_names, require_choice
 from mmf_dpt.modules.tensors import NO_INDEX, length_mask
 
 SEPARATOR = NO_INDEX  # In a prompt's ids: between the question and its verification, and in the blank.
@@ -29,9 +31,29 @@ LONGEST_TEXT = 16_384  # No question within the limit on characters is cut.
 
 @dataclass(frozen=True)
 class ChatPhotos(ImageBatch):
-    """Photos as the model's own processor gives them, each with the chat's tokens up to the question."""
+    """Photos as the model's own processor gives them, each with the chat's tokens up to the question.
 
-    inputs: Sequence[BatchFeature]
+    The tensors of one name are `joined`, as each tensor that a data worker sends takes a file descriptor.
+    """
+
+    joined: Mapping[str, Tensor]
+    layouts: Sequence[Mapping[str, Any]]  # For each photo: the shape of each tensor, and any other value.
+
+    @classmethod
+    def of(cls, photos: Sequence[Image.Image], inputs: Sequence[Mapping[str, Any]]) -> "ChatPhotos":
+        names = [name for name, value in inputs[0].items() if isinstance(value, Tensor)]
+        joined = {name: torch.cat([each[name].flatten() for each in inputs]) for name in names}
+        layouts = [{**each, **{name: each[name].shape for name in names}} for each in inputs]
+        return cls(torch.tensor([photo.size for photo in photos], dtype=torch.float32), joined, layouts)
+
+    @property
+    def inputs(self) -> list[dict[str, Any]]:
+        """Each photo's, as the processor gave them."""
+        inputs = [dict(layout) for layout in self.layouts]
+        for name, tensor in self.joined.items():
+            for own, part in zip(inputs, tensor.split([own[name].numel() for own in inputs]), strict=True):
+                own[name] = part.view(own[name])
+        return inputs
 
     def blank(self) -> NoReturn:
         raise TypeError("A backbone with a decoder is not calibrated on a blank image.")
@@ -44,38 +66,49 @@ class ChatProcessor(Processor):
 
     def __init__(self, options: VlmOptions) -> None:
         self.options = options
-        self.pretrained = load_hub_processor(options)
+        self.pretrained, image_settings = load_hub_processor(options)
         super().__init__(Tokenizer(self.pretrained.tokenizer, LONGEST_TEXT))
-        before_question, self._before_reply, self.after_reply = self._chat_frame({"type": "image"})
-        if before_question == self._chat_frame()[0]:
-            raise UserError(f"The chat template of '{options.weights}' does not put the image before the question.")
-        self._prefix = before_question.rstrip(" ")  # A space is part of the token after it.
-        self._question_lead = before_question[len(self._prefix) :]
-        self._turn_end = self._before_reply.rstrip(" ")
-        special = (token.content for token in self.pretrained.tokenizer.added_tokens_decoder.values() if token.special)
-        self._special_token = re.compile("|".join(map(re.escape, special)))
+        self.frame = ChatFrame.of(self.pretrained, options.weights)
+        self._prefix = self.frame.before_question.rstrip(" ")  # A space is part of the token after it.
+        self._question_lead = self.frame.before_question[len(self._prefix) :]
+        self._turn_end = self.frame.after_question
+        first_token = self.pretrained.tokenizer.bos_token
+        has_first_token = bool(first_token and self._prefix.startswith(first_token))
+        self.call_settings = {"add_special_tokens": not has_first_token, **image_settings}
+        added = self.pretrained.tokenizer.added_tokens_decoder
+        self._special_ids = {number for number, token in added.items() if token.special}
+        self._special_token = re.compile("|".join(re.escape(added[number].content) for number in self._special_ids))
         self.tower = ChatTower(self) if options.tower == "cached" else None
-
-    def _chat_frame(self, *images: dict[str, str]) -> list[str]:
-        """The template's text before a question, between that and its reply, and after the reply."""
-        slot = {"type": "text", "text": "@TEXT@"}
-        chat = [{"role": "user", "content": [*images, slot]}, {"role": "assistant", "content": [slot]}]
-        return self.pretrained.apply_chat_template(chat, tokenize=False).split(slot["text"])
 
     @property
     def key(self) -> list[str]:
-        return [*super().key, self._prefix, self._before_reply, self.options.instruction, self.options.verification]
+        return [*super().key, self._prefix, self._turn_end, self.options.instruction, self.options.verification]
 
     @property
-    def image_key(self) -> list[str]:
+    def image_key(self) -> list[object]:
         """Stands for `chat_photos` in the tower's cache."""
         images = self.pretrained.image_processor
-        return [self._prefix, type(images).__name__, images.to_json_string()]
+        return [self._prefix, type(images).__name__, images.to_json_string(), self.options.max_pixels]
+
+    @cached_property
+    def photo_tokens(self) -> int:
+        """The most that a square or an oblong photo has, with the chat's tokens before it."""
+        pixels = self.options.max_pixels
+        largest = [Image.new("RGB", (isqrt(pixels * ratio), isqrt(pixels // ratio))) for ratio in (1, 2)]
+        return max(layout["input_ids"][1] for layout in self.chat_photos(largest).layouts)
+
+    def end_ids(self, stops_of_generate: Sequence[int]) -> list[int]:
+        """All tokens that end a reply, led by the one with which the template does."""
+        stops = [token for token in (*stops_of_generate, self.pretrained.tokenizer.eos_token_id) if token is not None]
+        in_template = [t for t in self._after_word(self.frame.after_reply) if t in stops or t in self._special_ids]
+        if not (in_template or stops):
+            raise UserError(f"'{self.options.weights}' names no token that ends a reply.")
+        return list(dict.fromkeys([*in_template[:1], *stops]))
 
     def encode_after(self, context: str, text: str) -> list[int]:
         """The ids of `text` where it follows `context`. On its own it may be tokenized in another way."""
         alone, together = self.pretrained.tokenizer([context, context + text], add_special_tokens=False)["input_ids"]
-        return together[len(alone) :]
+        return together[len(alone) :] if together[: len(alone)] == alone else self._after_word(text)
 
     def _as_plain_text(self, text: str) -> str:
         """A user's text, in which no "<image>" is taken for the special token."""
@@ -85,7 +118,9 @@ class ChatProcessor(Processor):
         return self.encode_after(self._prefix, self._question_lead + text)
 
     def _after_word(self, text: str) -> list[int]:
-        return self.encode_after("1", text)  # No token joins a digit to what follows it.
+        """After a digit, which no token joins to what follows it."""
+        alone, together = self.pretrained.tokenizer(["1", f"1{text}"], add_special_tokens=False)["input_ids"]
+        return together[len(alone) :]
 
     def encode_questions(self, questions: Sequence[str]) -> list[Prompt]:
         prompts = []
@@ -119,13 +154,12 @@ class ChatProcessor(Processor):
         return [self._after_word(f" {self._as_plain_text(answer)}") or self._after_word(" ?") for answer in answers]
 
     def encode_replies(self, answers: Sequence[str]) -> list[list[int]]:
-        lead = self._before_reply[len(self._turn_end) :]
         replies = []
         for answer in map(self._as_plain_text, answers):
             reply = answer[:1].upper() + answer[1:] if self.options.capitalize else answer
             if self.options.full_stop and not reply.endswith("."):
                 reply += "."
-            replies.append(self.encode_after(self._turn_end, lead + reply))
+            replies.append(self.encode_after(self._turn_end, self.frame.reply_lead + reply))
         return replies
 
     def reply_as_answer(self, tokens: list[int]) -> list[int]:
@@ -135,12 +169,19 @@ class ChatProcessor(Processor):
         return batch_regions(images) if self.tower else self.chat_photos(images)
 
     def chat_photos(self, photos: Sequence[Image.Image]) -> ChatPhotos:
-        first_token = self.pretrained.tokenizer.bos_token
-        settings = {"add_special_tokens": not (first_token and self._prefix.startswith(first_token))}
-        inputs = [
-            self.pretrained(text=[self._prefix], images=[[photo]], return_tensors="pt", **settings) for photo in photos
-        ]
-        return ChatPhotos(torch.tensor([photo.size for photo in photos], dtype=torch.float32), inputs)
+        return ChatPhotos.of(photos, [self._process(self._within_limit(photo)) for photo in photos])
+
+    def _within_limit(self, photo: Image.Image) -> Image.Image:
+        scale = (self.options.max_pixels / (photo.width * photo.height)) ** 0.5
+        size = (max(int(photo.width * scale), 1), max(int(photo.height * scale), 1))
+        return photo.resize(size) if scale < 1 else photo
+
+    def _process(self, photo: Image.Image) -> Mapping[str, Any]:
+        try:
+            return self.pretrained(text=[self._prefix], images=[[photo]], return_tensors="pt", **self.call_settings)
+        except (ValueError, TypeError) as error:
+            subject = f"The processor of '{self.options.weights}' refuses a photo of {photo.width} x {photo.height}"
+            raise UserError(f"{subject}: {first_line(error)}") from error
 
 
 class ChatTower(ImageTower):
@@ -154,10 +195,10 @@ class ChatTower(ImageTower):
 
     @cached_property
     def key(self) -> list[object]:
-        return [*super().key, self.processor.options.dtype, self.processor.image_key]
+        return [*super().key, weights_dtype(self.processor.options, self.processor.dtype), self.processor.image_key]
 
     def load(self) -> nn.Module:
-        model = load_chat_model(self.processor.options)
+        model = load_chat_model(self.processor.options, self.processor.dtype)
         model.get_decoder().layers = nn.ModuleList()
         return model
 
@@ -169,7 +210,8 @@ class ChatTower(ImageTower):
         for inputs in photos.inputs:
             arguments = PhotoPrefix(inputs).decoder_inputs(network)
             self._require_plain(arguments)
-            prefixes.append(torch.cat([arguments["inputs_embeds"][0].float(), token_positions(arguments).T], dim=1))
+            embedded = embeddings_in(arguments, network)
+            prefixes.append(torch.cat([embedded.float(), token_positions(arguments, embedded).T], dim=1))
         states = pad_sequence(prefixes, batch_first=True)
         mask = length_mask(torch.tensor([len(prefix) for prefix in prefixes], device=states.device), states.shape[1])
         return ImageStates(states, mask, states.new_zeros(*mask.shape, 4), photos.sizes)

@@ -243,6 +243,10 @@ class Custom(DatasetFolder):
         """The splits' questions, one split after the other. Only val may be empty."""
         return question_table(["custom", self._all_splits.key, list(splits)], lambda: self._rows(splits))
 
+    def all_questions(self) -> list[Row]:
+        """Of every split."""
+        return self._all_splits.arrow.to_pylist()
+
     def other_columns(self, splits: Sequence[str]) -> dict[str, dict[str, str]]:
         """By question id, the short texts in its row, by the names of their columns."""
         return {row["id"]: json.loads(row["others"]) for row in self._rows(splits)}

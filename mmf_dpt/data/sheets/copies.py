@@ -38,7 +38,7 @@ class TableCopy:
     table: Path
     own: Sequence[tuple[str, int]]
     added: pa.Schema
-    repeats_rows: bool = False  # Whether a row comes once for each of its questions, which a workbook's copy cannot.
+    moves_rows: bool = False  # Whether rows are repeated or reordered, which a workbook's own copy cannot show.
 
     def write(self, output: Path, rows: Iterable[Extended]) -> None:
         names = [name for name, _ in self.own]
@@ -46,7 +46,7 @@ class TableCopy:
             notice(f"The table's own {join_names(taken)} get '{EARLIER}' in front of their names.")
         header = [self._renamed(name) for name in names]
         formats = {self.table.suffix.lower(), output.suffix.lower()}
-        if formats == {".xlsx"} and not self.repeats_rows:
+        if formats == {".xlsx"} and not self.moves_rows:
             self._write_workbook(output, rows)
         elif formats == {".parquet"}:
             self._write_parquet(output, header, rows)

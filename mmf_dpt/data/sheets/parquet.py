@@ -10,6 +10,7 @@ import jmespath
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from mmf_dpt.data.images.embedded import EmbeddedPhoto
 from mmf_dpt.data.sheets.columns import Columns
@@ -78,15 +79,28 @@ def add_columns(
         own = [field.with_type(pa.string()) if place in filled else field for place, field in enumerate(own)]
         schema = pa.schema([*own, *new.schema], None if filled else file.schema_arrow.metadata)
         with target.open("wb") as stream, pq.ParquetWriter(stream, schema) as writer:
-            start = 0
-            for batch in file.iter_batches(ROWS_IN_A_GROUP):
-                first, end = owners.searchsorted([start, start + len(batch)])
-                copied = batch.take(owners[first:end] - start).columns
+            first = 0
+            for copied in _rows_at(file, owners):
+                end = first + len(copied)
+                columns = copied.columns
                 for place, texts in filled.items():
-                    given = copied[place].cast(pa.string()).to_pylist()
-                    copied[place] = pa.array(map(texts.get, owners[first:end], given), pa.string())
-                writer.write_table(pa.Table.from_arrays([*copied, *new[first:end].columns], schema=schema))
-                start += len(batch)
+                    given = columns[place].cast(pa.string()).to_pylist()
+                    columns[place] = pa.array(map(texts.get, owners[first:end], given), pa.string())
+                writer.write_table(pa.Table.from_arrays([*columns, *new[first:end].columns], schema=schema))
+                first = end
+
+
+def _rows_at(file: pq.ParquetFile, rows: NDArray[np.int64]) -> Iterator[pa.RecordBatch | pa.Table]:
+    """In groups. Only rows that are out of order need the whole file in memory."""
+    if (np.diff(rows) < 0).any():
+        whole = file.read()
+        yield from (whole.take(rows[start : start + ROWS_IN_A_GROUP]) for start in range(0, len(rows), ROWS_IN_A_GROUP))
+        return
+    start = 0
+    for batch in file.iter_batches(ROWS_IN_A_GROUP):
+        first, end = rows.searchsorted([start, start + len(batch)])
+        yield batch.take(rows[first:end] - start)
+        start += len(batch)
 
 
 def _photo_bytes(value: object) -> bytes | None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import mean
 from typing import Any, cast
@@ -27,6 +27,7 @@ from mmf_dpt.declarations.interface import MASK
 from mmf_dpt.files.tables import Row
 from mmf_dpt.gap.priors import batch_priors
 from mmf_dpt.model.batch import OwnChoices, distinct
+from mmf_dpt.model.budget import Budget
 from mmf_dpt.model.caches import prior_table, prompt_table, read_each
 from mmf_dpt.model.confidence import FEWEST_PHOTOS, FEWEST_QUESTIONS
 from mmf_dpt.model.pipeline import own_choices
@@ -96,10 +97,10 @@ class ImageQuestions(BatchedDataset):
         self.set_aside: ImageQuestions | None = None
         self.holds_out_questions = False  # In place of whole photos.
         self._own_processors: OwnProcessors | None = None
+        image_ids = questions.column("image_id")
+        self._image_numbers = pc.index_in(image_ids, pc.unique(image_ids)).to_numpy()
         if config.questions_per_image > 1:
-            image_ids = questions.column("image_id")
-            image_numbers = pc.index_in(image_ids, pc.unique(image_ids)).to_numpy()
-            self.image_groups = ImageGroups(image_numbers, config.questions_per_image)
+            self.image_groups = ImageGroups(self._image_numbers, config.questions_per_image)
 
     def init_processors(self) -> None:
         """MMF calls this once. It does the pipeline's slow steps for the whole split, or finds them in the cache."""
@@ -131,6 +132,15 @@ class ImageQuestions(BatchedDataset):
         """Make the images of some questions ready. A run that tunes nothing leaves most of train's unread."""
         chosen = replace(self.questions, rows=self.questions.rows[indices])
         self.images.require([self._swapped.get(image, image) for image in chosen.image_ids], self.questions.name)
+
+    def cut(self, budget: Budget, most: float, indices: Sequence[int]) -> list[slice]:
+        """The stretches of `indices` that keep to the `budget`, with at `most` so many questions."""
+        own = list(indices)
+        return list(budget.cut(self._image_numbers[own].tolist(), self._prompt_lengths[own].tolist(), most))
+
+    @cached_property
+    def _prompt_lengths(self) -> NDArray[np.int32]:
+        return pc.list_value_length(self._prompts.arrow["ids"]).to_numpy()[self.questions.rows]
 
     def __len__(self) -> int:
         return len(self.questions.rows)

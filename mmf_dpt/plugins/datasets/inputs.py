@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from mmf.common.registry import registry
 from omegaconf import DictConfig, OmegaConf
 
@@ -30,11 +31,11 @@ from mmf_dpt.model.saved import SavedModel
 from mmf_dpt.model.saved_grounder import GROUNDER, SavedGrounder, is_grounder_config
 from mmf_dpt.model.tower_cache import GrounderStore, PatchStore, TowerCache
 from mmf_dpt.model.unread_text import unread_in_answers
+from mmf_dpt.modules.precision import Precision
 from mmf_dpt.plugins.datasets.options import DatasetOptions
 from mmf_dpt.plugins.datasets.origin import inherited_record, init_from, starting_model
 from mmf_dpt.plugins.datasets.plain import plain_inputs, stored_answers
 from mmf_dpt.plugins.datasets.shared import Identify, ImageStore, SharedInputs
-from mmf_dpt.training.precision import Precision
 
 
 def share_heads() -> None:
@@ -61,6 +62,13 @@ def gives_verdict(config: DictConfig) -> bool:
     return "train" in splits_in_use(config.run_type) and (is_fitted or config.datasets == "dpt_custom")
 
 
+def run_pipeline(config: DictConfig, model: ModelOptions, info: DatasetInfo) -> InputPipeline:
+    """For the run's device and precision. MMF's own trainer has only fp32."""
+    device = torch.device(registry.get("current_device", "cpu", no_warning=True))
+    precision = config.training.precision if config.training.trainer == "dpt" else "fp32"
+    return InputPipeline(model, info, device, Precision(precision, device).dtype)
+
+
 def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource, min_count: int) -> SharedInputs:
     """The pipeline and the image stores of a run. A training answer is listed if it occurs `min_count` times."""
     model = model_options(config)
@@ -79,7 +87,7 @@ def load_inputs(config: DictConfig, options: DatasetOptions, source: DataSource,
     training = options.plan.select(source, "train") if "train" in splits_in_use(config.run_type) else None
     own_record = _record_of(training, source, identities)
     info = _with_history(DatasetInfo(answers, spec, grounder), config, training, own_record, source, identities)
-    pipeline = InputPipeline(model, info, registry.get("current_device"))
+    pipeline = run_pipeline(config, model, info)
     for line in unread_in_answers(pipeline):
         notice(line)
     plain = PhotoStore(source.photos()) if pipeline.processor.reads_photos else regions or source.regions()

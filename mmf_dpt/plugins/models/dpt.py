@@ -24,7 +24,6 @@ from mmf_dpt.model.build import assemble
 from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.model.module import VqaModel
 from mmf_dpt.model.options import MMF_BACKBONE, SECTION, parse_model_options, part_defaults
-from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.saved import SavedModel
 from mmf_dpt.model.saving import (
     complete_tensors,
@@ -38,7 +37,7 @@ from mmf_dpt.model.untrained import Untrained
 from mmf_dpt.model.user_code import find_user_code
 from mmf_dpt.model.warm_start import start_from
 from mmf_dpt.options import require_section
-from mmf_dpt.plugins.datasets.inputs import gives_verdict, model_options, share_heads
+from mmf_dpt.plugins.datasets.inputs import gives_verdict, model_options, run_pipeline, share_heads
 from mmf_dpt.plugins.datasets.origin import follow_init_from, follow_scored_checkpoint, init_from
 from mmf_dpt.plugins.datasets.upstream import dataset_info, model_inputs, set_up_for_dpt
 from mmf_dpt.plugins.mmf_models.backbone import MmfBackbone
@@ -147,7 +146,8 @@ class DptModel(BaseModel):
 
     def build(self) -> None:
         self.run_config = registry.get("config")
-        model = assemble(InputPipeline(parse_model_options(self.config), dataset_info(self.run_config.datasets)))
+        info = dataset_info(self.run_config.datasets)
+        model = assemble(run_pipeline(self.run_config, parse_model_options(self.config), info))
         self._hold(model)
         _warn_of_other_detector(model, self.run_config.datasets)
         _warn_of_seen_photos(model, self.run_config)

@@ -18,10 +18,10 @@ from mmf_dpt.mmf_compat.configuration import Configuration, load_yaml
 from mmf_dpt.mmf_compat.defaults import QUESTION_DATASETS, is_our_dataset
 from mmf_dpt.mmf_compat.trainer import UPSTREAM_TRAINER
 from mmf_dpt.model.saved_grounder import GROUNDER
+from mmf_dpt.modules.precision import PRECISIONS
 from mmf_dpt.options import reject_unknown_keys, require_range, require_section
 from mmf_dpt.registry import type_of
 from mmf_dpt.shipped import default_config_path
-from mmf_dpt.training.precision import PRECISIONS
 
 SECTIONS = ("training", "evaluation", "checkpoint", "distributed", "env")
 OPEN_SECTIONS = ("training.wandb",)  # Its other keys go to `wandb.init`.
@@ -36,6 +36,11 @@ LEAST_VALUES = {
     "training.max_epochs": 0,
     "training.seed": -1,
     "evaluation.batch_size": 1,
+    "training.batch_photos": 1,
+    "training.batch_tokens": 1,
+    "evaluation.batch_photos": 1,
+    "evaluation.batch_tokens": 1,
+    "distributed.timeout_seconds": 1,
     "evaluation.examples": 0,
     "checkpoint.max_to_keep": -1,
 }
@@ -46,6 +51,10 @@ MAY_BE_NULL = (
     "training.evaluation_interval",
     "training.seed",
     "evaluation.batch_size",
+    "training.batch_photos",
+    "training.batch_tokens",
+    "evaluation.batch_photos",
+    "evaluation.batch_tokens",
 )
 
 

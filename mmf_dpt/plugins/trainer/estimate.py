@@ -16,7 +16,6 @@ from mmf_dpt.plugins.datasets.dataset import ImageQuestions
 from mmf_dpt.plugins.models.dpt import DptModel
 from mmf_dpt.plugins.trainer.inference import Inference
 from mmf_dpt.plugins.trainer.trainer import DptTrainer
-from mmf_dpt.training.batches import ScoringPlan
 
 TIMED_BATCHES = 3  # After one that warms up.
 TIMED_QUESTIONS = 2000  # Of the head's fit.
@@ -56,10 +55,7 @@ def _seconds_for_an_update(trainer: DptTrainer, updates: range) -> float:
 
 @torch.no_grad()
 def _seconds_for_a_question(trainer: DptTrainer, dataset: Any) -> float:
-    plan = ScoringPlan(
-        len(dataset), Inference(trainer).batch_size(), image_groups=getattr(dataset, "image_groups", None)
-    )
-    timed = list(islice(plan, 1 + TIMED_BATCHES))
+    timed = list(islice(Inference(trainer).plan(dataset), 1 + TIMED_BATCHES))
     if isinstance(dataset, ImageQuestions):
         dataset.require_images(np.concatenate(timed))
     trainer.model.eval()

@@ -129,15 +129,15 @@ def _per_question(metric: Any, report: Any) -> Tensor:
 
 
 def answer_blocks(
-    plan: ScoringPlan, batches: Iterator[SampleList], answer: Callable[[SampleList], Outputs], name: str
+    plan: ScoringPlan, answer: Callable[[Iterable[list[int]]], Iterator[Outputs]], name: str
 ) -> Iterator[Outputs]:
-    """For each block of the plan, the outputs of all processes. `batches` are this process's."""
+    """For each block of the plan, the outputs of all processes. `answer` gives those of this process's batches."""
     with ProgressBar(f"Answering {name}", plan.questions, plan.first) as bar:
         for block in plan.blocks():
             parts = []
-            for _ in plan.batches(block):
-                parts.append(answer(next(batches)))
-                bar.advance(min(parts[-1].questions * plan.processes, block.stop - bar.done))
+            for part in answer(plan.batches(block)):
+                parts.append(part)
+                bar.advance(min(part.questions * plan.processes, block.stop - bar.done))
             outputs = Outputs.joined(parts)
             if plan.image_groups:
                 outputs = outputs.reordered(plan.stretch(block).argsort().tolist())

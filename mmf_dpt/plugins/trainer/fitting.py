@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from mmf.common.sample import SampleList
 from mmf.utils.distributed import get_rank, get_world_size
 from torch import distributed
 
@@ -14,6 +15,8 @@ from mmf_dpt.evaluation.fitting import FitPlan, Indices, Judges, fit_model
 from mmf_dpt.model.module import VqaModel
 from mmf_dpt.plugins.datasets.dataset import ImageQuestions
 from mmf_dpt.plugins.datasets.held_out import val_is_a_test
+from mmf_dpt.plugins.trainer.passes import ScoringPasses, cut_by_budget
+from mmf_dpt.training.batches import in_batches
 
 
 def fit_after_training(trainer: Any, training: ImageQuestions, batch_size: int) -> bool:
@@ -72,14 +75,17 @@ def _score(
     indices = indices - first
     dataset.require_images(indices)
     own = np.array_split(indices, get_world_size())[get_rank()].tolist()
-    plan = [own[start : start + batch_size] for start in range(0, len(own), batch_size)]
+    plan = in_batches(own, batch_size, cut_by_budget(trainer, dataset, "evaluation", batch_size))
+
+    def score(batch: SampleList) -> list[NamedScores]:
+        with trainer.precision.autocast():
+            return trainer.model.vqa.shortlists(trainer.model.inputs(dataset.prepare_batch(batch)), with_tuned).scores
+
     scores: list[NamedScores] = []
     with ProgressBar("Scoring held-out questions", len(own)) as bar, trainer.batches(dataset, plan) as batches:
-        for batch in batches:
-            inputs = trainer.model.inputs(dataset.prepare_batch(batch))
-            with trainer.precision.autocast():
-                scores += trainer.model.vqa.shortlists(inputs, with_tuned).scores
-            bar.advance(len(scores) - bar.done)
+        for part in ScoringPasses(trainer, dataset)(score, plan, batches):
+            scores += part
+            bar.advance(len(part))
     gathered = [scores] * get_world_size()
     if len(gathered) > 1:
         distributed.all_gather_object(gathered, scores)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from mmf_dpt.plugins.protocols import (
 )
 from mmf_dpt.plugins.trainer.evaluation import Outputs, answer_blocks, need_only_answers, split_name
 from mmf_dpt.plugins.trainer.fitting import fit_after_training
+from mmf_dpt.plugins.trainer.passes import ScoringPasses, cut_by_budget
 from mmf_dpt.plugins.trainer.shards import PredictionShards, answers_key
 from mmf_dpt.scoring.results import Result, show_results, write_results
 from mmf_dpt.scoring.verdict import Verdict
@@ -193,9 +195,16 @@ class Inference:
         def answer(batch: SampleList) -> Outputs:
             return Outputs.of(self.trainer.run(self.model, batch), dataset, self.metrics)
 
-        image_groups = dataset.image_groups if isinstance(dataset, DescribedSplit) else None
-        plan = ScoringPlan(len(dataset), self.batch_size(), get_rank(), get_world_size(), first, image_groups)
+        plan = replace(self.plan(dataset), rank=get_rank(), processes=get_world_size(), first=first)
+        passes = ScoringPasses(self.trainer, dataset)
         self.model.eval()
         with self.trainer.batches(dataset, plan) as batches:
-            yield from answer_blocks(plan, batches, answer, split_name(dataset))
+            yield from answer_blocks(plan, partial(passes, answer, batches=batches), split_name(dataset))
         self.model.train()
+
+    def plan(self, dataset: Any) -> ScoringPlan:
+        """For one process."""
+        size = self.batch_size()
+        image_groups = dataset.image_groups if isinstance(dataset, DescribedSplit) else None
+        cut = cut_by_budget(self.trainer, dataset, "evaluation", size)
+        return ScoringPlan(len(dataset), size, image_groups=image_groups, cut=cut)

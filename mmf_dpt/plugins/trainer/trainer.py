@@ -23,12 +23,13 @@ from omegaconf import DictConfig
 from torch.nn.parallel import DistributedDataParallel
 
 from mmf_dpt.console import ProgressBar, notice
-from mmf_dpt.errors import UserError
+from mmf_dpt.errors import UserError, memory_errors
 from mmf_dpt.mmf_compat.checks import splits_in_use
 from mmf_dpt.mmf_compat.defaults import OUR_MODELS, is_our_dataset
 from mmf_dpt.mmf_compat.trainer import HostTrainer
 from mmf_dpt.model.confidence import Confidence
 from mmf_dpt.modules.encoder import compile_layers
+from mmf_dpt.modules.precision import Precision
 from mmf_dpt.plugins.datasets.plain import require_features
 from mmf_dpt.plugins.datasets.upstream import with_official_scoring
 from mmf_dpt.plugins.models.dpt import DptModel
@@ -37,10 +38,10 @@ from mmf_dpt.plugins.trainer.checkpoint import SafeCheckpoint
 from mmf_dpt.plugins.trainer.config import add_trainer_defaults, complete_trainer_config
 from mmf_dpt.plugins.trainer.dashboards import Dashboards
 from mmf_dpt.plugins.trainer.inference import Inference
-from mmf_dpt.training.batches import BatchPlan
+from mmf_dpt.plugins.trainer.passes import SMALLER_PASS, cut_by_budget
+from mmf_dpt.training.batches import BatchPlan, MicroBatch
 from mmf_dpt.training.curves import add_point
 from mmf_dpt.training.memory import reuse_freed_memory
-from mmf_dpt.training.precision import Precision
 from mmf_dpt.training.stopping import StopRequest, deferred_stop, signal_proof_loader
 
 Batches = AbstractContextManager[Iterator[SampleList]]
@@ -149,6 +150,8 @@ class DptTrainer(HostTrainer):
     def parallelize_model(self) -> None:
         """Wrap the model for training only, so that checkpoints and scoring are the same in any number of processes."""
         self.parallel_model = None
+        if isinstance(self.model, DptModel):
+            self.model.vqa.backbone.try_out()
         if self.config.training.compile and not compile_layers(self.model):
             notice("training.compile does nothing here: it is for the backbones vinvl, uniter and vilt.")
         if get_world_size() > 1 and "train" in self.roles:
@@ -221,25 +224,26 @@ class DptTrainer(HostTrainer):
         raise SystemExit(128 + stop)  # As a shell reports a process that the signal ended.
 
     def training_batches(self, updates: range) -> Batches:
-        indices = (part.indices for update in updates for part in self.plan.micro_batches(update))
+        indices = (each.indices for update in updates for part in self._passes(update) for each in part)
         return self.batches(self.datasets["train"], indices)
+
+    def _passes(self, update: int) -> list[list[MicroBatch]]:
+        """Of each of this process's slices of the update's batch."""
+        cut = cut_by_budget(self, self.datasets["train"], "training")
+        return [part.passes(cut) for part in self.plan.micro_batches(update)]
 
     def update(self, update: int, batches: Iterator[SampleList]) -> Report:
         """One optimizer step on the mean loss of the update's global batch."""
         scaler = self.precision.scaler
-        parts = list(self.plan.micro_batches(update))
+        parts = self._passes(update)
         losses: dict[str, Any] = {}
         self.notify("on_update_start")
-        for part, batch in zip(parts, batches, strict=False):
+        for passes in parts:
             self.notify("on_batch_start")
-            torch.manual_seed(part.dropout_seed)
-            batch.draw = torch.from_numpy(part.draws)
-            is_last = part is parts[-1]
-            with self.parallel_model.no_sync() if self.parallel_model and not is_last else nullcontext():
-                report = self.run(self.parallel_model or self.model, batch)
-                weight = part.share * get_world_size()  # DDP averages over the processes.
-                scaler.scale(_total_loss(report) * weight).backward()
-            losses = {name: losses.get(name, 0) + loss.detach() * weight for name, loss in report.losses.items()}
+            for each in passes:
+                weight = each.share * get_world_size()  # DDP averages over the processes.
+                report = self._add_gradient(each, next(batches), weight, is_last=each is parts[-1][-1])
+                losses = {name: losses.get(name, 0) + loss.detach() * weight for name, loss in report.losses.items()}
             self.current_iteration += 1
             self.notify("on_batch_end", report)
         if self.config.training.clip_gradients:
@@ -253,6 +257,15 @@ class DptTrainer(HostTrainer):
         self.num_updates += 1
         registry.register("num_updates", self.num_updates)
         report.losses = losses
+        return report
+
+    def _add_gradient(self, part: MicroBatch, batch: SampleList, weight: float, is_last: bool) -> Report:
+        torch.manual_seed(part.dropout_seed)
+        batch.draw = torch.from_numpy(part.draws)
+        exchange = self.parallel_model.no_sync() if self.parallel_model and not is_last else nullcontext()
+        with exchange, memory_errors(SMALLER_PASS):
+            report = self.run(self.parallel_model or self.model, batch)
+            self.precision.scaler.scale(_total_loss(report) * weight).backward()
         return report
 
     def add_to_curves(self, metrics: dict[str, float]) -> None:

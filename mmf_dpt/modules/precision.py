@@ -1,13 +1,33 @@
-"""Mixed precision."""
+"""The device that a model runs on, and mixed precision there."""
 
+import re
 from contextlib import AbstractContextManager
 from typing import Any
 
 import torch
 
+from mmf_dpt.errors import UserError, first_line
 from mmf_dpt.modules.int8 import int8_matmuls
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def require_supported(key: str, device: object) -> None:
+    """Refuse any but the CPU and NVIDIA's GPUs."""
+    if not re.fullmatch(r"(cpu|cuda)(:\d+)?", str(device)):
+        raise UserError(f"{key} cannot be '{device}'. mmf-dpt runs on cpu and on cuda.")
+
+
+def choose_device(device: str | torch.device | None) -> torch.device:
+    """The `device` that a caller names, or else a GPU if there is one."""
+    if device is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    require_supported("The device", device)
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"torch cannot use the device {device}: {first_line(error)}") from error
+    return torch.device(device)
 
 
 def has_fast_bf16(device: torch.device) -> bool:
@@ -38,6 +58,11 @@ class Precision:
         if self.name == "int8":
             return int8_matmuls()
         return torch.autocast(self.device.type, self.mixed_dtype, enabled=self.mixed_dtype is not None)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """What a chat model's frozen weights are held in."""
+        return PRECISIONS.get(self.name, torch.float32)
 
     @property
     def mixed_dtype(self) -> torch.dtype | None:

@@ -1,0 +1,34 @@
+"""Keeping a job's processes in step while each works alone, so that none waits for a slow one until the timeout."""
+
+from collections.abc import Iterable, Iterator
+from time import monotonic
+from typing import TypeVar
+
+import torch
+from torch import distributed
+
+Item = TypeVar("Item")
+
+MEETINGS_IN_A_TIMEOUT = 20
+
+
+def in_step(items: Iterable[Item], device: torch.device, timeout_seconds: float) -> Iterator[Item]:
+    """The `items`. Between two of them the processes meet now and then, and the last one ends for all together."""
+    if not distributed.is_initialized():
+        yield from items
+        return
+    last_meeting = monotonic()
+    for item in items:
+        yield item
+        if monotonic() - last_meeting > timeout_seconds / MEETINGS_IN_A_TIMEOUT:
+            _meet(device, is_busy=True)
+            last_meeting = monotonic()
+    while _meet(device, is_busy=False):
+        pass
+
+
+def _meet(device: torch.device, is_busy: bool) -> bool:
+    """Whether any process is still busy."""
+    busy = torch.tensor([int(is_busy)], device=device)
+    distributed.all_reduce(busy)
+    return bool(busy.item())
