@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from statistics import median
@@ -19,13 +20,16 @@ import psutil
 import requests
 
 from benchmarks.blip_training import photos_with_questions
+from benchmarks.meters import seconds
 from benchmarks.peers import Asked
 from mmf_dpt import Answerer
 from mmf_dpt.cli.ask import DEFAULT_MODEL
 from mmf_dpt.modules.reuse import MOST_KEPT
+from mmf_dpt.serving.batcher import KEPT_SECONDS
 
 CLIENTS = 16
 QUESTIONS = 30
+TIMED_PHOTOS = 24
 PHOTOS = MOST_KEPT + 1  # So that the service has dropped its work on a photo before that comes again.
 
 # A photo's bytes, and some of its questions with their expected answers.
@@ -43,15 +47,16 @@ def running_service(model: str, precision: str) -> Iterator[tuple[str, psutil.Pr
             service.terminate()
 
 
-def expected_answers(answerer: Answerer, photos: Sequence[Asked]) -> tuple[list[Asked], float]:
-    """The photos with `Answerer`'s answers, and its questions a second when it is given all of them in one call."""
+def expected_answers(answerer: Answerer, photos: Sequence[Asked]) -> list[Asked]:
+    """The photos with `Answerer`'s answers, given all in one call."""
     paths = [asked.photo for asked in photos for _ in asked.questions]
-    questions = [question for asked in photos for question in asked.questions]
-    answerer(paths[:QUESTIONS], questions[:QUESTIONS])
-    start = perf_counter()
-    answers = iter(answerer(paths, questions))
-    rate = len(questions) / (perf_counter() - start)
-    return [Asked(each.photo, each.questions, [next(answers).answer for _ in each.questions]) for each in photos], rate
+    answers = iter(answerer(paths, [question for asked in photos for question in asked.questions]))
+    return [Asked(each.photo, each.questions, [next(answers).answer for _ in each.questions]) for each in photos]
+
+
+def answerers_rate(answerer: Answerer, photos: Sequence[Asked]) -> float:
+    """In questions a second."""
+    return QUESTIONS * len(photos) / seconds(partial(expected_answers, answerer, photos))
 
 
 def requests_on(photos: Sequence[Asked], size: int) -> list[Request]:
@@ -61,7 +66,7 @@ def requests_on(photos: Sequence[Asked], size: int) -> list[Request]:
     return [(contents[each.photo], each.questions[part], each.answers[part]) for each in photos for part in parts]
 
 
-def patterns(photos: Sequence[Asked]) -> dict[str, list[Iterator[Request]]]:
+def patterns(photos: Sequence[Asked]) -> dict[str, Sequence[Iterator[Request]]]:
     """By name, what each client sends, one request after the other."""
     apart = [cycle(requests_on(photos[number::CLIENTS], 1)) for number in range(CLIENTS)]
     return {
@@ -71,13 +76,13 @@ def patterns(photos: Sequence[Asked]) -> dict[str, list[Iterator[Request]]]:
     }
 
 
-def load(address: str, service: psutil.Process, take: Sequence[Iterator[Request]], seconds: float) -> str:
+def load(address: str, service: psutil.Process, take: Sequence[Iterator[Request]], duration: float) -> str:
     start = perf_counter()
 
     def client(own_requests: Iterator[Request]) -> list[bool]:
         are_the_same = []
         with requests.Session() as session:
-            while perf_counter() < start + seconds:
+            while perf_counter() < start + duration:
                 photo, questions, expected = next(own_requests)
                 route = "answer" if len(questions) == 1 else "answers"
                 response = session.post(f"{address}/{route}", {"question": questions}, files={"image": photo})
@@ -108,16 +113,17 @@ def load(address: str, service: psutil.Process, take: Sequence[Iterator[Request]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default=DEFAULT_MODEL)
-    parser.add_argument("--seconds", type=float, default=300, help="of the first pattern; the others take a fifth")
+    parser.add_argument("--seconds", type=float, default=300, help="of the first pattern; the others take a tenth")
     parser.add_argument("--precision", default="fp32")
     options = parser.parse_args()
     answerer = Answerer.load(options.model, precision=options.precision)
-    photos, rate = expected_answers(answerer, photos_with_questions("train", PHOTOS, QUESTIONS))
-    print(f"Answerer: {rate:.1f} questions a second", flush=True)
+    photos = expected_answers(answerer, photos_with_questions("train", PHOTOS, QUESTIONS))
     with running_service(options.model, options.precision) as (address, service):
         for number, (name, take) in enumerate(patterns(photos).items()):
-            print(f"{name}: {load(address, service, take, options.seconds / (5 if number else 1))}", flush=True)
-    print(f"Answerer again: {expected_answers(answerer, photos[:10])[1]:.1f} questions a second")
+            idle_since = perf_counter()
+            print(f"Answerer: {answerers_rate(answerer, photos[:TIMED_PHOTOS]):.1f} questions a second", flush=True)
+            sleep(max(idle_since + KEPT_SECONDS + 1 - perf_counter(), 0))  # Until the service has dropped all photos.
+            print(f"{name}: {load(address, service, take, options.seconds / (10 if number else 1))}", flush=True)
 
 
 if __name__ == "__main__":

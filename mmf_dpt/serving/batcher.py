@@ -46,12 +46,15 @@ Waiting = tuple[Upload, asyncio.Future[list[Answer]]]
 
 
 class Batcher:
-    """Answers `Upload`s for the tasks of one event loop."""
+    """Answers `Upload`s for the tasks of one event loop, by the model that `load` gives.
 
-    def __init__(self, answerer: Answerer) -> None:
-        self.answerer = answerer
-        self.recent = RecentPhotos()
+    That loads on the thread that runs it: each thread that computes gets a pool of its own, and two slow each other.
+    """
+
+    def __init__(self, load: Callable[[], Answerer]) -> None:
         self._thread = ThreadPoolExecutor(1)
+        self.answerer = self._thread.submit(_warmed_up, load).result()
+        self.recent = RecentPhotos()
         self._waiting: list[Waiting] = []
         self._worker: asyncio.Task[None] | None = None
         self._forgetting: asyncio.TimerHandle | None = None
@@ -140,6 +143,16 @@ class Batcher:
             )
         )
         return [[next(answers) for _ in upload.questions] for upload in uploads]
+
+
+def _warmed_up(load: Callable[[], Answerer]) -> Answerer:
+    """So that no client waits for a part to load."""
+    answerer = load()
+    try:
+        answerer(Image.new("RGB", (224, 224)), "What is this?")
+    except UserError as error:
+        raise UserError(f"The service takes photos, which this model cannot answer on. {error}") from error
+    return answerer
 
 
 def read_upload(content: bytes) -> Image.Image:

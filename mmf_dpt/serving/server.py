@@ -4,7 +4,6 @@ import socket
 from collections.abc import Callable
 
 import uvicorn
-from PIL import Image
 from starlette.types import ASGIApp
 
 from mmf_dpt.answering.answerer import Answerer
@@ -14,19 +13,16 @@ from mmf_dpt.serving.api import build_api
 from mmf_dpt.serving.batcher import Batcher
 from mmf_dpt.serving.guard import Guard, Limits, is_loopback
 from mmf_dpt.serving.page import build_page
+from mmf_dpt.training.memory import bound_kernel_caches, reuse_freed_memory
 from mmf_dpt.training.stopping import on_stop_signal
 
 TOKEN_VARIABLE = "MMF_DPT_TOKEN"
 SHORTEST_TOKEN = 16
 
 
-def build_service(answerer: Answerer, limits: Limits, token: str | None) -> ASGIApp:
+def build_service(load: Callable[[], Answerer], limits: Limits, token: str | None) -> ASGIApp:
     """The routes and the page, behind the guard."""
-    try:
-        answerer(Image.new("RGB", (224, 224)), "What is this?")  # So that no client waits for a part to load.
-    except UserError as error:
-        raise UserError(f"The service takes photos, which this model cannot answer on. {error}") from error
-    api = build_api(Batcher(answerer), limits)
+    api = build_api(Batcher(load), limits)
     api.router.default = build_page()
     return Guard(api, limits, token)
 
@@ -38,7 +34,9 @@ def serve(load: Callable[[], Answerer], host: str, port: int, limits: Limits, to
     if token is not None and len(token) < SHORTEST_TOKEN:
         raise UserError(f"{TOKEN_VARIABLE} must have at least {SHORTEST_TOKEN} characters.")
     with _bound(host, port) as listener:
-        service = build_service(load(), limits, token)
+        reuse_freed_memory()
+        bound_kernel_caches()
+        service = build_service(load, limits, token)
         listener.listen()
         name = f"[{host}]" if ":" in host else host
         notice(f"The page is at http://{name}:{listener.getsockname()[1]}/, and /docs describes the routes.")

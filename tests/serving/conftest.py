@@ -30,7 +30,7 @@ def service(answerer, token=None, upload_bytes=100_000, queue=64):
     from mmf_dpt.serving.guard import Limits
     from mmf_dpt.serving.server import build_service
 
-    app = build_service(answerer, Limits(upload_bytes, queue), token)
+    app = build_service(lambda: answerer, Limits(upload_bytes, queue), token)
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning", ws="none"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"

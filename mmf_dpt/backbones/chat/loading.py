@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 from transformers import AutoModelForImageTextToText, AutoProcessor, PreTrainedModel
 from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES
 from transformers.utils import logging as transformers_logging
@@ -71,10 +72,16 @@ def load_chat_model(options: VlmOptions, dtype: torch.dtype) -> PreTrainedModel:
         raise UserError(f"The weights in '{options.weights}' lack {join_names(missing)}.")
     if model.config.is_encoder_decoder:
         raise UserError(f"'{options.weights}' has a text encoder, and the backbone vlm takes decoder-only models.")
+    model.get_input_embeddings().register_forward_hook(_in_fp32_under_cpu_autocast)
     tower = model.get_encoder(modality="image")
     if tower is not model and isinstance(tower, PreTrainedModel) and _uses_sdpa(tower):
         tower.set_attn_implementation(TOWER_ATTENTION)
     return model
+
+
+def _in_fp32_under_cpu_autocast(_module: nn.Module, _ids: object, embedded: Tensor) -> Tensor:
+    """The layers then add to a stream in fp32, which keeps more of fp32's answers and costs a CPU next to nothing."""
+    return embedded.float() if embedded.is_cpu and torch.is_autocast_enabled("cpu") else embedded
 
 
 def _uses_sdpa(tower: PreTrainedModel) -> bool:

@@ -15,6 +15,7 @@ from mmf_dpt.console import notice
 from mmf_dpt.errors import UserError, first_line, is_out_of_memory
 from mmf_dpt.modules.int8 import int8_matmuls
 
+EXACT_LOGITS = 8
 TRIAL_PREFIX = (20, 21, 22)
 TRIAL_TEXTS = [(0, (23, 24, 25)), (0, (23, 26))]
 
@@ -56,8 +57,14 @@ class TriedModel:
             return _agree(self._head_logits(states[None]), self._model_logits(states[None]))
 
     def _head_logits(self, states: Tensor) -> Tensor:
+        """In half precision close answers would round into ties, so the best few logits are taken again in fp32."""
         head = self.model.get_output_embeddings()
-        return head(states.to(head.weight))
+        logits = head(states.to(head.weight)).float()
+        if head.weight.dtype == torch.float32:
+            return logits
+        best = logits.topk(min(EXACT_LOGITS, logits.shape[1])).indices
+        exact = (head.weight[best].float() * states.float()[:, None]).sum(2)
+        return logits.scatter(1, best, exact if head.bias is None else exact + head.bias[best])
 
     def _model_logits(self, states: Tensor) -> Tensor:
         """A pass over one token, whose head is given `states` instead."""
