@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from benchmarks import meters
-from mmf_dpt.plugins.trainer.evaluation import Outputs
-from mmf_dpt.training.batches import ScoringPlan
+from mmf_dpt.plugins.trainer.evaluation import entries_of
+from mmf_dpt.training.batches import in_batches
 
 
 def _overhead(steps: Iterator[None], bare: Sequence[tuple[object, str]], untimed: int) -> float:
@@ -29,7 +29,7 @@ def answering_overhead(trainer: Any, batches: Any, untimed: int = 0) -> float:
     def steps() -> Iterator[None]:
         with trainer.batches(dataset, batches) as loaded:
             for batch in loaded:
-                Outputs.of(trainer.run(model, batch), dataset, trainer.metrics)
+                list(entries_of(trainer.run(model, batch), dataset, trainer.metrics))
                 yield
 
     return _overhead(steps(), [(model.dpt, "forward")], untimed)
@@ -52,5 +52,7 @@ def training_overhead(trainer: Any, updates: int, untimed: int = 0) -> float:
 
 def loading_rate(trainer: Any) -> float:
     """Of one process, in questions a second."""
-    batches = list(ScoringPlan(count := min(len(dataset := trainer.datasets["test"]), 4096), 32))
+    dataset = trainer.datasets["test"]
+    count = min(len(dataset), 4096)
+    batches = in_batches(range(count), 32)
     return count / meters.seconds(lambda: all(map(dataset.__getitems__, batches)))

@@ -11,8 +11,8 @@ from mmf_dpt.data.datasets.catalog import open_own_data
 from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.questions.split_names import canonical_split, splits_meant
 from mmf_dpt.errors import UserError, join_names
-from mmf_dpt.evaluation.job import Asked, ModelChoice, Tally, answer_step, asked_in, job_key
-from mmf_dpt.evaluation.table import ScoreTable
+from mmf_dpt.evaluation.job import Asked, ModelChoice, Tally, answer_all, asked_in, job_key
+from mmf_dpt.evaluation.table import open_table
 from mmf_dpt.files.cache import cache_root, digest
 from mmf_dpt.model.answers import Answer
 from mmf_dpt.scoring.intervals import Interval, accuracy_interval
@@ -71,10 +71,10 @@ def evaluate(
 
     tally = Tally()
     answers = []
-    with ScoreTable.at(cache_root() / "evaluations" / digest([job_key(choice, source, top_k), split])) as scores:
+    with open_table(cache_root() / "evaluations" / digest([job_key(choice, source, top_k), split])) as scores:
         for key in keys:
-            scores.add(key)
-        scores.fill(lambda: answer_step(choice.load(), source, true_answers, top_k))
+            key.add_to(scores)
+        answer_all(scores, choice, source, true_answers, top_k)
         for asked in labelled:
             result = asked.result_in(scores)
             if isinstance(result, str):

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from mmf_dpt import __version__
 from mmf_dpt.answering.answerer import Answerer
-from mmf_dpt.console import notice, notice_once
+from mmf_dpt.answering.batching import QUESTIONS_ON_ONE_IMAGE
+from mmf_dpt.console import ProgressBar, notice, notice_once
 from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.images.identity import Identity, identify
 from mmf_dpt.data.images.photos import read_photo
@@ -20,13 +22,39 @@ from mmf_dpt.data.sheets.questions import QuestionReader
 from mmf_dpt.data.sheets.records import Record
 from mmf_dpt.data.sheets.rows import SheetRow
 from mmf_dpt.errors import UserError
-from mmf_dpt.evaluation.table import AnswerStep, Key, Result, ScoreTable
+from mmf_dpt.evaluation.table import AnswerStep, Entry, ScoreTable
 from mmf_dpt.extraction.extractors import Extractor
 from mmf_dpt.files.cache import digest, file_stamps
 from mmf_dpt.files.hub import local_path
 from mmf_dpt.files.pins import Pin
 from mmf_dpt.files.runs import final_weights
+from mmf_dpt.model.answers import Answer
 from mmf_dpt.scoring.seen import Seen
+
+QUESTIONS_IN_A_STEP = QUESTIONS_ON_ONE_IMAGE  # Between two saves.
+
+
+class Key(NamedTuple):
+    """A question on an image. The `photo` is its path, or "" if it has only features. `version` changes with either."""
+
+    photo: str
+    image_id: str
+    version: str
+    question: str
+    choices: list[str]
+
+    def add_to(self, table: ScoreTable[str]) -> None:
+        table.add(json.dumps(self), image=json.dumps([self.photo, self.image_id]))
+
+
+@dataclass(frozen=True)
+class Result:
+    """A model's answer, and what its record of training says of the question."""
+
+    answer: Answer
+    is_trained_photo: bool
+    is_trained_question: bool
+    has_whole_record: bool
 
 
 @dataclass(frozen=True)
@@ -67,12 +95,14 @@ class Asked:
     problem: str | None = None
     asks_nothing: bool = False  # Whether the row itself says that it has no photo or no question.
 
-    def result_in(self, table: ScoreTable) -> Result | str:
+    def result_in(self, table: ScoreTable[str]) -> Result | str:
         """Its result, or the reason why it has none."""
-        result = table.get(self.key) if self.key else self.problem
-        if result is None:
+        entry = table.get(json.dumps(self.key)) if self.key else self.problem
+        if entry is None:
             raise UserError(f"{self.row.where} or its photo changed meanwhile. The same command answers what is new.")
-        return result
+        if isinstance(entry, str):
+            return entry
+        return Result(**{**entry.fields, "answer": Answer.from_json(entry.fields["answer"])})
 
     def score(self, result: Result) -> float | None:
         """From 0 to 1. None if it has no true answer."""
@@ -102,7 +132,7 @@ def asked_in(source: Custom) -> Iterator[Asked]:
                 except UserError as error:
                     yield Asked(read.row, number, record, problem=str(error))
                     continue
-                key = Key("", image_id, features_version, record.question, json.dumps(sorted(record.choices)))
+                key = Key("", image_id, features_version, record.question, sorted(record.choices))
                 if photo := finder.files.get(image_id):
                     stat = photo.stat() if photo.exists() else photo.lstat()
                     key = key._replace(photo=str(photo.absolute()), version=f"{stat.st_size} {stat.st_mtime_ns}")
@@ -116,8 +146,14 @@ def job_key(model: ModelChoice, source: Custom, top_k: int) -> str:
     return digest([model.key, [str(table.resolve()) for table in source.table_splits], asdict(source.columns), top_k])
 
 
-def answer_step(answerer: Answerer, source: Custom, true_answers: Iterable[str], top_k: int) -> AnswerStep:
-    """The step that answers the `source`'s questions. From now on the model spells answers as `true_answers` are."""
+def answer_all(
+    table: ScoreTable[str], model: ModelChoice, source: Custom, true_answers: Iterable[str], top_k: int
+) -> None:
+    """Fill the `table` with answers to the `source`'s questions, spelled as `true_answers` are."""
+    table.fill("Answering", QUESTIONS_IN_A_STEP, lambda: _answer_step(model.load(), source, true_answers, top_k))
+
+
+def _answer_step(answerer: Answerer, source: Custom, true_answers: Iterable[str], top_k: int) -> AnswerStep[str]:
     pipeline = answerer.model.pipeline
     pipeline.names = replace(pipeline.names, in_table=[*pipeline.names.in_table, *true_answers])
     notice(f"The confidence is {answerer.model.confidence}.")
@@ -135,9 +171,11 @@ def _answer(
     open_store: Callable[[], RegionStore],
     reads_features: bool,
     top_k: int,
-    keys: Sequence[Key],
-) -> Iterator[Result | str]:
-    """Each question's result, or the fault of its photo."""
+    questions: Sequence[str],
+    bar: ProgressBar,
+) -> Iterator[Entry | str]:
+    """Each question's `Result`, or the fault of its photo."""
+    keys = [Key(*json.loads(question)) for question in questions]
     photos = {key.image_id: Path(key.photo) for key in keys if key.photo}
     identities = dict(zip(photos, identify(list(photos.values()), read_photo), strict=True))
     images: dict[str, str | Regions] = {image_id: str(path) for image_id, path in photos.items()}
@@ -149,21 +187,23 @@ def _answer(
             identities.setdefault(image_id, Identity.without_photo(image_id, regions.features.tobytes()))
 
     sound = [key for key in keys if not identities[key.image_id].fault]
-    choices = [json.loads(key.choices) or None for key in sound]
+    choices = [key.choices or None for key in sound]
     asked = [images[key.image_id] for key in sound], [key.question for key in sound]
     answers = iter(answerer(*asked, top_k=top_k, choices=choices))
+    bar.advance(len(keys))
     record = answerer.model.pipeline.info.trained_on
     for key in keys:
         photo = identities[key.image_id]
         if photo.fault:
             yield photo.fault
             continue
-        yield Result(
+        result = Result(
             answer=next(answers),
             is_trained_photo=record.has_photo(photo),
             is_trained_question=record.has_question(photo, key.question),
             has_whole_record=record.is_whole,
         )
+        yield Entry(asdict(result))
 
 
 @dataclass

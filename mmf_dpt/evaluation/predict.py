@@ -12,9 +12,9 @@ from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.sheets.copies import Extended, TableCopy
 from mmf_dpt.data.sheets.writing import numbered_names, require_room, require_writable_format
 from mmf_dpt.errors import UserError
-from mmf_dpt.evaluation.job import Asked, ModelChoice, Tally, answer_step, asked_in, job_key
+from mmf_dpt.evaluation.job import Asked, ModelChoice, Result, Tally, answer_all, asked_in, job_key
 from mmf_dpt.evaluation.labels import Doubt, labelling_order
-from mmf_dpt.evaluation.table import Result, ScoreTable
+from mmf_dpt.evaluation.table import ScoreTable, open_table
 from mmf_dpt.scoring.scored import score_cell
 
 ADDED_COLUMNS = pa.schema(
@@ -50,9 +50,9 @@ class TableJob:
         require_writable_format(output)
         self._require_free(output, overwrite)
         job = job_key(self.model, self.source, top_k=1)
-        with ScoreTable.at(output.with_name(f".{output.name}.{job[:8]}.answers")) as scores:
+        with open_table(output.with_name(f".{output.name}.{job[:8]}.answers")) as scores:
             self._add_questions(scores, output)
-            scores.fill(lambda: answer_step(self.model.load(), self.source, self.true_answers, top_k=1))
+            answer_all(scores, self.model, self.source, self.true_answers, top_k=1)
             self._require_free(output, overwrite)
             self._write(scores, output)
 
@@ -62,7 +62,7 @@ class TableJob:
         if output.exists() and not (overwrite and output.is_file()):
             raise UserError(f"{output} exists already. Name another --output, or replace it with --overwrite.")
 
-    def _add_questions(self, scores: ScoreTable, output: Path) -> None:
+    def _add_questions(self, scores: ScoreTable[str], output: Path) -> None:
         """Read the whole table before the model loads, so that its errors come first."""
         has_questions = False
         last_number = None
@@ -75,14 +75,14 @@ class TableJob:
             self.repeats_rows |= asked.number == last_number
             last_number = asked.number
             if asked.key and asked.record:
-                scores.add(asked.key)
+                asked.key.add_to(scores)
                 has_questions = True
                 self.true_answers |= dict.fromkeys(asked.record.answers)
         if not has_questions:
             advice = "" if self.source.image_ids else " Name the folder of the photos in --images."
             raise UserError(f"No row can be answered. {self.first_problem}{advice}")
 
-    def _write(self, scores: ScoreTable, output: Path) -> None:
+    def _write(self, scores: ScoreTable[str], output: Path) -> None:
         tally = Tally()
         problems: list[str] = []
 
@@ -102,7 +102,7 @@ class TableJob:
 
         is_added = {
             "asked": self.repeats_rows,
-            "calibrated": not scores.is_calibrated,
+            "calibrated": not all(entry.fields["answer"]["calibrated"] for entry in scores),
             "correct": self.true_answers,
             "problem": scores.has_problems or self.first_problem,
         }

@@ -1,137 +1,126 @@
 """The stored table of each question's answer, candidates and scores, and the loop that fills it.
 
-It is a database, so memory stays flat, each image is read once wherever its rows are, and a stopped job goes on.
+A run, `evaluate` and `predict` all score through it. It is a database, so memory stays flat, each image is read once
+wherever its questions are, and a stopped job goes on.
 """
 
 import json
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Generic, TypeVar
 
-from mmf_dpt.answering.batching import QUESTIONS_ON_ONE_IMAGE
+import safetensors.numpy
+from numpy.typing import NDArray
+
 from mmf_dpt.console import ProgressBar, notice
-from mmf_dpt.errors import UserError
-from mmf_dpt.model.answers import Answer
+from mmf_dpt.errors import UserError, file_errors
 
-QUESTIONS_IN_A_STEP = QUESTIONS_ON_ONE_IMAGE  # Between two saves.
-SCHEMA = """
+Key = TypeVar("Key", int, str)
+
+IS_WAITING = "fields IS NULL AND problem IS NULL"
+IS_ANSWERED = "fields IS NOT NULL"
+SCHEMA = f"""
     PRAGMA locking_mode = EXCLUSIVE;
-    CREATE TABLE IF NOT EXISTS results (
-        photo TEXT, image_id TEXT, version TEXT, question TEXT, choices TEXT, result TEXT, problem TEXT,
-        PRIMARY KEY (photo, image_id, version, question, choices)
-    );
-    CREATE INDEX IF NOT EXISTS waiting ON results (photo, image_id) WHERE result IS NULL AND problem IS NULL;
+    CREATE TABLE IF NOT EXISTS entries (question PRIMARY KEY, image, fields TEXT, arrays BLOB, problem TEXT);
+    CREATE INDEX IF NOT EXISTS waiting ON entries (image) WHERE {IS_WAITING};
+    DELETE FROM entries WHERE NOT {IS_ANSWERED};
 """
-IS_WAITING = "result IS NULL AND problem IS NULL"
-IS_THIS = "photo = ? AND image_id = ? AND version = ? AND question = ? AND choices = ?"
-
-
-class Key(NamedTuple):
-    """A question on an image. The `photo` is its path, or "" if it has only features. `version` changes with either."""
-
-    photo: str
-    image_id: str
-    version: str
-    question: str
-    choices: str = "[]"  # In JSON.
+UPDATE = "UPDATE entries SET fields = ?, arrays = ?, problem = ? WHERE question = ?"
 
 
 @dataclass(frozen=True)
-class Result:
-    """A model's answer, and what its record of training says of the question."""
+class Entry:
+    """What is kept of one question: `fields` that JSON can hold, and any `arrays`."""
 
-    answer: Answer
-    is_trained_photo: bool
-    is_trained_question: bool
-    has_whole_record: bool
+    fields: Mapping[str, Any]
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
 
 
-# For each of some questions: its result, or the reason why it has none.
-AnswerStep = Callable[[Sequence[Key]], Iterable[Result | str]]
+# For each of some questions: its entry, or the reason why it has none. It advances the bar.
+AnswerStep = Callable[[list[Key], ProgressBar], Iterable[Entry | str]]
 
 
-class ScoreTable:
-    """One job's questions and results."""
+class ScoreTable(Generic[Key]):
+    """One job's questions and their entries. Iterating gives those in the order of their keys."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
-    @classmethod
-    @contextmanager
-    def at(cls, path: Path) -> Iterator["ScoreTable"]:
-        """The table in this file, for one job at a time. The file stays only if the job stops with answers in it."""
-        try:
-            path.absolute().parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(path, timeout=0)) as database:
-                database.executescript(SCHEMA)
-                database.execute("DELETE FROM results WHERE result IS NULL")
-                table = cls(database)
-                try:
-                    yield table
-                except UserError:
-                    if not table._count("result IS NOT NULL"):
-                        path.unlink()
-                    raise
-                path.unlink()
-        except (sqlite3.Error, OSError) as error:
-            raise UserError(
-                "The same job is running already." if "locked" in str(error) else f"{path}: {error}."
-            ) from error
-
-    def add(self, key: Key) -> None:
+    def add(self, question: Key, image: Key) -> None:
         """Let the question wait, unless it is answered already."""
-        self._database.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?, NULL, NULL)", key)
+        self._database.execute("INSERT OR IGNORE INTO entries (question, image) VALUES (?, ?)", (question, image))
 
-    def fill(self, load: Callable[[], AnswerStep]) -> None:
-        """Answer all that waits, by the step that `load` gives. Each step is saved."""
+    def fill(self, title: str, step_size: int, load: Callable[[], AnswerStep[Key]]) -> None:
+        """Answer all that waits, image by image, by the step that `load` gives. Each step is saved."""
         self._database.commit()
         waiting = self._count(IS_WAITING)
-        done = self._count("result IS NOT NULL")
+        done = self._count(IS_ANSWERED)
         if done:
             notice(f"Going on after the {done:,} questions that are answered already.")
         if not waiting:
             return
         answer = load()
-        with ProgressBar("Answering", done + waiting, done) as bar:
-            while keys := self._next_step():
-                for key, result in zip(keys, answer(keys), strict=True):
-                    values = (None, result) if isinstance(result, str) else (json.dumps(asdict(result)), None)
-                    self._database.execute(f"UPDATE results SET result = ?, problem = ? WHERE {IS_THIS}", values + key)
+        with ProgressBar(title, done + waiting, done) as bar:
+            while questions := self._next_step(step_size):
+                for question, entry in zip(questions, answer(questions, bar), strict=True):
+                    self._database.execute(UPDATE, (*_stored(entry), question))
                 self._database.commit()
-                bar.advance(len(keys))
 
-    def get(self, key: Key) -> Result | str | None:
-        """The question's result, or the reason why it has none. None if it was not added."""
-        row = self._database.execute(f"SELECT result, problem FROM results WHERE {IS_THIS}", key).fetchone()
-        if row is None:
-            return None
-        stored, problem = row
-        if problem:
-            return problem
-        fields = json.loads(stored)
-        return Result(**{**fields, "answer": Answer.from_json(fields["answer"])})
+    def get(self, question: Key) -> Entry | str | None:
+        """The question's entry, or the reason why it has none. None if it was not added."""
+        query = "SELECT problem, fields, arrays FROM entries WHERE question = ?"
+        row = self._database.execute(query, [question]).fetchone()
+        return row and (row[0] or _entry(*row[1:]))
+
+    def __iter__(self) -> Iterator[Entry]:
+        query = f"SELECT fields, arrays FROM entries WHERE {IS_ANSWERED} ORDER BY question"
+        return (_entry(*row) for row in self._database.execute(query))
 
     @property
     def has_problems(self) -> bool:
         return self._count("problem IS NOT NULL") > 0
 
-    @property
-    def is_calibrated(self) -> bool:
-        """Whether all confidences are."""
-        return not self._count("NOT json_extract(result, '$.answer.calibrated')")
-
     def _count(self, condition: str) -> int:
-        return self._database.execute(f"SELECT COUNT(*) FROM results WHERE {condition}").fetchone()[0]
+        return self._database.execute(f"SELECT COUNT(*) FROM entries WHERE {condition}").fetchone()[0]
 
-    def _next_step(self) -> list[Key]:
+    def _next_step(self, size: int) -> list[Key]:
         """Waiting questions, on whole images where those fit."""
-        columns = ", ".join(Key._fields)
-        query = f"SELECT {columns} FROM results WHERE {IS_WAITING} ORDER BY photo, image_id LIMIT ?"
-        keys = [Key(*row) for row in self._database.execute(query, [QUESTIONS_IN_A_STEP + 1])]
-        if len(keys) <= QUESTIONS_IN_A_STEP:
-            return keys
-        cut_image = keys[-1].image_id
-        return [key for key in keys if key.image_id != cut_image] or keys[:QUESTIONS_IN_A_STEP]
+        query = f"SELECT question, image FROM entries WHERE {IS_WAITING} ORDER BY image, rowid LIMIT ?"
+        rows = self._database.execute(query, [size + 1]).fetchall()
+        cut_image = rows[-1][1] if len(rows) > size else None
+        on_whole_images = [question for question, image in rows if image != cut_image]
+        return on_whole_images or [question for question, _ in rows[:size]]
+
+
+@contextmanager
+def open_table(path: Path) -> Iterator[ScoreTable[Any]]:
+    """The table in this file, for one job at a time. The file stays only if the job stops with answers in it."""
+    with file_errors(path):
+        path.absolute().parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(path, timeout=0)) as database:
+            database.executescript(SCHEMA)
+            table: ScoreTable[Any] = ScoreTable(database)
+            try:
+                yield table
+            except UserError:
+                if not any(table):
+                    path.unlink()
+                raise
+            path.unlink()
+    except sqlite3.Error as error:
+        is_held = "locked" in str(error)
+        raise UserError("The same job is running already." if is_held else f"{path}: {error}.") from error
+
+
+def _stored(entry: Entry | str) -> tuple[str | None, bytes | None, str | None]:
+    if isinstance(entry, str):
+        return None, None, entry
+    return json.dumps(entry.fields), safetensors.numpy.save(entry.arrays) if entry.arrays else None, None
+
+
+def _entry(fields: str, arrays: bytes | None) -> Entry:
+    return Entry(json.loads(fields), safetensors.numpy.load(arrays) if arrays else {})

@@ -36,7 +36,7 @@ class Result:
 
     split: str
     count: int
-    predictions: Iterable[Mapping[str, Any]]
+    predictions: Callable[[], Iterable[Mapping[str, Any]]]
     metrics: Mapping[str, float | None]
     scores: Scores | None = None
     made_from: Mapping[str, str | None] | None = None
@@ -54,7 +54,7 @@ class Result:
         folder.mkdir(parents=True, exist_ok=True)
         if config is not None:
             write_text(folder / CONFIG_FILE, config)
-        write_text(folder / PREDICTIONS_FILE, _stream_json_list(self.predictions))
+        write_text(folder / PREDICTIONS_FILE, _stream_json_list(self.predictions()))
         if self.scored:
             write_scored(folder, self.scored)
         else:

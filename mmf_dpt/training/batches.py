@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 _ORDER, _DRAWS, _DROPOUT = range(3)
 
 BATCHES_SORTED_TOGETHER = 16
-QUESTIONS_IN_A_BLOCK = 16_384
 
 # Given some questions' indices: the stretches of those that each fit one pass.
 Cut = Callable[[Sequence[int]], Sequence[slice]]
@@ -133,46 +132,7 @@ def _epoch_order(plan: BatchPlan, epoch: int) -> NDArray[np.int64]:
     return order
 
 
-@dataclass(frozen=True)
-class ScoringPlan:
-    """A split from its question `first` on, in blocks, which bound what is held and what a kill loses.
-
-    Each process takes one stretch of a block, so their results join in input order, with no repeats.
-    With `image_groups` it goes through its stretch image by image.
-    """
-
-    questions: int
-    batch_size: int  # Of one process.
-    rank: int = 0
-    processes: int = 1
-    first: int = 0
-    image_groups: ImageGroups | None = None
-    cut: Cut | None = None  # In place of `batch_size`.
-
-    def blocks(self) -> Iterator[range]:
-        """The question indices of each block, over all processes."""
-        for start in range(self.first, self.questions, QUESTIONS_IN_A_BLOCK):
-            yield range(start, min(start + QUESTIONS_IN_A_BLOCK, self.questions))
-
-    def stretch(self, block: range) -> NDArray[np.int64]:
-        """This process's questions of a block, in the order in which it answers them."""
-        first = len(block) * self.rank // self.processes
-        end = len(block) * (self.rank + 1) // self.processes
-        questions = np.array(block[first:end], np.int64)
-        if self.image_groups is None:
-            return questions
-        return questions[np.argsort(self.image_groups.images[questions], kind="stable")]
-
-    def batches(self, block: range) -> Iterator[list[int]]:
-        """This process's batches of a block."""
-        return iter(in_batches(self.stretch(block).tolist(), self.batch_size, self.cut))
-
-    def __iter__(self) -> Iterator[list[int]]:
-        for block in self.blocks():
-            yield from self.batches(block)
-
-
-def in_batches(indices: list[int], size: int, cut: Cut | None) -> list[list[int]]:
+def in_batches(indices: Sequence[int], size: int, cut: Cut | None = None) -> list[list[int]]:
     """By `cut` if there is one, and else of that `size`."""
     stretches = cut(indices) if cut else [slice(start, start + size) for start in range(0, len(indices), size)]
-    return [indices[stretch] for stretch in stretches]
+    return [list(indices[stretch]) for stretch in stretches]

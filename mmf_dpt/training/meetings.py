@@ -27,6 +27,14 @@ def in_step(items: Iterable[Item], device: torch.device, timeout_seconds: float)
         pass
 
 
+def from_the_first_process(value: Item) -> Item:
+    """The `value` that the first process gives. All must call it together."""
+    sent = [value]
+    if distributed.is_initialized():
+        distributed.broadcast_object_list(sent)
+    return sent[0]
+
+
 def _meet(device: torch.device, is_busy: bool) -> bool:
     """Whether any process is still busy."""
     busy = torch.tensor([int(is_busy)], device=device)

@@ -11,7 +11,6 @@ import torch
 from torch.testing import assert_close
 
 from mmf_dpt import Answerer, UserError
-from mmf_dpt.plugins.trainer.shards import PredictionShards
 from mmf_dpt.plugins.trainer.trainer import DptTrainer
 from tests.support.runs import Saved
 
@@ -191,19 +190,20 @@ def test_a_run_that_counts_anew_has_a_best_checkpoint_of_its_own(run, trained, t
 def test_prediction_goes_on_from_its_last_block_but_not_with_other_weights(
     run, trained, outputs, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("mmf_dpt.training.batches.QUESTIONS_IN_A_BLOCK", 8)
-    other, append = run("training.max_updates=1").folder, PredictionShards.append
+    monkeypatch.setattr("mmf_dpt.plugins.trainer.inference.QUESTIONS_IN_A_STEP", 8)
+    other, answer = run("training.max_updates=1").folder, DptTrainer._answer
 
     def predict(folder, blocks=4):
         """How many questions it answers."""
 
-        def append_so_many(journal, block):
+        def answer_so_many(*arguments):
+            entries = answer(*arguments)
             if len(outputs) > blocks:
                 raise KeyboardInterrupt
-            append(journal, block)
+            return entries
 
         outputs.clear()
-        monkeypatch.setattr(PredictionShards, "append", append_so_many)
+        monkeypatch.setattr(DptTrainer, "_answer", answer_so_many)
         with suppress(KeyboardInterrupt):
             run(f"checkpoint.resume_file={folder / 'dpt_final.pth'}", save=tmp_path / "save", predict=True)
         return sum(len(batch["row"]) for batch, _ in outputs)
@@ -213,4 +213,4 @@ def test_prediction_goes_on_from_its_last_block_but_not_with_other_weights(
     assert (predict(other), predict(trained.folder)) == (29, 29 - 16)
     saved = Saved(tmp_path / "save")
     assert (saved.predictions, saved.metrics) == (trained.predictions, trained.metrics)
-    assert not (saved.folder / ".answers").exists()
+    assert not list(saved.folder.glob(".*.answers"))

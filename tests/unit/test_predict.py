@@ -97,7 +97,7 @@ def test_a_workbook_keeps_its_formats(predict, tmp_path):
 def test_it_goes_on_after_a_stop_and_reads_each_photo_once(predict, tmp_path, monkeypatch):
     rows = [f"n{image},Is thing {number} red?" for number in range(12) for image in range(5)]
     (tmp_path / "new.csv").write_text("\n".join(["image,question", *rows]))
-    monkeypatch.setattr("mmf_dpt.evaluation.table.QUESTIONS_IN_A_STEP", 32)
+    monkeypatch.setattr("mmf_dpt.evaluation.job.QUESTIONS_IN_A_STEP", 32)
     whole = predict("new.csv", "whole.csv").read_text()
     batches, answer = [], Answerer.__call__
 

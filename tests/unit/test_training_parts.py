@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from mmf_dpt import console
 from mmf_dpt.modules.precision import Precision
-from mmf_dpt.training.batches import BatchPlan, ImageGroups, ScoringPlan
+from mmf_dpt.training.batches import BatchPlan, ImageGroups
 from mmf_dpt.training.schedules import ScheduleOptions, build_schedule
 
 
@@ -32,12 +32,6 @@ def test_processes_and_accumulation_only_slice_the_batch(questions, batch_size, 
     drawn = [pair for part in parts if part.share for pair in zip(part.indices, part.draws, strict=True)]
     assert sorted(drawn) == sorted(zip(whole.indices, whole.draws, strict=True))
     assert sum(part.share for part in parts) == pytest.approx(1)
-
-
-@given(st.integers(0, 50), st.integers(1, 9), st.integers(1, 5))
-def test_scoring_takes_each_question_once_and_in_order(questions, batch_size, processes):
-    batches = [batch for rank in range(processes) for batch in ScoringPlan(questions, batch_size, rank, processes)]
-    assert [index for batch in batches for index in batch] == list(range(questions))
 
 
 @pytest.mark.parametrize(

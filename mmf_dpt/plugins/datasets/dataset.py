@@ -11,7 +11,8 @@ from typing import Any, cast
 import numpy as np
 import pyarrow.compute as pc
 import torch
-from mmf.common.sample import Sample
+from mmf.common.batch_collator import BatchCollator
+from mmf.common.sample import Sample, SampleList
 from mmf.datasets.base_dataset import BaseDataset
 from numpy.typing import NDArray
 from omegaconf import DictConfig
@@ -48,11 +49,11 @@ QUESTIONS_FOR_AN_EXAMPLE = 100
 class BatchedDataset(BaseDataset):
     """A dataset that builds a batch in one call. torch's DataLoader makes it, and MMF's collator keeps the result."""
 
-    split: str
+    split: str  # The name under which its results are filed.
     is_labelled = True
-    key: object = None
-    lengths: NDArray[np.integer] | None = None
-    image_groups: ImageGroups | None = None
+    key: object = None  # Changes when its content does.
+    lengths: NDArray[np.integer] | None = None  # If set, a batch holds examples of like length.
+    image_groups: ImageGroups | None = None  # If set, questions on one image are kept together.
 
     def __getitem__(self, index: int) -> Sample:
         """A batch of one."""
@@ -62,7 +63,14 @@ class BatchedDataset(BaseDataset):
         raise NotImplementedError
 
     def examples(self, predictions: Iterable[Mapping[str, Any]], count: int) -> list[dict[str, str]]:
+        """Up to `count` rows of a table that shows what the model answered."""
         return []
+
+
+def collate(dataset: BaseDataset, indices: Sequence[int]) -> SampleList:
+    """One batch of any dataset, without a loader."""
+    items = dataset.__getitems__(indices) if isinstance(dataset, BatchedDataset) else [dataset[n] for n in indices]
+    return BatchCollator(dataset.dataset_name, dataset.dataset_type)(items)
 
 
 class ImageQuestions(BatchedDataset):
@@ -181,6 +189,7 @@ class ImageQuestions(BatchedDataset):
         return {question["id"]: answer for question, answer in zip(questions, answers, strict=True)}
 
     def made_from(self) -> dict[str, str | None]:
+        """The pretrained `weights`, the detector of the `features`, and the checksum of the `questions`."""
         weights = self.pipeline.options.backbone.get("weights")
         return {"weights": weights, "features": self.pipeline.info.detector, "questions": self.checksum}
 
@@ -216,6 +225,7 @@ class ImageQuestions(BatchedDataset):
         return is_fit & (is_fit.sum() >= FEWEST_QUESTIONS and len(distinct_photos) >= FEWEST_PHOTOS)
 
     def score_attention(self, rows: Tensor, boxes: Tensor) -> MetricValue:
+        """How often the most attended `boxes` [N, 4] of the questions `rows` lie on an object that they name."""
         questions = self.questions.read(rows.tolist())
         graphs = read_objects(self._scene_graphs, {question["image_id"] for question in questions})
         return attention_hit_rate(questions, boxes.numpy(), graphs)
@@ -226,7 +236,7 @@ class ImageQuestions(BatchedDataset):
         return [self.benchmark.entry(question_id, answer) for question_id, answer in answers.items()]
 
     def scored_rows(self, report: Mapping[str, Any]) -> list[dict[str, Any]]:
-        """A batch's rows of the table of scored questions, each with the `evidence` for its confidence."""
+        """A batch's rows of scored.csv, each with any answer of the `untrained` model."""
         questions = self.questions.read(report["row"].tolist())
         decode = partial(self._names.decode, choices=_choices_of(questions))
         shortlists = zip(*map(decode, report["shortlist"].cpu().transpose(0, 1)), strict=True)
@@ -240,10 +250,8 @@ class ImageQuestions(BatchedDataset):
             )
         untrained = decode(report["untrained_answer"]) if "untrained_answer" in report else [None] * len(rows)
         return [
-            {**row, "calibrated": calibrated, "evidence": evidence, "untrained": answer}
-            for row, calibrated, evidence, answer in zip(
-                rows, report["calibrated"].tolist(), report["evidence"].tolist(), untrained, strict=True
-            )
+            {**row, "calibrated": calibrated, "untrained": answer}
+            for row, calibrated, answer in zip(rows, report["calibrated"].tolist(), untrained, strict=True)
         ]
 
     def examples(self, predictions: Iterable[Mapping[str, Any]], count: int) -> list[dict[str, str]]:

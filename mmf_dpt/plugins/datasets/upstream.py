@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from mmf.common.batch_collator import BatchCollator
 from mmf.common.registry import registry
 from mmf.common.sample import Sample, SampleList
 from omegaconf import DictConfig
@@ -23,7 +22,7 @@ from mmf_dpt.model.batch import Batch
 from mmf_dpt.model.dataset_info import DatasetInfo, RegionSpec
 from mmf_dpt.model.old_formats import MMF_MAX_FEATURES
 from mmf_dpt.modules.tensors import length_mask
-from mmf_dpt.plugins.datasets.dataset import BatchedDataset, ImageQuestions
+from mmf_dpt.plugins.datasets.dataset import ImageQuestions, collate
 from mmf_dpt.plugins.datasets.fields import texts_in
 from mmf_dpt.plugins.datasets.processors import TextProcessor
 from mmf_dpt.scoring.scores import Scores
@@ -84,10 +83,7 @@ def dataset_info(name: str) -> DatasetInfo:
 def first_batch(name: str) -> SampleList | None:
     """One question of any dataset, ours too. None if that is not loaded."""
     dataset = loaded_split(name)
-    if dataset is None:
-        return None
-    samples = dataset.__getitems__([0]) if isinstance(dataset, BatchedDataset) else [dataset[0]]
-    return BatchCollator(dataset.dataset_name, dataset.dataset_type)(samples)
+    return None if dataset is None else collate(dataset, [0])
 
 
 def model_inputs(batch: Mapping[str, Any], needs_regions: bool = True) -> Batch:

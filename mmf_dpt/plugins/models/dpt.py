@@ -57,11 +57,11 @@ class DptModel(BaseModel):
     """Holds a `VqaModel`'s modules under the same keys, and has a `SavedModel` as its state dict."""
 
     earlier_stages = staticmethod(gap_stages)
-    only_answers = False
+    only_answers = False  # Whether it may skip the scores that cannot change an answer.
     is_tuning = False  # While it is, the tuned model answers alone, to be validated.
     baseline: Untrained | None = None  # In a run that ends with a verdict.
     compares = False  # Whether the baseline answers too.
-    gpu_eval_batch_size = 256
+    gpu_eval_batch_size = 256  # The least that keeps a GPU busy when scoring.
     vqa: VqaModel
 
     @classmethod
@@ -173,11 +173,9 @@ class DptModel(BaseModel):
     def needs_training(self) -> bool:
         return self.dpt.scorer.needs_training and not self.vqa.options.init_from
 
-    def set_confidence(self, confidence: Confidence) -> None:
-        self.vqa.confidence = confidence
-
     def begin_tuning(self, has_updates: bool) -> None:
-        """Drop the run's own fit, which was of the weights so far."""
+        """Drop the run's own fit and its confidence, which were of the weights so far."""
+        self.vqa.confidence = Confidence()
         self.is_tuning = True
         self.vqa.fits = [fit for fit in self.vqa.fits if fit.is_inherited]
         self.vqa.is_tuned |= has_updates

@@ -34,7 +34,7 @@ class T5Options:
 class T5Model(OwnLossModel):
     """T5, translating questions into declarations. Outside training it also generates them, as its "answer"."""
 
-    export_folder = "declarer"
+    export_folder = "declarer"  # Where it leaves itself as a hub folder, in the run's.
 
     @classmethod
     def config_path(cls) -> str:

@@ -18,8 +18,9 @@ from mmf_dpt.files.atomic import publish, write_text
 from mmf_dpt.files.pickles import load_torch
 from mmf_dpt.files.runs import ANSWER_LIST, CURVES
 from mmf_dpt.mmf_compat.checkpoint import KeepingCheckpoint
+from mmf_dpt.plugins.datasets.dataset import ImageQuestions
 from mmf_dpt.plugins.datasets.plain import PlainQuestions
-from mmf_dpt.plugins.protocols import TracedSplit, WritesHubFolder
+from mmf_dpt.plugins.models.t5 import T5Model
 from mmf_dpt.plugins.trainer.resuming import (
     changed_options,
     require_same_batch,
@@ -44,13 +45,13 @@ class SafeCheckpoint(KeepingCheckpoint):
         checksums = {
             role: split.checksum
             for role, split in trainer.datasets.items()
-            if role != "test" and isinstance(split, TracedSplit)
+            if role != "test" and isinstance(split, ImageQuestions)
         }
         if self.goes_on:
             require_same_questions(folder, checksums)
         will_score = trainer.roles.get("val") or trainer.roles.get("test")
         is_finished = trainer.num_updates >= trainer.max_updates
-        hub_folders = [trainer.model.export_folder] if isinstance(trainer.model, WritesHubFolder) else []
+        hub_folders = [trainer.model.export_folder] if isinstance(trainer.model, T5Model) else []
         self.make_room(will_score or is_finished, hub_folders)
         write_record(folder, checksums)
         if isinstance(training := trainer.datasets["train"], PlainQuestions):

@@ -3,18 +3,17 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 import torch
+from mmf.datasets.base_dataset import BaseDataset
 
 from mmf_dpt.dpt.fitted_head import FittedHead
 from mmf_dpt.evaluation.fitting import ENOUGH_QUESTIONS, FOLDS, MOST_QUESTIONS, sparse_targets
 from mmf_dpt.plugins.datasets.dataset import ImageQuestions
 from mmf_dpt.plugins.models.dpt import DptModel
-from mmf_dpt.plugins.trainer.inference import Inference
+from mmf_dpt.plugins.trainer.passes import by_image
 from mmf_dpt.plugins.trainer.trainer import DptTrainer
 
 TIMED_BATCHES = 3  # After one that warms up.
@@ -54,8 +53,8 @@ def _seconds_for_an_update(trainer: DptTrainer, updates: range) -> float:
 
 
 @torch.no_grad()
-def _seconds_for_a_question(trainer: DptTrainer, dataset: Any) -> float:
-    timed = list(islice(Inference(trainer).plan(dataset), 1 + TIMED_BATCHES))
+def _seconds_for_a_question(trainer: DptTrainer, dataset: BaseDataset) -> float:
+    timed = trainer.scoring_batches(dataset, by_image(dataset))[: 1 + TIMED_BATCHES]
     if isinstance(dataset, ImageQuestions):
         dataset.require_images(np.concatenate(timed))
     trainer.model.eval()

@@ -1,123 +1,141 @@
-"""Our trainer's passes over whole splits: to validate, to fit or calibrate, and to score."""
+"""Scoring whole splits: to validate, and for the run's results."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from mmf.common.sample import SampleList
-from mmf.utils.distributed import broadcast_scalar, get_rank, get_world_size, is_master
+from mmf.datasets.base_dataset import BaseDataset
+from mmf.utils.distributed import is_master
 from omegaconf import OmegaConf
 
-from mmf_dpt.console import notice, show_table
+from mmf_dpt import __version__
+from mmf_dpt.console import ProgressBar, notice, show_table
 from mmf_dpt.errors import UserError
 from mmf_dpt.evaluation.baselines import judge_run
+from mmf_dpt.evaluation.table import Entry, ScoreTable, open_table
+from mmf_dpt.files.cache import digest
 from mmf_dpt.files.runs import checkpoint_to_load
-from mmf_dpt.model.confidence import FEWEST_PHOTOS, FEWEST_QUESTIONS, Confidence
-from mmf_dpt.plugins.datasets.dataset import ImageQuestions
+from mmf_dpt.plugins.datasets.dataset import BatchedDataset, ImageQuestions
 from mmf_dpt.plugins.datasets.inputs import gives_verdict
 from mmf_dpt.plugins.models.dpt import DptModel
-from mmf_dpt.plugins.models.stored_runs import fill_stored_memory
-from mmf_dpt.plugins.protocols import (
-    DescribedSplit,
-    GivesConfidence,
-    ListsScoredQuestions,
-    MayBePretrained,
-    PrunesCandidates,
-)
-from mmf_dpt.plugins.trainer.evaluation import Outputs, answer_blocks, need_only_answers, split_name
-from mmf_dpt.plugins.trainer.fitting import fit_after_training
-from mmf_dpt.plugins.trainer.passes import ScoringPasses, cut_by_budget
-from mmf_dpt.plugins.trainer.shards import PredictionShards, answers_key
+from mmf_dpt.plugins.models.t5 import T5Model
+from mmf_dpt.plugins.trainer.dashboards import Dashboards
+from mmf_dpt.plugins.trainer.evaluation import SplitOutputs, entries_of, need_only_answers, split_name
+from mmf_dpt.plugins.trainer.passes import PassTrainer, by_image, images_of
 from mmf_dpt.scoring.results import Result, show_results, write_results
 from mmf_dpt.scoring.verdict import Verdict
-from mmf_dpt.training.batches import ScoringPlan
+from mmf_dpt.training.batches import in_batches
+from mmf_dpt.training.curves import add_point
+from mmf_dpt.training.meetings import from_the_first_process
+
+QUESTIONS_IN_A_STEP = 16_384  # Bounds what is held, and what a kill loses.
+NO_STEP: Sequence[int] = ()
 
 
-class Inference:
-    """Runs a `DptTrainer`'s model over whole splits."""
+class ScoringTrainer(PassTrainer):
+    """Adds validation and the results. `roles` says of each split that is loaded whether the run needs it."""
 
-    def __init__(self, trainer: Any) -> None:
-        self.trainer = trainer
-        self.config = trainer.config
-        self.model = trainer.model
-        self.metrics = trainer.metrics
+    roles: dict[str, bool]
+    dashboards: Dashboards
+    has_learnt = True  # Unless a fit shows otherwise.
 
-    def validation_metrics(self, dataset: Any) -> dict[str, float]:
-        """The split's losses and metrics, by the names that MMF's early stopping reads."""
-        outputs = Outputs.joined(self._blocks(dataset), with_predictions=False)
-        metrics = outputs.metrics(self.metrics, dataset)
-        losses = outputs.losses()
+    def inference(self) -> None:
+        """What `mmf_predict` calls, in place of `train`."""
+        with Dashboards(self.config, self.tb_writer) as self.dashboards:
+            self.score_splits()
+
+    def validation_metrics(self) -> dict[str, float]:
+        """The val split's losses and metrics, by the names that MMF's early stopping reads."""
+        dataset = self.val_loader
+        with ProgressBar(f"Answering {split_name(dataset)}", len(dataset)) as bar:
+            steps = in_batches(by_image(dataset), QUESTIONS_IN_A_STEP)
+            outputs = SplitOutputs.of(dataset, (entry for step in steps for entry in self._answer(dataset, step, bar)))
+        metrics = outputs.metrics(self.metrics)
         shown = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())
-        notice(f"Update {self.trainer.num_updates:,}, {split_name(dataset)}: {shown}")
-        self.trainer.add_to_curves(metrics)
+        notice(f"Update {self.num_updates:,}, {split_name(dataset)}: {shown}")
+        self.add_to_curves(metrics)
         role = dataset.dataset_type
         named = {f"{role}/{dataset.dataset_name}/{name}": value for name, value in metrics.items()}
-        return {f"{role}/total_loss": sum(losses.values()), **losses, **named}
+        logged = {f"{role}/total_loss": sum(outputs.losses.values()), **outputs.losses, **named}
+        self.dashboards.log(logged, self.current_iteration, only_wandb=True)
+        return logged
 
-    def finish_model(self, training: Any, validation: Any) -> None:
-        """What follows the last update: the fit or the calibration, on questions that nothing has learned from."""
-        if isinstance(self.model, DptModel):
-            self.model.is_tuning = False
-            if self.model.vqa.options.is_fitted and not self.model.vqa.options.gap.only_attention:
-                self.trainer.has_learnt = fit_after_training(self.trainer, training, self.batch_size())
-                notice(f"The confidence is {self.model.vqa.confidence}.")
-                return
-        set_aside = training.set_aside if isinstance(training, ListsScoredQuestions) else None
-        fill_stored_memory(self.trainer, training)
-        self._calibrate(validation if set_aside is None else set_aside)
-        if set_aside is not None:
-            fill_stored_memory(self.trainer, set_aside, len(training))
+    def add_to_curves(self, metrics: dict[str, float]) -> None:
+        if is_master():
+            add_point(Path(self.config.env.save_dir), self.num_updates, metrics)
 
-    def _calibrate(self, dataset: Any) -> None:
-        if not isinstance(self.model, GivesConfidence) or self.config.model_config.dpt.gap.only_attention:
-            return
-        confidence = Confidence()
-        if isinstance(dataset, ListsScoredQuestions) and (is_fit := dataset.fit_to_calibrate()).any():
-            self._set_pruning(self.config.evaluation.prune)
-            rows = [(*row["evidence"], row["correct"]) for block in self._blocks(dataset) for row in block.scored]
-            self._set_pruning(False)
-            confidence = Confidence.fit(np.array(rows)[is_fit, :-1], np.array(rows)[is_fit, -1])
-        self.model.set_confidence(confidence)
-        reason = (
-            ""
-            if confidence.is_calibrated
-            else f": no {FEWEST_QUESTIONS} questions on {FEWEST_PHOTOS} photos are held out for it"
-        )
-        notice(f"The confidence is {confidence}{reason}.")
-
-    def score(self, datasets: Sequence[Any]) -> None:
-        """Answer and score each split, write the results, and show them."""
+    def score_splits(self) -> None:
+        """Answer and score each split that the run asks for, write the results, and show them."""
+        datasets = [self.datasets[role] for role in ("val", "test") if self.roles.get(role)]
         if not datasets:
             return
-        has_trained = "train" in self.trainer.roles
-        if not has_trained:
+        if "train" not in self.roles:
             self._name_weights()
-        self._set_pruning(self.config.evaluation.prune and need_only_answers(self.metrics))
         stage = "prediction" if self.config.evaluation.predict else "test"
-        self.trainer.notify(f"on_{stage}_start")
+        self.notify(f"on_{stage}_start")
         if isinstance(self.model, DptModel):
             self.model.compares = True
-        shards = [self._answer(dataset) for dataset in datasets]
-        self._set_pruning(False)
-        metrics = self._publish(datasets, shards, has_trained) if is_master() else {}
-        self.trainer.dashboards.log(metrics, self.trainer.current_iteration)
-        self.trainer.notify(f"on_{stage}_end", metrics=metrics)
+            self.model.only_answers = self.config.evaluation.prune and need_only_answers(self.metrics)
+        metrics = {}
+        if is_master():
+            with ExitStack() as tables:
+                metrics = self._publish(datasets, [self._filled_table(dataset, tables) for dataset in datasets])
+        else:
+            for dataset in datasets:
+                while step := from_the_first_process(NO_STEP):
+                    self._answer(dataset, step, ProgressBar("", len(step)))
+        self.dashboards.log(metrics, self.current_iteration)
+        self.notify(f"on_{stage}_end", metrics=metrics)
 
-    def _publish(self, datasets: Sequence[Any], shards: list[PredictionShards], has_trained: bool) -> dict[str, float]:
+    def _answer(self, dataset: BaseDataset, indices: Sequence[int], bar: ProgressBar) -> list[Entry]:
+        def entries(batch: SampleList) -> Iterator[Entry]:
+            return entries_of(self.run(self.model, batch), dataset, self.metrics)
+
+        return self.score_questions(dataset, indices, entries, bar)
+
+    def _filled_table(self, dataset: BaseDataset, tables: ExitStack) -> ScoreTable[int]:
+        """Only the first process has it, and names each step's questions to the others."""
+        table = tables.enter_context(open_table(Path(self.config.env.save_dir, f".{self._job_key(dataset)}.answers")))
+        for number, image in enumerate(images_of(dataset)):
+            table.add(number, int(image))
+
+        def answer(step: list[int], bar: ProgressBar) -> list[Entry]:
+            return self._answer(dataset, from_the_first_process(step), bar)
+
+        table.fill(f"Answering {split_name(dataset)}", QUESTIONS_IN_A_STEP, lambda: answer)
+        from_the_first_process(NO_STEP)
+        return table
+
+    def _job_key(self, dataset: BaseDataset) -> str:
+        """Stands for all that decides a split's answers, so that only the same job goes on with them."""
+        weights = hashlib.sha256()
+        for value in self.model.state_dict().values():
+            if torch.is_tensor(value):
+                weights.update(value.cpu().reshape(-1).view(torch.uint8).numpy().data)
+            elif isinstance(value, dict):
+                weights.update(repr([value.get("fits"), value.get("confidence")]).encode())
+        sections = (self.config.model_config, self.config.dataset_config, self.config.evaluation.metrics)
+        options = [OmegaConf.to_container(section, resolve=True) for section in sections]
+        data = [dataset.dataset_type, len(dataset), dataset.key if isinstance(dataset, BatchedDataset) else None]
+        return digest([__version__, weights.hexdigest(), options, data, self.precision.name])
+
+    def _publish(self, datasets: Sequence[BaseDataset], tables: Sequence[ScoreTable[int]]) -> dict[str, float]:
         """Write and show the splits' results. Returns their metrics, each under its split's name and role."""
-        results = [self._result(dataset, answered) for dataset, answered in zip(datasets, shards, strict=True)]
+        results = [self._result(dataset, table) for dataset, table in zip(datasets, tables, strict=True)]
         for result in results:
-            self.trainer.log({"split": result.split, **result.metrics})
+            self.log({"split": result.split, **result.metrics})
         report_dir = self.config.env.report_dir if self.config.evaluation.predict else None
-        scoring_config = None if has_trained else OmegaConf.to_yaml(self.config, resolve=True)
+        scoring_config = None if "train" in self.roles else OmegaConf.to_yaml(self.config, resolve=True)
         places = write_results(results, Path(report_dir or self.config.env.save_dir), scoring_config)
-        self._show_examples(datasets[-1], results[-1])
-        for answered in shards:
-            answered.delete()
+        if self.config.evaluation.examples and isinstance(datasets[-1], BatchedDataset):
+            rows = datasets[-1].examples(results[-1].predictions(), self.config.evaluation.examples)
+            show_table("Examples", list(rows[0]), [list(row.values()) for row in rows])
         show_results(results)
         notice(f"The results are in {' and '.join(str(place) for place in places)}")
         metrics = {
@@ -133,78 +151,35 @@ class Inference:
         options = self.config.checkpoint
         if source := checkpoint_to_load(self.config) or options.resume_file or options.resume_zoo:
             notice(f"Answering with the weights in {source}")
-        elif not isinstance(self.model, MayBePretrained) or self.model.needs_training:
+        elif not isinstance(self.model, DptModel | T5Model) or self.model.needs_training:
             advice = "Name a trained run's env.save_dir with checkpoint.resume=true, or a checkpoint.resume_file."
             if options.resume or self.config.evaluation.predict:
                 raise UserError(f"No checkpoint is loaded from {self.config.env.save_dir}. {advice}")
             notice(f"No checkpoint is loaded, so an untrained model is scored. {advice}")
 
-    def _set_pruning(self, prunes: bool) -> None:
-        if isinstance(self.model, PrunesCandidates):
-            self.model.only_answers = prunes
+    def _result(self, dataset: BaseDataset, table: ScoreTable[int]) -> Result:
+        result = SplitOutputs.of(dataset, table).result(self.metrics, partial(_predictions, table))
+        scored = partial(_scored_rows, table) if any(_scored_rows(table)) else None
+        return replace(result, scored=scored, verdict=self._verdict(dataset, table))
 
-    def _show_examples(self, dataset: Any, result: Result) -> None:
-        count = self.config.evaluation.examples
-        if count and isinstance(dataset, DescribedSplit):
-            rows = dataset.examples(result.predictions, count)
-            show_table("Examples", list(rows[0]), [list(row.values()) for row in rows])
-
-    def _answer(self, dataset: Any) -> PredictionShards:
-        """Answer the split into shards, after any that are there. Only the first process reads and writes them."""
-        key = answers_key(self.config, self.model, dataset, self.trainer.precision.name) if is_master() else ""
-        shards = PredictionShards(Path(self.config.env.save_dir), key)
-        done = sum(block.questions for block in shards.blocks()) if is_master() else 0
-        done = broadcast_scalar(done, device=self.trainer.device)
-        if done:
-            notice(f"Going on after the {done:,} questions of {split_name(dataset)} that are answered already.")
-        for block in self._blocks(dataset, done):
-            if is_master():
-                shards.append(block)
-        return shards
-
-    def _result(self, dataset: Any, shards: PredictionShards) -> Result:
-        result = Outputs.joined(shards.blocks(), with_predictions=False).result(self.metrics, dataset, shards)
-        scored = shards.scored_rows if any(shards.scored_rows()) else None
-        return replace(result, scored=scored, verdict=self._verdict(dataset, shards))
-
-    def _verdict(self, dataset: Any, shards: PredictionShards) -> Verdict | None:
+    def _verdict(self, dataset: BaseDataset, table: ScoreTable[int]) -> Verdict | None:
         """None for a split that has picked the weights, as its gain would be too high."""
-        training = self.trainer.datasets.get("train")
         if not (gives_verdict(self.config) and isinstance(dataset, ImageQuestions) and dataset.is_labelled):
             return None
-        if dataset is self.trainer.val_loader or not len(training):
+        training = self.datasets["train"]
+        if dataset is self.val_loader or not len(training):
             return None
         shared = dataset.shared
-        answers = [answer for _, answer in (prediction.values() for prediction in shards)]
-        untrained = [row["untrained"] for row in shards.scored_rows() if row["untrained"] is not None]
+        answers = [answer for _, answer in (prediction.values() for prediction in _predictions(table))]
+        untrained = [row["untrained"] for row in _scored_rows(table) if row["untrained"] is not None]
         splits = (shared.labelled(training.with_set_aside), shared.labelled(dataset.questions))
         of_all = untrained if len(untrained) == len(answers) else None
-        return judge_run(shared.pipeline, *splits, answers, of_all, dataset.rule, self.trainer.has_learnt)
+        return judge_run(shared.pipeline, *splits, answers, of_all, dataset.rule, self.has_learnt)
 
-    def batch_size(self) -> int:
-        """How many questions one process scores at a time."""
-        share = max(self.config.training.batch_size // get_world_size(), 1)
-        if self.trainer.device.type == "cuda" and isinstance(self.model, PrunesCandidates):
-            share = max(share, self.model.gpu_eval_batch_size)
-        return self.config.evaluation.batch_size or share
 
-    def _blocks(self, dataset: Any, first: int = 0) -> Iterator[Outputs]:
-        """The outputs of the split from its question `first` on, block by block."""
+def _predictions(table: ScoreTable[int]) -> Iterator[dict[str, Any]]:
+    return (prediction for entry in table for prediction in entry.fields["predictions"])
 
-        @torch.no_grad()
-        def answer(batch: SampleList) -> Outputs:
-            return Outputs.of(self.trainer.run(self.model, batch), dataset, self.metrics)
 
-        plan = replace(self.plan(dataset), rank=get_rank(), processes=get_world_size(), first=first)
-        passes = ScoringPasses(self.trainer, dataset)
-        self.model.eval()
-        with self.trainer.batches(dataset, plan) as batches:
-            yield from answer_blocks(plan, partial(passes, answer, batches=batches), split_name(dataset))
-        self.model.train()
-
-    def plan(self, dataset: Any) -> ScoringPlan:
-        """For one process."""
-        size = self.batch_size()
-        image_groups = dataset.image_groups if isinstance(dataset, DescribedSplit) else None
-        cut = cut_by_budget(self.trainer, dataset, "evaluation", size)
-        return ScoringPlan(len(dataset), size, image_groups=image_groups, cut=cut)
+def _scored_rows(table: ScoreTable[int]) -> Iterator[dict[str, Any]]:
+    return (entry.fields["scored"] for entry in table if entry.fields["scored"])

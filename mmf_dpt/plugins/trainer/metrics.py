@@ -2,16 +2,24 @@
 
 from collections.abc import Mapping
 from math import nan
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 from mmf.common.registry import registry
 from mmf.modules.metrics import BaseMetric
 from torch import Tensor
 
 from mmf_dpt.errors import UserError
-from mmf_dpt.plugins.protocols import ScoredSplit, ScoresAttention
+from mmf_dpt.plugins.datasets.dataset import ImageQuestions
 from mmf_dpt.scoring.grounding import RANKS
-from mmf_dpt.scoring.scores import MetricValue, Unavailable
+from mmf_dpt.scoring.scores import MetricValue, Scores, Unavailable
+
+
+@runtime_checkable
+class ScoredSplit(Protocol):
+    """A dataset with an official way to score answers."""
+
+    def score(self, rows: Tensor, answers: Tensor, /) -> Scores:
+        """The scores of a model's `answers` to the examples `rows`."""
 
 
 class OfficialMetric(BaseMetric):
@@ -50,7 +58,7 @@ class AttentionMetric(OfficialMetric):
     is_share = True
 
     def _value(self, dataset: ScoredSplit, rows: Tensor, answers: Tensor) -> MetricValue | None:
-        return dataset.score_attention(rows, answers) if isinstance(dataset, ScoresAttention) else None
+        return dataset.score_attention(rows, answers) if isinstance(dataset, ImageQuestions) else None
 
 
 def _register(key: str, official_name: str | None = None, field: str = "answer", is_share: bool = True) -> None:

@@ -4,8 +4,8 @@ Building the model, optimizer and scheduler, the checkpoints' content, early sto
 """
 
 import random
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from signal import Signals
@@ -13,10 +13,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from mmf.common.batch_collator import BatchCollator
 from mmf.common.registry import registry
 from mmf.common.report import Report
 from mmf.common.sample import SampleList
+from mmf.datasets.base_dataset import BaseDataset
 from mmf.utils.build import build_dataset
 from mmf.utils.distributed import broadcast_scalar, get_rank, get_world_size, is_master, synchronize
 from omegaconf import DictConfig
@@ -25,36 +25,36 @@ from torch.nn.parallel import DistributedDataParallel
 from mmf_dpt.console import ProgressBar, notice
 from mmf_dpt.errors import UserError, memory_errors
 from mmf_dpt.mmf_compat.checks import splits_in_use
-from mmf_dpt.mmf_compat.defaults import OUR_MODELS, is_our_dataset
-from mmf_dpt.mmf_compat.trainer import HostTrainer
-from mmf_dpt.model.confidence import Confidence
+from mmf_dpt.mmf_compat.defaults import is_our_dataset
 from mmf_dpt.modules.encoder import compile_layers
 from mmf_dpt.modules.precision import Precision
+from mmf_dpt.plugins.datasets.dataset import BatchedDataset
 from mmf_dpt.plugins.datasets.plain import require_features
 from mmf_dpt.plugins.datasets.upstream import with_official_scoring
 from mmf_dpt.plugins.models.dpt import DptModel
-from mmf_dpt.plugins.protocols import DescribedSplit, GivesConfidence, WritesHubFolder
+from mmf_dpt.plugins.models.t5 import T5Model
 from mmf_dpt.plugins.trainer.checkpoint import SafeCheckpoint
 from mmf_dpt.plugins.trainer.config import add_trainer_defaults, complete_trainer_config
 from mmf_dpt.plugins.trainer.dashboards import Dashboards
-from mmf_dpt.plugins.trainer.inference import Inference
-from mmf_dpt.plugins.trainer.passes import SMALLER_PASS, cut_by_budget
+from mmf_dpt.plugins.trainer.fitting import finish_model
+from mmf_dpt.plugins.trainer.inference import ScoringTrainer
+from mmf_dpt.plugins.trainer.passes import Batches
 from mmf_dpt.training.batches import BatchPlan, MicroBatch
-from mmf_dpt.training.curves import add_point
 from mmf_dpt.training.memory import reuse_freed_memory
-from mmf_dpt.training.stopping import StopRequest, deferred_stop, signal_proof_loader
+from mmf_dpt.training.stopping import StopRequest, deferred_stop
 
-Batches = AbstractContextManager[Iterator[SampleList]]
+SMALLER_PASS = (
+    "There is not enough memory to train. Lower training.batch_tokens on BLIP or a chat model, or else lower "
+    "training.batch_size and raise training.update_frequency as much. Neither changes what is learnt."
+)
 
 
 @registry.register_trainer("dpt")
-class DptTrainer(HostTrainer):
+class DptTrainer(ScoringTrainer):
     """The trainer `dpt`. An update's batch depends only on the seed and the update's number."""
 
     checkpoint_class = SafeCheckpoint
-    num_updates: int
     current_iteration: int
-    has_learnt = True  # Unless a fit shows otherwise.
 
     @classmethod
     def add_defaults(cls, config: DictConfig) -> None:
@@ -116,7 +116,7 @@ class DptTrainer(HostTrainer):
         total = self._plan_training(self.datasets["train"]) if "train" in self.roles else 0
         registry.register("total_updates", total)
 
-    def _plan_training(self, dataset: Any) -> int:
+    def _plan_training(self, dataset: BaseDataset) -> int:
         """The number of updates. Training ends at the first limit reached."""
         training = self.config.training
         self.plan = BatchPlan(
@@ -126,8 +126,8 @@ class DptTrainer(HostTrainer):
             seed=self.seed,
             rank=get_rank(),
             processes=get_world_size(),
-            lengths=dataset.lengths if isinstance(dataset, DescribedSplit) else None,
-            image_groups=dataset.image_groups if isinstance(dataset, DescribedSplit) else None,
+            lengths=dataset.lengths if isinstance(dataset, BatchedDataset) else None,
+            image_groups=dataset.image_groups if isinstance(dataset, BatchedDataset) else None,
         )
         if not len(dataset):
             if self.config.dataset_config.get(self.config.datasets, {}).get("shots") != 0:
@@ -163,14 +163,12 @@ class DptTrainer(HostTrainer):
         with Dashboards(self.config, self.tb_writer) as self.dashboards:
             if "train" in self.roles:
                 self._train()
-            self._score()
+            self.score_splits()
         self.notify("teardown")
 
     def _train(self) -> None:
         self.checkpoint.begin()
         self.begin_training()
-        if isinstance(self.model, GivesConfidence):  # A loaded calibration is that of other weights.
-            self.model.set_confidence(Confidence())
         if isinstance(self.model, DptModel):
             self.model.begin_tuning(self.max_updates > 0)
         with deferred_stop(self.device) as stop_request:
@@ -229,7 +227,7 @@ class DptTrainer(HostTrainer):
 
     def _passes(self, update: int) -> list[list[MicroBatch]]:
         """Of each of this process's slices of the update's batch."""
-        cut = cut_by_budget(self, self.datasets["train"], "training")
+        cut = self.cut_by_budget(self.datasets["train"], "training")
         return [part.passes(cut) for part in self.plan.micro_batches(update)]
 
     def update(self, update: int, batches: Iterator[SampleList]) -> Report:
@@ -268,41 +266,12 @@ class DptTrainer(HostTrainer):
             self.precision.scaler.scale(_total_loss(report) * weight).backward()
         return report
 
-    def add_to_curves(self, metrics: dict[str, float]) -> None:
-        if is_master():
-            add_point(Path(self.config.env.save_dir), self.num_updates, metrics)
-
     def _finite_loss(self, losses: list[torch.Tensor]) -> float:
         """The mean of `losses`, which must be finite."""
         loss = torch.stack(losses).mean()
         if not loss.isfinite():
             raise UserError(f"The loss is {loss.item()} at update {self.num_updates}. Try a lower learning rate.")
         return loss.item()
-
-    def run(self, model: torch.nn.Module, batch: SampleList) -> Report:
-        """One forward pass, in the run's precision."""
-        batch = self.datasets[batch.dataset_type].prepare_batch(batch)
-        answers = registry.get(f"{batch.dataset_name}_num_final_outputs", no_warning=True)
-        lacks_targets = self.config.model not in OUR_MODELS and "targets" not in batch and not model.training
-        if lacks_targets and answers:  # UNITER and ViLT compute their loss on an unlabelled split too.
-            batch.targets = torch.zeros(batch.get_batch_size(), answers, device=self.device)
-        with self.precision.autocast():
-            report = Report(batch, model(batch))
-        if lacks_targets and answers:
-            report.losses = {}
-        if "answer" not in report and "scores" in report:  # Another's model, for the official metrics.
-            report.answer = report.mlm_answer = report.scores.argmax(-1)
-        return report
-
-    def batches(self, dataset: Any, batches: Iterable[list[int]]) -> Batches:
-        """A loader of the dataset's `batches` of indices."""
-        return signal_proof_loader(
-            dataset,
-            batch_sampler=batches,
-            collate_fn=BatchCollator(dataset.dataset_name, dataset.dataset_type),
-            num_workers=self.config.training.num_workers,
-            pin_memory=self.config.training.pin_memory and self.device.type == "cuda",
-        )
 
     def _validation_ends_training(self) -> bool:
         """Validate if it is time to. Returns whether early stopping ends the run."""
@@ -325,23 +294,11 @@ class DptTrainer(HostTrainer):
         has_best = self.val_loader is not None and self.early_stopping.best_monitored_iteration > 0
         if broadcast_scalar(has_best, device=self.device):
             self.checkpoint.restore()
-        Inference(self).finish_model(self.datasets["train"], self.datasets.get("val"))
+        if isinstance(self.model, DptModel):
+            self.has_learnt = finish_model(self)
         self.checkpoint.finalize()
-        if is_master() and isinstance(self.model, WritesHubFolder):
+        if is_master() and isinstance(self.model, T5Model):
             self.model.export(Path(self.config.env.save_dir, self.model.export_folder))
-
-    def validation_metrics(self) -> dict[str, float]:
-        metrics = Inference(self).validation_metrics(self.val_loader)
-        self.dashboards.log(metrics, self.current_iteration, only_wandb=True)
-        return metrics
-
-    def inference(self) -> None:
-        """What `mmf_predict` calls, in place of `train`."""
-        with Dashboards(self.config, self.tb_writer) as self.dashboards:
-            self._score()
-
-    def _score(self) -> None:
-        Inference(self).score([self.datasets[role] for role in ("val", "test") if self.roles.get(role)])
 
 
 def _total_loss(report: Report) -> torch.Tensor:
