@@ -36,7 +36,7 @@ def weights_on_patches(
     priors = None
     if pipeline.info.grounder:
         patches = [states.patches()] * len(questions)
-        priors = batch_priors(pipeline.ground(questions, patches))
+        priors = batch_priors(pipeline.priors(pipeline.asked(questions, patches)))
         yield "the prior", priors.regions
     prompts = pipeline.encode_prompts(questions, pipeline.declare(questions))
     batch = pipeline.collate(prompts, [states], [0] * len(questions), priors).to(model.device)

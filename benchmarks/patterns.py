@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mmf_dpt.modules.precision import Precision
-from mmf_dpt.training.batches import in_batches
+from mmf_dpt.sequences import batched
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def answer_split(trainer: Any, precision: str, prune: bool, floor: float = 0.0) 
     dataset, fields = trainer.datasets["test"], ("answer", "mlm_logits", "candidates", "itm_logits", "is_verified")
     trainer.precision, trainer.model.only_answers = Precision(precision, trainer.device), prune
     trainer.model.dpt.candidate_floor = floor
-    with trainer.batches(dataset, in_batches(range(len(dataset)), trainer.config.training.batch_size)) as batches:
+    with trainer.batches(dataset, batched(range(len(dataset)), trainer.config.training.batch_size)) as batches:
         reports = (trainer.run(trainer.model.eval(), batch) for batch in batches)
         parts = [[report[field].cpu() for field in fields] for report in reports]
     answers, logits, candidates, matches, is_verified = map(torch.cat, zip(*parts, strict=True))

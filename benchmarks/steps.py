@@ -9,7 +9,7 @@ import torch
 
 from benchmarks import meters
 from mmf_dpt.plugins.trainer.evaluation import entries_of
-from mmf_dpt.training.batches import in_batches
+from mmf_dpt.sequences import batched
 
 
 def _overhead(steps: Iterator[None], bare: Sequence[tuple[object, str]], untimed: int) -> float:
@@ -54,5 +54,5 @@ def loading_rate(trainer: Any) -> float:
     """Of one process, in questions a second."""
     dataset = trainer.datasets["test"]
     count = min(len(dataset), 4096)
-    batches = in_batches(range(count), 32)
+    batches = list(batched(range(count), 32))
     return count / meters.seconds(lambda: all(map(dataset.__getitems__, batches)))

@@ -27,7 +27,7 @@ from mmf_dpt.console import notice
 from mmf_dpt.dpt.losses import itm_loss, mlm_loss
 from mmf_dpt.launch.job import configure, load_trainer
 from mmf_dpt.modules.precision import PRECISIONS, has_fast_bf16
-from mmf_dpt.training.batches import in_batches
+from mmf_dpt.sequences import batched
 
 GQA = ["config=projects/dpt/gqa.yaml"]
 
@@ -222,7 +222,7 @@ def check_small(trainer: Any) -> tuple[Answered, dict[str, Any]]:
         "answers_changed_by_pruning": int((plain.answers != pruned.answers).sum()),
         "mean_passes": pruned.passes.double().mean().item(),
         "accuracy_in_bf16": mixed.accuracy if mixed else None,
-        "step_overhead_percent": answering_overhead(trainer, in_batches(range(min(len(plain.answers), 512)), 32)),
+        "step_overhead_percent": answering_overhead(trainer, batched(range(min(len(plain.answers), 512)), 32)),
     }
 
 

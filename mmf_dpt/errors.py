@@ -3,7 +3,7 @@
 import errno
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 
@@ -91,6 +91,12 @@ def join_names(names: Iterable[str], most: int = 8) -> str:
     all_names = list(names)
     remainder = f" and {len(all_names) - most:,} more" if len(all_names) > most else ""
     return ", ".join(all_names[:most]) + remainder
+
+
+def first_problems(problems: Sequence[str], advice: str = "", most: int = 5) -> str:
+    """A line for each of the first few, and one that counts the rest and ends in the `advice`."""
+    more = [f"And {len(problems) - most:,} more. {advice}".rstrip()] if len(problems) > most else []
+    return "\n".join([*problems[:most], *more])
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

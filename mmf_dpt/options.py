@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from mmf_dpt.errors import UserError, suggest
+from mmf_dpt.errors import UserError, first_line, suggest
 
 Options = TypeVar("Options")
 
@@ -28,7 +28,7 @@ def parse_options(schema: type[Options], section: Mapping[str, Any], path: str) 
         return cast(Options, OmegaConf.to_object(_typed_config(schema, values)))
     except OmegaConfBaseException as error:
         key = f"{path}.{error.full_key}" if error.full_key else path
-        raise UserError(f"{key}: {str(error).splitlines()[0]}") from error
+        raise UserError(f"{key}: {first_line(error)}") from error
     except UserError as error:
         raise UserError(f"{path}.{error}") from error
 

@@ -17,7 +17,7 @@ from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.files.hub import is_hub_name, local_path
 from mmf_dpt.files.runs import final_weights
 from mmf_dpt.model.answers import Answer
-from mmf_dpt.model.batch import AnyImage, Batch, Example, OwnChoices, distinct, image_key
+from mmf_dpt.model.batch import AnyImage, Batch, Example, OwnChoices, image_key
 from mmf_dpt.model.budget import Budget, Halving
 from mmf_dpt.model.module import VqaModel
 from mmf_dpt.model.pipeline import load_photo
@@ -27,6 +27,7 @@ from mmf_dpt.modules.frozen import MOST_PREPARED_WEIGHTS, prepared_linears
 from mmf_dpt.modules.int8 import has_fast_int8
 from mmf_dpt.modules.precision import Precision, choose_device
 from mmf_dpt.options import require_range
+from mmf_dpt.sequences import distinct
 
 Item = TypeVar("Item")
 

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from mmf_dpt.model.batch import AnyImage, image_key
 from mmf_dpt.model.budget import Budget
+from mmf_dpt.sequences import batched
 
 QUESTIONS_IN_A_BATCH = 64
 IMAGES_IN_A_BATCH = 8
@@ -27,8 +28,7 @@ def batches_by_image(images: Iterable[Hashable]) -> list[list[int]]:
     batches: list[list[int]] = []
     image_count = 0
     for numbers in by_image.values():
-        for start in range(0, len(numbers), QUESTIONS_ON_ONE_IMAGE):
-            part = numbers[start : start + QUESTIONS_ON_ONE_IMAGE]
+        for part in batched(numbers, QUESTIONS_ON_ONE_IMAGE):
             if not batches or image_count == IMAGES_IN_A_BATCH or len(batches[-1]) + len(part) > QUESTIONS_IN_A_BATCH:
                 batches.append([])
                 image_count = 0

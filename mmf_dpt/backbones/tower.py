@@ -15,6 +15,7 @@ from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.files.pins import Pin, copy_source
 from mmf_dpt.modules.frozen import prepare_linears
 from mmf_dpt.modules.reuse import kept_outputs, photo_bytes
+from mmf_dpt.sequences import batched
 
 
 class ImageTower(ABC):
@@ -65,8 +66,7 @@ class ImageTower(ABC):
         kept = [kept_outputs(self, partial(photo_bytes, photo)) for photo in photos]
         new = [number for number, outputs in enumerate(kept) if not outputs]
         size = 1 if device.type == "cpu" else max(len(new), 1)  # A CPU is fastest on what its caches hold.
-        for start in range(0, len(new), size):
-            numbers = new[start : start + size]
+        for numbers in batched(new, size):
             for number, states in zip(numbers, self._encode([photos[n] for n in numbers], device), strict=True):
                 kept[number].append(states)
         return [outputs[0] for outputs in kept]

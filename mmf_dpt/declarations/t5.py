@@ -17,9 +17,10 @@ from transformers.utils import logging as transformers_logging
 
 from mmf_dpt.declarations.interface import MASK, Declarer
 from mmf_dpt.declarations.rules import RuleDeclarer, declare
-from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.errors import UserError, first_line, join_names
 from mmf_dpt.files.cache import digest, file_stamps
 from mmf_dpt.files.hub import NO_HUB_CODE, WEIGHT_FILES, read_config, require_file
+from mmf_dpt.sequences import batched
 
 MAX_TOKENS = 96
 BATCH_SIZES = {"cpu": 64, "cuda": 1024}
@@ -79,7 +80,7 @@ def load_t5(source: str, text: T5Text, **settings: Any) -> T5ForConditionalGener
             folder, output_loading_info=True, **NO_HUB_CODE, **settings
         )
     except (OSError, RuntimeError, ValueError, SafetensorError) as error:
-        raise UserError(f"Cannot load a T5 from '{source}': {str(error).splitlines()[0]}") from error
+        raise UserError(f"Cannot load a T5 from '{source}': {first_line(error)}") from error
     model, report = loaded
     if report["missing_keys"]:
         raise UserError(f"'{source}' is no whole T5. It lacks {join_names(sorted(report['missing_keys']), 3)}.")
@@ -123,17 +124,17 @@ class T5Declarer(Declarer):
         model: Any = load_t5(self.source, self._text)
         return model.to(self.device)
 
-    def save(self, folder: Path) -> None:
+    def export(self, folder: Path) -> Path:
         """Write it as a hub folder."""
         self._model.save_pretrained(folder)
         self._text.tokenizer.save_pretrained(folder)
+        return folder
 
     def __call__(self, questions: Sequence[str]) -> list[str]:
         by_length = sorted(set(questions), key=lambda question: (len(question), question))
         batch_size = BATCH_SIZES.get(self.device.type, BATCH_SIZES["cpu"])
         declarations = {}
-        for start in range(0, len(by_length), batch_size):
-            batch = by_length[start : start + batch_size]
+        for batch in batched(by_length, batch_size):
             inputs = {name: tensor.to(self.device) for name, tensor in self._text.questions(batch).items()}
             texts = self._text.declarations(generate(self._model, inputs))
             for question, generated in zip(batch, texts, strict=True):

@@ -10,15 +10,13 @@ from mmf_dpt.console import notice
 from mmf_dpt.data.datasets.catalog import open_own_data
 from mmf_dpt.data.datasets.custom import Custom
 from mmf_dpt.data.questions.split_names import canonical_split, splits_meant
-from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.errors import UserError, first_problems, join_names
 from mmf_dpt.evaluation.job import Asked, ModelChoice, Tally, answer_all, asked_in, job_key
 from mmf_dpt.evaluation.table import open_table
 from mmf_dpt.files.cache import cache_root, digest
 from mmf_dpt.model.answers import Answer
 from mmf_dpt.scoring.intervals import Interval, accuracy_interval
 from mmf_dpt.scoring.seen import Seen
-
-SHOWN_PROBLEMS = 5
 
 
 @dataclass(frozen=True)
@@ -92,9 +90,8 @@ def _labelled(source: Custom, split: str | None) -> list[Asked]:
         notice(f"{empty:,} rows have no photo or no question, and are left out.")
     everything = [asked for asked in everything if not asked.asks_nothing]
     if problems := [asked.problem for asked in everything if asked.problem]:
-        more = [f"And {len(problems) - SHOWN_PROBLEMS:,} more."] if len(problems) > SHOWN_PROBLEMS else []
-        advice = [] if source.image_ids else ["Name the folder of the photos in --images."]
-        raise UserError("\n".join([*problems[:SHOWN_PROBLEMS], *more, *advice]))
+        advice = "" if source.image_ids else "\nName the folder of the photos in --images."
+        raise UserError(first_problems(problems) + advice)
 
     rows = [(asked, asked.record) for asked in everything if asked.record]
     if split is not None:

@@ -23,6 +23,7 @@ from mmf_dpt.model.fits import Fit
 from mmf_dpt.model.module import VqaModel
 from mmf_dpt.model.pipeline import InputPipeline, own_choices
 from mmf_dpt.model.shortlists import evidence_in
+from mmf_dpt.sequences import batched
 
 Indices = NDArray[np.int64]
 # The named scores of a split's questions at some indices, by the model as it stands, with or without a tuned pass.
@@ -99,8 +100,7 @@ class FitResult:
 
 def sparse_targets(pipeline: InputPipeline, rows: Sequence[Row]) -> Tensor:
     """Each answer's soft score [N, C]."""
-    starts = range(0, len(rows), TARGETS_AT_A_TIME)
-    return torch.cat([pipeline.encode_targets(rows[start : start + TARGETS_AT_A_TIME]).to_sparse() for start in starts])
+    return torch.cat([pipeline.encode_targets(chunk).to_sparse() for chunk in batched(rows, TARGETS_AT_A_TIME)])
 
 
 def fit_model(model: VqaModel, plan: FitPlan, seed: int, earlier: FittedCombiner | None = None) -> FitResult:

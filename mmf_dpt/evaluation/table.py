@@ -9,6 +9,7 @@ import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -65,8 +66,8 @@ class ScoreTable(Generic[Key]):
         answer = load()
         with ProgressBar(title, done + waiting, done) as bar:
             while questions := self._next_step(step_size):
-                for question, entry in zip(questions, answer(questions, bar), strict=True):
-                    self._database.execute(UPDATE, (*_stored(entry), question))
+                answered = list(zip(questions, answer(questions, bar), strict=True))
+                self._database.executemany(UPDATE, starmap(_as_update, answered))
                 self._database.commit()
 
     def get(self, question: Key) -> Entry | str | None:
@@ -116,10 +117,10 @@ def open_table(path: Path) -> Iterator[ScoreTable[Any]]:
         raise UserError("The same job is running already." if is_held else f"{path}: {error}.") from error
 
 
-def _stored(entry: Entry | str) -> tuple[str | None, bytes | None, str | None]:
+def _as_update(question: int | str, entry: Entry | str) -> tuple[object, ...]:
     if isinstance(entry, str):
-        return None, None, entry
-    return json.dumps(entry.fields), safetensors.numpy.save(entry.arrays) if entry.arrays else None, None
+        return None, None, entry, question
+    return json.dumps(entry.fields), safetensors.numpy.save(entry.arrays) if entry.arrays else None, None, question
 
 
 def _entry(fields: str, arrays: bytes | None) -> Entry:

@@ -3,7 +3,6 @@
 Shape letters: B photos, H height, W width, Q a detector's queries, R regions, D feature size.
 """
 
-import json
 import re
 import shutil
 from collections.abc import Sequence
@@ -23,7 +22,7 @@ from mmf_dpt import limits
 from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.errors import UserError
 from mmf_dpt.extraction.models import DETECTORS, load_detector, load_image_model
-from mmf_dpt.files.hub import PREPROCESSOR, WEIGHT_FILES, read_config, require_file
+from mmf_dpt.files.hub import PREPROCESSOR, WEIGHT_FILES, read_config, read_pixel_statistics, require_file
 
 DETR = "facebook/detr-resnet-50"
 
@@ -200,10 +199,8 @@ class Extractor:
     @cached_property
     def _normalization(self) -> Tensor:
         """The mean and the standard deviation of each colour [2, 3, 1, 1] that the model was trained with."""
-        path = require_file(self._source, PREPROCESSOR)
-        settings = json.loads(path.read_bytes())
-        mean = settings.get("image_mean", [0.5, 0.5, 0.5])
-        std = settings.get("image_std", [0.5, 0.5, 0.5])
+        require_file(self._source, PREPROCESSOR)
+        mean, std = read_pixel_statistics(self._source, mean=[0.5] * 3, std=[0.5] * 3)
         return torch.tensor([mean, std], device=self._network.device)[..., None, None]
 
 

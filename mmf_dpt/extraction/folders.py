@@ -15,6 +15,7 @@ from mmf_dpt.data.images.features import npz
 from mmf_dpt.data.images.photos import Photos, to_upright_rgb
 from mmf_dpt.errors import UserError, join_names
 from mmf_dpt.extraction.extractors import Extractor
+from mmf_dpt.sequences import batched
 
 PHOTOS_DECODED_TOGETHER = 32
 DECODING_THREADS = 4
@@ -97,11 +98,8 @@ def _decode_photos(
             return None
 
     with ThreadPoolExecutor(DECODING_THREADS) as pool:
-        for start in range(0, len(image_ids), PHOTOS_DECODED_TOGETHER):
-            chunk = image_ids[start : start + PHOTOS_DECODED_TOGETHER]
-            for scaled_photo in pool.map(decode, chunk):
-                if scaled_photo is not None:
-                    yield scaled_photo
+        for chunk in batched(image_ids, PHOTOS_DECODED_TOGETHER):
+            yield from filter(None, pool.map(decode, chunk))
 
 
 def _batches_by_shape(photos: Iterable[_ScaledPhoto], batch_size: int) -> Iterator[list[_ScaledPhoto]]:

@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModel, PreTrainedModel
 from transformers.utils import logging as transformers_logging
 
 from mmf_dpt.backbones.checkpoints.pretrained import PretrainedCheckpoint
-from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.errors import UserError, first_line, join_names
 from mmf_dpt.files.hub import NO_HUB_CODE, read_config, split_revision
 
 # The values of `model_type` that are detectors.
@@ -106,7 +106,7 @@ def _load_strictly(
     try:
         model, loading_info = from_pretrained(path, output_loading_info=True, dtype="float32", **NO_HUB_CODE, **options)
     except (OSError, ValueError, ImportError) as error:
-        reason = str(error).strip().splitlines()[0]
+        reason = first_line(error)
         raise UserError(f"Cannot load '{source}': {reason}") from error
     if missing := sorted(key for key in loading_info["missing_keys"] if not key.startswith("pooler.")):
         raise UserError(f"'{source}' lacks the weights {join_names(missing, 3)}.")

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from filelock import FileLock
@@ -76,17 +76,14 @@ def cached_folder(kind: str, key: object, build: Callable[[Path], None]) -> Path
     return folder
 
 
-def file_checksum(path: Path) -> str:
-    """The SHA-256 of a file of any size."""
+def file_checksum(*paths: Path) -> str:
+    """The SHA-256 of files of any size, one after the other."""
     checksum = hashlib.sha256()
-    for chunk in chunks(path):
-        checksum.update(chunk)
+    for path in paths:
+        with path.open("rb") as file:
+            while chunk := file.read(BYTES_AT_A_TIME):
+                checksum.update(chunk)
     return checksum.hexdigest()
-
-
-def chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        yield from iter(lambda: file.read(BYTES_AT_A_TIME), b"")
 
 
 def _write_contents(folder: Path) -> None:

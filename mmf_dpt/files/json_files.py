@@ -7,7 +7,7 @@ from typing import Any, TextIO, TypeVar
 import ijson
 
 from mmf_dpt.console import track
-from mmf_dpt.errors import UserError
+from mmf_dpt.errors import UserError, first_line
 
 Value = TypeVar("Value")
 
@@ -53,7 +53,7 @@ def _stream(path: Path, parse: Callable[..., Iterator[Any]], prefix: str) -> Ite
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except (ijson.JSONError, UnicodeDecodeError) as error:
-        reason = str(error).splitlines()[0]
+        reason = first_line(error)
         if "trailing garbage" in reason or "Additional data" in reason:
             raise UserError(
                 f"{path} holds several JSON values, as JSON Lines does. It must be one list or object."

@@ -1,12 +1,11 @@
 """Naming a pretrained model so that the same one is found again: by hub revision, or by path and checksum."""
 
-import hashlib
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from mmf_dpt.errors import UserError
-from mmf_dpt.files.cache import chunks
+from mmf_dpt.files.cache import file_checksum
 from mmf_dpt.files.hub import WEIGHT_FILES, find_file, local_path, require_file, shards_in
 
 WEIGHT_SUFFIXES = (".safetensors", ".bin")
@@ -70,11 +69,7 @@ class Pin:
 def weights_checksum(path: Path) -> str:
     """The SHA-256 of a file, or of the weight files in a folder."""
     files = [path] if path.is_file() else sorted(file for file in path.iterdir() if file.suffix in WEIGHT_SUFFIXES)
-    checksum = hashlib.sha256()
-    for file in files:
-        for chunk in chunks(file):
-            checksum.update(chunk)
-    return checksum.hexdigest()
+    return file_checksum(*files)
 
 
 def copy_source(source: str, folder: Path) -> Path:

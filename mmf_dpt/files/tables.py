@@ -1,13 +1,13 @@
 """Arrow files in the cache. They are memory-mapped, so all workers and ranks share one copy."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from mmf_dpt.files.cache import cached_folder
+from mmf_dpt.sequences import batched
 
 Row = Mapping[str, Any]
 
@@ -16,9 +16,8 @@ ROWS_IN_A_CHUNK = 16_384
 
 def write_table(path: Path, schema: pa.Schema, rows: Iterable[Row]) -> None:
     """Write `rows` to an Arrow file, holding only one chunk of them in memory."""
-    stream = iter(rows)
     with pa.ipc.new_file(str(path), schema) as writer:
-        while chunk := list(islice(stream, ROWS_IN_A_CHUNK)):
+        for chunk in batched(rows, ROWS_IN_A_CHUNK):
             writer.write_batch(pa.RecordBatch.from_pylist(chunk, schema))
 
 

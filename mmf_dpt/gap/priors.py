@@ -1,4 +1,4 @@
-"""A question's prior on words x boxes: from the grounder, or from a source of the user's.
+"""A question's prior on words x boxes: from the grounder, or from another source.
 
 Shape letters: B questions, W words of a question, P boxes.
 """
@@ -6,13 +6,13 @@ Shape letters: B questions, W words of a question, P boxes.
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import numpy as np
 import pyarrow as pa
 import torch
-from numpy.typing import ArrayLike, NDArray
-from torch import Tensor
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
 
 from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.data.questions.asked import Question
@@ -20,6 +20,7 @@ from mmf_dpt.errors import UserError
 from mmf_dpt.gap.grounder import Grounder, GrounderBatch
 from mmf_dpt.modules.tensors import TensorGroup
 from mmf_dpt.registry import Registry
+from mmf_dpt.sequences import distinct
 
 # One question's prior as a row of a table: the bytes of arrays [W, P], [W], [P], [P, 4] and [2], of these types.
 PackedPrior = Mapping[str, bytes]
@@ -49,6 +50,26 @@ class Prior(ABC):
         """Each question's prior."""
 
 
+class GrounderPrior(Prior, nn.Module):
+    """The paper's source: a trained `grounder`, on each question's regions."""
+
+    def __init__(self, grounder: Grounder) -> None:
+        super().__init__()
+        self.grounder = grounder
+
+    def __call__(self, questions: Sequence[Question]) -> list[BoxPrior]:
+        given, image_index = distinct((cast(Regions, question.image) for question in questions), id)
+        images = [image.in_half_precision() for image in given]
+        texts = [question.text for question in questions]
+        batch = GrounderBatch.of(self.grounder.tokenizer, texts, images, image_index)
+        widths = [len(text.split()) for text in texts]
+        weights = self.grounder.ground(batch.to(self.grounder.regions.weight.device), max(widths)).numpy(force=True)
+        return [
+            BoxPrior(own[:width, : len(images[image].boxes)], images[image].boxes)
+            for own, width, image in zip(weights, widths, image_index, strict=True)
+        ]
+
+
 BUILT_IN_PRIORS = ("none", "uniform", "grounder")
 GRAD_CAM = "grad_cam"
 PRIORS: Registry[Prior] = Registry("prior", {GRAD_CAM: "mmf_dpt.model.grad_cam_prior"}, reserved=BUILT_IN_PRIORS)
@@ -73,26 +94,8 @@ class Priors(TensorGroup):
         return self.boxes[questions] * (sizes / self.sizes[questions]).repeat(1, 2)[:, None]
 
 
-@torch.no_grad()
-def ground_questions(
-    grounder: Grounder, questions: Sequence[str], images: Sequence[Regions], image_index: Sequence[int]
-) -> list[NDArray[np.float32]]:
-    """The prior [W, P] of each question on its image, `images[image_index[b]]`."""
-    batch = GrounderBatch.of(grounder.tokenizer, questions, images, image_index)
-    widths = [len(question.split()) for question in questions]
-    priors = grounder.ground(batch.to(grounder.regions.weight.device), max(widths)).cpu().numpy()
-    counts = [len(images[image].boxes) for image in image_index]
-    return [prior[:width, :count] for prior, width, count in zip(priors, widths, counts, strict=True)]
-
-
-def pack_prior(joint: NDArray[np.float32], boxes: ArrayLike, size: tuple[int, int]) -> PackedPrior:
-    """A prior [W, P] on `boxes` [P, 4] in an image of this `size`, as a row of SCHEMA."""
-    parts = {"joint": joint, "words": joint.sum(1), "regions": joint.sum(0), "boxes": boxes, "size": size}
-    return {name: np.asarray(part, COLUMNS[name]).tobytes() for name, part in parts.items()}
-
-
-def pack_own_prior(prior: BoxPrior, question: Question) -> PackedPrior:
-    """The same for what a user's source gave, once that is checked and sums to 1."""
+def pack_prior(prior: BoxPrior, question: Question) -> PackedPrior:
+    """What a source gave as a row of SCHEMA, once that is checked and sums to 1."""
     weights, boxes = np.asarray(prior.weights, np.float32), np.asarray(prior.boxes, np.float32)
     if not boxes.size:
         weights, boxes = np.zeros((len(question.text.split()), 1), np.float32), np.zeros((1, 4), np.float32)
@@ -102,7 +105,10 @@ def pack_own_prior(prior: BoxPrior, question: Question) -> PackedPrior:
             f"The prior of '{question.text}' needs boxes [P, 4] and weights {list(shape)} of 0 or more, "
             f"and has {list(boxes.shape)} and {list(weights.shape)}."
         )
-    return pack_prior(weights / (weights.sum() or 1), boxes, (question.image.width, question.image.height))
+    joint = weights if np.isclose(weights.sum(), 1) else weights / (weights.sum() or 1)
+    size = (question.image.width, question.image.height)
+    parts = {"joint": joint, "words": joint.sum(1), "regions": joint.sum(0), "boxes": boxes, "size": size}
+    return {name: np.asarray(part, COLUMNS[name]).tobytes() for name, part in parts.items()}
 
 
 def batch_priors(priors: Sequence[PackedPrior]) -> Priors:

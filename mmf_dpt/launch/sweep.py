@@ -15,7 +15,7 @@ from omegaconf import MISSING, DictConfig
 from mmf_dpt.errors import UserError, require_choice
 from mmf_dpt.files.atomic import write_text
 from mmf_dpt.files.cache import digest
-from mmf_dpt.files.runs import SWEEP_STAMP
+from mmf_dpt.files.runs import METRICS_FILE, SWEEP_STAMP, WEIGHTS, files_in
 from mmf_dpt.launch.job import configure, read_configuration, scoring_run_type
 from mmf_dpt.mmf_compat.checks import SECTIONS, model_and_builder_classes, splits_in_use
 from mmf_dpt.mmf_compat.configuration import Configuration
@@ -79,15 +79,14 @@ class Run:
         if process.returncode:
             raise UserError(f"The run in {self.folder} failed. The same command goes on with that run.")
         if not self.keeps_checkpoints:
-            for pattern in ("*.ckpt", "models/*.ckpt", "*_final.pth"):
-                for path in self.folder.glob(pattern):
-                    path.unlink()
+            for path in files_in(self.folder, WEIGHTS):
+                path.unlink()
         self.metrics()  # A run with no accuracy fails here, and gets no stamp.
         write_text(self.folder / SWEEP_STAMP, self.settings)
 
     def metrics(self) -> dict[str, Any]:
         """The run's metrics.json, which must have an accuracy."""
-        path = self.folder / "metrics.json"
+        path = self.folder / METRICS_FILE
         metrics = json.loads(path.read_bytes()) if path.is_file() else {}
         if metrics.get("accuracy") is None:
             raise UserError(f"The run in {self.folder} has no accuracy. A sweep must score a labelled split.")

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from mmf_dpt.console import notice_once
-from mmf_dpt.errors import UserError, require_choice, suggest
+from mmf_dpt.errors import UserError, first_line, require_choice, suggest
 
 STAGES = ("train", "val", "test", "inference", "predict")
 SECTIONS = (
@@ -77,7 +77,7 @@ def config_errors() -> Iterator[None]:
     try:
         yield
     except OmegaConfBaseException as error:
-        raise UserError(f"{error.full_key}: {str(error).splitlines()[0]}") from error
+        raise UserError(f"{error.full_key}: {first_line(error)}") from error
 
 
 def require_registered(key: str, entry: object, kind: str) -> None:

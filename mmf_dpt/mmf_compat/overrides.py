@@ -10,7 +10,7 @@ import yaml
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from mmf_dpt.errors import UserError, suggest
+from mmf_dpt.errors import UserError, first_line, suggest
 from mmf_dpt.options import leaves
 from mmf_dpt.registry import type_of
 
@@ -89,7 +89,7 @@ def add_override(targets: Sequence[DictConfig], whole: DictConfig, key: str, tex
             _spell_out_component(target, whole, key, value)
             OmegaConf.update(target, key, value, merge=isinstance(value, dict))
     except OmegaConfBaseException as error:
-        raise UserError(f"Cannot set {key} to '{text}': {str(error).splitlines()[0]}") from error
+        raise UserError(f"Cannot set {key} to '{text}': {first_line(error)}") from error
 
 
 def _spell_out_component(target: DictConfig, whole: DictConfig, key: str, value: object) -> None:

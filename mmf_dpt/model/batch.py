@@ -1,9 +1,8 @@
 """Examples, and the batch of tensors that a model reads. Shape letters: B questions, C answers."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from os import PathLike, fspath
-from typing import TypeVar
 
 from PIL import Image
 from torch import Tensor
@@ -14,8 +13,6 @@ from mmf_dpt.data.questions.asked import Question
 from mmf_dpt.dpt.fitted_head import HeadInputs
 from mmf_dpt.gap.priors import Priors
 from mmf_dpt.modules.tensors import TensorGroup
-
-Item = TypeVar("Item")
 
 # A photo, the path of one, or an image's regions.
 AnyImage = Image.Image | str | PathLike[str] | Regions
@@ -53,19 +50,6 @@ class Batch(TensorGroup):
     choices: OwnChoices = ()
     head_inputs: HeadInputs | None = None  # Only for one with a fitted head. They stay on the CPU.
     photo_checksums: Sequence[str] = ()  # Of each image, in a run that caches the untrained model's answers.
-
-
-def distinct(items: Iterable[Item], key: Callable[[Item], Hashable]) -> tuple[list[Item], list[int]]:
-    """The first of `items` with each `key`, and for every item the index of that one."""
-    index_of: dict[Hashable, int] = {}
-    firsts: list[Item] = []
-    index = []
-    for item in items:
-        if key(item) not in index_of:
-            index_of[key(item)] = len(firsts)
-            firsts.append(item)
-        index.append(index_of[key(item)])
-    return firsts, index
 
 
 def image_key(image: AnyImage) -> Hashable:

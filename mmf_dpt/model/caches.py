@@ -18,10 +18,10 @@ from mmf_dpt.dpt.fitted_head import Vectors
 from mmf_dpt.files.cache import cached_folder
 from mmf_dpt.files.tables import ROWS_IN_A_CHUNK, MappedTable, Row, cached_table
 from mmf_dpt.gap import priors
-from mmf_dpt.model.batch import distinct
 from mmf_dpt.model.head_encoders import QuestionEncoder
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.tower_cache import GrounderStore
+from mmf_dpt.sequences import batched, distinct
 
 # Raise these when the same inputs come to give other prompts, priors or vectors.
 PROMPT_FORMAT = 2
@@ -74,26 +74,24 @@ def prior_table(
 ) -> MappedTable:
     """The priors of `questions`, each on its own image in `store` or on the one that `swapped` gives for that."""
     count = len(questions.rows)
-    grounder = pipeline.info.grounder
 
     def priors_of(chunk: Sequence[Row]) -> list[priors.PackedPrior]:
         texts = [pipeline.as_read(row["question"]) for row in chunk]
         images = read_each(store, [swapped.get(row["image_id"], row["image_id"]) for row in chunk])
-        return pipeline.ground(texts, images) if grounder else pipeline.own_priors(pipeline.asked(texts, images))
+        return pipeline.priors(pipeline.asked(texts, images))
 
     def rows() -> Iterator[Row]:
-        """A source other than the grounder may spend much on each photo, so it gets those questions together."""
-        for start in range(0, count, PRIORS_HELD):
-            held = questions.read(range(start, min(start + PRIORS_HELD, count)))
-            order = np.arange(len(held)) if grounder else np.argsort([row["image_id"] for row in held], kind="stable")
+        """A source may spend much on each photo, so it gets the questions on one together."""
+        for indices in batched(range(count), PRIORS_HELD):
+            held = questions.read(indices)
+            order = np.argsort([row["image_id"] for row in held], kind="stable")
             made = []
-            for first in range(0, len(held), QUESTIONS_GROUNDED_TOGETHER):
-                made += priors_of([held[place] for place in order[first : first + QUESTIONS_GROUNDED_TOGETHER]])
+            for places in batched(order, QUESTIONS_GROUNDED_TOGETHER):
+                made += priors_of([held[place] for place in places])
             yield from (made[place] for place in order.argsort())
 
-    source = grounder.key if grounder else pipeline.options.parts["gap.prior"].key
     asked = [questions.key, table_as_read(pipeline, questions.table).key]
-    key = [PRIOR_FORMAT, source, store.key, pipeline.info.regions.max_regions, asked, swapped]
+    key = [PRIOR_FORMAT, pipeline.prior_key, store.key, pipeline.info.regions.max_regions, asked, swapped]
     return cached_table("priors", key, priors.SCHEMA, lambda: track(rows(), f"Grounding {questions.name}", count))
 
 

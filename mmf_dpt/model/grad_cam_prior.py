@@ -17,8 +17,8 @@ from mmf_dpt.backbones.registry import load_backbone
 from mmf_dpt.data.questions.asked import Question
 from mmf_dpt.gap.grad_cam import grad_cam
 from mmf_dpt.gap.priors import GRAD_CAM, BoxPrior, Prior, register_prior
-from mmf_dpt.model.batch import distinct
 from mmf_dpt.modules.tensors import NO_INDEX
+from mmf_dpt.sequences import batched, distinct
 from mmf_dpt.shipped import default_config_path
 
 QUESTIONS_IN_A_PASS = 32
@@ -48,8 +48,7 @@ class GradCamPrior(Prior, nn.Module):
         device = self.blip.word_embeddings.weight.device
         images = self.blip.encode_images(PhotoBatch.of([photo], self.blip.tower.size).to(device))
         patch_boxes = images.boxes[0, 1:].cpu().numpy()
-        for start in range(0, len(questions), QUESTIONS_IN_A_PASS):
-            asked = questions[start : start + QUESTIONS_IN_A_PASS]
+        for asked in batched(questions, QUESTIONS_IN_A_PASS):
             texts = batch_prompts(self.blip.processor.encode_questions(asked), [0] * len(asked))
             by_token = grad_cam(self.blip, partial(self._best_first_logits, texts.to(device), images))[..., 1:]
             for question, weights, word_index in zip(asked, by_token.cpu(), texts.word_index, strict=True):

@@ -11,10 +11,11 @@ from mmf_dpt.data.images.regions import Regions, check_regions
 from mmf_dpt.errors import UserError
 from mmf_dpt.gap.grounder import Grounder, GrounderBatch, GrounderOptions, vocabulary_sample
 from mmf_dpt.gap.phrases import commonest_words
-from mmf_dpt.model.batch import Example, distinct, image_key
+from mmf_dpt.model.batch import Example, image_key
 from mmf_dpt.model.pipeline import load_photo
 from mmf_dpt.model.saved_grounder import GROUNDER
 from mmf_dpt.options import parse_options
+from mmf_dpt.sequences import distinct
 from mmf_dpt.shipped import default_config_path
 
 

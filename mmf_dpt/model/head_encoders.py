@@ -24,8 +24,8 @@ from mmf_dpt.dpt.fitted_head import Vectors
 from mmf_dpt.extraction.models import load_image_model, load_text_model
 from mmf_dpt.files.hub import PREPROCESSOR, read_pixel_statistics
 from mmf_dpt.files.pins import Pin, copy_source
-from mmf_dpt.model.batch import distinct
 from mmf_dpt.modules.tensors import grid_boxes, length_mask, masked_mean, pad_rows
+from mmf_dpt.sequences import distinct
 
 PHOTO_SIZE = 224
 QUESTION_TOKENS = 128

@@ -135,7 +135,8 @@ class VqaModel(nn.Module):
         """The scores that its fits weigh, and their result. `with_tuned` adds the tuned model's in any case."""
         shortlists = Shortlists.for_batch(self.pipeline.names, batch)
         if self.untrained:
-            self._add_untrained(self.untrained, shortlists, batch)
+            with self._evaluating():
+                shortlists.add_untrained(self.untrained, batch, self.options.writes)
         if with_tuned or not self.has_decoder or any(fit.needs_tuned_scores for fit in self.fits):
             shortlists.add_output(self.infer(batch, self.refiner(batch)))
         first = PRETRAINED if self.has_decoder else P1
@@ -145,23 +146,17 @@ class VqaModel(nn.Module):
         return shortlists
 
     @torch.no_grad()
-    def _add_untrained(self, untrained: Untrained, shortlists: Shortlists, batch: Batch) -> None:
-        with self._evaluating():
-            if self.options.writes and not (batch.choices and all(batch.choices)):
-                shortlists.add_written(PRETRAINED, untrained.write(batch))
-            if batch.choices or not self.options.writes:
-                shortlists.add_output(untrained.rank(batch), PRETRAINED, only_with_choices=self.options.writes)
-
     def untrained_answers(self, untrained: Untrained, batch: Batch) -> Tensor:
         """What the model answered before it was trained, as `AnswerNames.encode` gives it."""
         shortlists = Shortlists.for_batch(self.pipeline.names, batch)
-        self._add_untrained(untrained, shortlists, batch)
+        with self._evaluating():
+            shortlists.add_untrained(untrained, batch, self.options.writes)
         return shortlists.best(PRETRAINED, 1)[:, 0]
 
     def allowed_keys(self) -> set[str]:
         """Of the listed answers that it may give."""
         is_excluded = self.dpt.is_excluded.tolist()
-        return {key for key, label in self.pipeline.names.label_by_key.items() if not is_excluded[label]}
+        return {key for key, label in self.dpt.label_by_key.items() if not is_excluded[label]}
 
     def remember(self, batches: Iterable[Batch]) -> NoReturn:
         raise UserError(MEMORY_IS_GONE)
@@ -233,9 +228,7 @@ class VqaModel(nn.Module):
             "mlm_answer": names.encode(output, output.mlm_logits.argmax(1)),
         }
         if not self.dpt.training:
-            outputs["evidence"] = evidence_of(output)
-            outputs["confidence"] = self.confidence(outputs["evidence"])
-            outputs["calibrated"] = self.confidence.covers(outputs["evidence"])
+            outputs |= self.confidence.outputs(evidence_of(output))
             shortlist = top_candidates(output.mlm_logits, max(self.dpt.most_candidates, 1))
             outputs["shortlist"] = torch.stack([names.encode(output, labels) for labels in shortlist.T], dim=1)
         if self.backbone.sites:
@@ -255,21 +248,8 @@ class VqaModel(nn.Module):
         return outputs
 
     def fitted_outputs(self, batch: Batch) -> dict[str, Tensor]:
-        """Those that metrics read, where the fits pick the answer. They give no loss."""
-        shortlists = self.shortlists(batch)
-        ranked = shortlists.best(START, max(self.dpt.most_candidates, 1))
-        evidence = shortlists.evidence()
-        outputs = {
-            "answer": ranked[:, 0],
-            "scores": shortlists.listed_probabilities(),
-            "mlm_answer": shortlists.best(P1 if P1 in shortlists.scores[0] else PRETRAINED, 1)[:, 0],
-            "evidence": evidence,
-            "confidence": self.confidence(evidence),
-            "calibrated": self.confidence.covers(evidence),
-            "shortlist": ranked,
-        }
-        if self.has_decoder:
-            outputs["untrained_answer"] = shortlists.best(PRETRAINED, 1)[:, 0]
+        """The same, where the fits pick the answer."""
+        outputs = self.shortlists(batch).outputs(self.confidence, max(self.dpt.most_candidates, 1))
         return {name: value.to(self.device) for name, value in outputs.items()}
 
 

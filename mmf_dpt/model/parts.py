@@ -1,15 +1,32 @@
-"""One part of a model, as its options choose it. Checking, pinning and exporting loop over these."""
+"""A model's parts, and the files that they are built from. Checking, pinning and exporting loop over these."""
 
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from mmf_dpt.files.cache import digest
-from mmf_dpt.files.pins import Pin
+from mmf_dpt.files.pins import Pin, copy_source
 from mmf_dpt.registry import Choice, Registry, type_of
 
 Built = TypeVar("Built")
+
+
+@dataclass(frozen=True)
+class Source:
+    """The file, folder or hub model at `location`, which the model's dotted `option` names for one of its parts."""
+
+    option: str
+    location: str
+    export: Callable[[Path], Path]  # Writes what the part reads into a folder, and returns the new location.
+    place: str | None = None  # That folder in an export, if it is not under parts/.
+    is_replaceable: bool = False  # Whether a checkpoint's weights hold with another, if the option names one.
+
+    @property
+    def pin(self) -> Pin:
+        return Pin.of(self.location, with_checksum=True)
 
 
 @dataclass(frozen=True)
@@ -33,17 +50,17 @@ class Part(Generic[Built]):
         return self.registry.parse(self.choice, self.path)[1]
 
     @property
-    def sources(self) -> dict[str, str]:
-        """The files, folders and hub models that its `source_options` name, by their paths in the model's options."""
+    def sources(self) -> list[Source]:
+        """What its `source_options` name."""
         options = self.options
-        names = getattr(self.cls, "source_options", ())
-        return {f"{self.path}.{name}": options[name] for name in names if options.get(name)}
+        names = filter(options.get, getattr(self.cls, "source_options", ()))
+        return [Source(f"{self.path}.{name}", options[name], partial(copy_source, options[name])) for name in names]
 
     @property
     def key(self) -> str:
         """Stands for it in a cache: its class's source file, its options, and what its sources hold."""
         code = Path(inspect.getfile(self.cls)).read_text(encoding="utf-8")
-        versions = [Pin.of(source, with_checksum=True).version for source in self.sources.values()]
+        versions = [source.pin.version for source in self.sources]
         return digest([self.cls.__qualname__, code, self.options, versions])
 
     def build(self) -> Built:

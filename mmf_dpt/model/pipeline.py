@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 from PIL import Image
@@ -27,19 +27,28 @@ from mmf_dpt.data.questions.instructions import without_instruction
 from mmf_dpt.data.questions.matching import answer_key, answer_scores, labels_of
 from mmf_dpt.data.questions.soft_scores import SoftTargets
 from mmf_dpt.declarations.interface import MASK, Declarer
-from mmf_dpt.declarations.registry import load_declarer
+from mmf_dpt.declarations.registry import is_t5, load_declarer
 from mmf_dpt.dpt.answers import RESERVED_TOKENS
 from mmf_dpt.dpt.choices import in_fixed_order
 from mmf_dpt.dpt.fitted_head import HeadInputs
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.tables import Row
 from mmf_dpt.gap.grounder import Grounder
-from mmf_dpt.gap.priors import PackedPrior, Prior, Priors, batch_priors, ground_questions, pack_own_prior, pack_prior
+from mmf_dpt.gap.priors import (
+    GrounderPrior,
+    PackedPrior,
+    Prior,
+    Priors,
+    batch_priors,
+    pack_prior,
+)
 from mmf_dpt.model.answers import AnswerNames
-from mmf_dpt.model.batch import AnyImage, Batch, Example, OwnChoices, distinct, image_key
+from mmf_dpt.model.batch import AnyImage, Batch, Example, OwnChoices, image_key
 from mmf_dpt.model.dataset_info import DatasetInfo
 from mmf_dpt.model.head_encoders import PhotoEncoder, QuestionEncoder, photo_vectors
 from mmf_dpt.model.options import QUESTION_ENCODER, ModelOptions
+from mmf_dpt.model.parts import Source
+from mmf_dpt.sequences import distinct
 
 # What a processor batches: an upright RGB photo, or regions.
 LoadedImage = Image.Image | Regions
@@ -105,20 +114,16 @@ class InputPipeline:
         if self.options.has_fitted_head:  # Its encoders read them too, and a file is decoded only once.
             mentioned = [load_photo(image) for image in mentioned]
         images = self.load_images(mentioned)
-        priors = None
-        if self.info.grounder:
-            if self.grounder_tower:
-                patches = self._patches(self.grounder_tower, mentioned, images)
-                regions = [patches[index] for index in image_index]
-            else:
-                regions = self._detected_regions(examples, [images[index] for index in image_index])
-            priors = batch_priors(self.ground(questions, regions))
         asked: Sequence[Question] = ()
         if self.options.scores or self.options.has_own_prior:
             plain = [load_photo(image) for image in mentioned] if self.processor.tower else images
             asked = self.asked(questions, [plain[index] for index in image_index])
-        if self.options.has_own_prior:
-            priors = batch_priors(self.own_priors(asked))
+        priors = None
+        if self.info.grounder:
+            regions = self._grounder_regions(examples, mentioned, images, image_index)
+            priors = batch_priors(self.priors(self.asked(questions, regions)))
+        elif self.options.has_own_prior:
+            priors = batch_priors(self.priors(asked))
         prompts = self.encode_prompts(questions, declarations)
         labels = _labels(examples)
         targets = self.encode_targets(labels) if labels else None
@@ -127,6 +132,18 @@ class InputPipeline:
             batch = replace(batch, head_inputs=self._head_inputs(questions, mentioned, image_index))
         batch = replace(batch, choices=own_choices(example.choices for example in examples))
         return replace(batch, targets=targets, questions=as_given, declarations=declarations, asked=asked)
+
+    @property
+    def sources(self) -> list[Source]:
+        """What its parts are built from, beside the backbone and the grounder."""
+        sources = [source for part in self.options.parts.values() for source in part.sources]
+        encoders: dict[str, QuestionEncoder | PhotoEncoder] = {QUESTION_ENCODER: self.question_encoder}
+        encoders |= self.photo_encoders
+        sources += [Source(option, each.source, each.export) for option, each in encoders.items() if each.source]
+        if self.prompt_encoder.has_declaration and is_t5(self.options.declarer):
+            t5: Any = self.declarer
+            sources.append(Source("declarer", t5.source, t5.export, place="declarer", is_replaceable=True))
+        return sources
 
     def as_read(self, question: str) -> str:
         """Without any instruction after it: BLIP has seen none, and a chat model gets its own.
@@ -189,17 +206,22 @@ class InputPipeline:
         own = self.processor.tower
         return own if tower and own and tower.key == own.key else tower
 
-    def _patches(self, tower: ImageTower, photos: Sequence[AnyImage], loaded: Sequence[LoadedImage]) -> list[Regions]:
-        """The `tower`'s patches of `photos`, which the backbone's processor has `loaded`."""
-        if tower is self.processor.tower:
-            return [states.patches() for states in cast(Sequence[Regions], loaded)]
-        return [states.patches() for states in tower.encode([load_photo(photo) for photo in photos], self.device)]
-
-    def _detected_regions(self, examples: Sequence[Example], images: Sequence[LoadedImage]) -> list[Regions]:
-        """For each example, the regions that the grounder reads: those that it brings, or else the backbone's."""
+    def _grounder_regions(
+        self,
+        examples: Sequence[Example],
+        photos: Sequence[AnyImage],
+        loaded: Sequence[LoadedImage],
+        image_index: Sequence[int],
+    ) -> list[Regions]:
+        """For each example: the patches of the grounder's tower; the regions that it brings; or else the backbone's."""
+        if tower := self.grounder_tower:
+            is_loaded = tower is self.processor.tower
+            encoded = loaded if is_loaded else tower.encode([load_photo(photo) for photo in photos], self.device)
+            patches = [states.patches() for states in cast(Sequence[Regions], encoded)]
+            return [patches[index] for index in image_index]
         regions = []
-        for example, image in zip(examples, images, strict=True):
-            chosen = example.grounder_regions or image
+        for example, index in zip(examples, image_index, strict=True):
+            chosen = example.grounder_regions or loaded[index]
             if not isinstance(chosen, Regions):
                 raise UserError("GAP's grounder reads regions. With a photo, give them as `grounder_regions`.")
             if self.info.grounder:
@@ -208,35 +230,27 @@ class InputPipeline:
             regions.append(chosen)
         return regions
 
-    def ground(self, questions: Sequence[str], regions: Sequence[Regions]) -> list[PackedPrior]:
-        """Each question's prior on its `regions`."""
-        images, image_index = distinct(regions, id)
-        images = [image.first(self.info.regions.max_regions).in_half_precision() for image in images]
-        priors = ground_questions(self.grounder.to(self.device), questions, images, image_index)
-        grounded = (images[index] for index in image_index)
-        return [
-            pack_prior(prior, image.boxes, (image.width, image.height))
-            for prior, image in zip(priors, grounded, strict=True)
-        ]
-
     def asked(self, questions: Sequence[str], images: Sequence[LoadedImage]) -> list[Question]:
-        """The questions as a user's parts see them, each on its photo or its regions."""
-        shown = (
-            image.first(self.info.regions.max_regions) if isinstance(image, Regions) else image for image in images
-        )
-        return [Question(text, image) for text, image in zip(questions, shown, strict=True)]
+        """The questions as a score or a prior sees them, each on its photo or its regions."""
+        images, image_index = distinct(images, id)
+        shown = [each.first(self.info.regions.max_regions) if isinstance(each, Regions) else each for each in images]
+        return [Question(text, shown[index]) for text, index in zip(questions, image_index, strict=True)]
 
     @cached_property
-    def own_prior(self) -> Prior:
-        return self.options.parts["gap.prior"].build()
+    def prior(self) -> Prior:
+        """The source of GAP's prior."""
+        return GrounderPrior(self.grounder) if self.info.grounder else self.options.parts["gap.prior"].build()
 
-    def own_priors(self, questions: Sequence[Question]) -> list[PackedPrior]:
-        """Each question's prior by the user's source."""
-        if isinstance(self.own_prior, nn.Module):
-            self.own_prior.to(self.device)
-        with torch.no_grad():
-            priors = self.own_prior(questions)
-        return [pack_own_prior(prior, question) for prior, question in zip(priors, questions, strict=True)]
+    @property
+    def prior_key(self) -> object:
+        """Stands for that in a cache."""
+        return (self.info.grounder or self.options.parts["gap.prior"]).key
+
+    @torch.no_grad()
+    def priors(self, questions: Sequence[Question]) -> list[PackedPrior]:
+        if isinstance(self.prior, nn.Module):
+            self.prior.to(self.device)
+        return [pack_prior(prior, question) for prior, question in zip(self.prior(questions), questions, strict=True)]
 
     def collate(
         self,
@@ -290,7 +304,7 @@ class InputPipeline:
 
     def __getstate__(self) -> dict[str, object]:
         """A copy, such as a data worker's, gets no networks. It loads them again only if it needs them."""
-        return {name: value for name, value in vars(self).items() if name not in ("declarer", "grounder", "own_prior")}
+        return {name: value for name, value in vars(self).items() if name not in ("declarer", "grounder", "prior")}
 
 
 def own_choices(given: Iterable[Sequence[str] | None]) -> OwnChoices:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 
@@ -18,13 +17,12 @@ from mmf_dpt.declarations.registry import RULES, is_t5
 from mmf_dpt.errors import UserError, join_names, require_choice
 from mmf_dpt.extraction.extractors import Extractor
 from mmf_dpt.files.atomic import new_folder
-from mmf_dpt.files.pins import Pin, copy_source, weights_checksum
+from mmf_dpt.files.pins import Pin, weights_checksum
 from mmf_dpt.model.build import assemble
 from mmf_dpt.model.card import LIBRARY, answerer_lines, write_card
 from mmf_dpt.model.confidence import Confidence
-from mmf_dpt.model.head_encoders import PhotoEncoder, QuestionEncoder
 from mmf_dpt.model.module import BACKBONE, MEMORY, VqaModel
-from mmf_dpt.model.options import MMF_BACKBONE, QUESTION_ENCODER, SECTION, parse_model_options
+from mmf_dpt.model.options import MMF_BACKBONE, SECTION, parse_model_options
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.saved import EXTRACTOR_FOLDER, GROUNDER_FOLDER, HEADER, SavedModel, fetch_export, place_of
 from mmf_dpt.model.saved_grounder import SavedGrounder
@@ -123,14 +121,7 @@ def pin_sources(model: VqaModel, pretrained_tensors: Collection[str]) -> dict[st
     relies_on_weights = bool(pretrained_tensors or model.backbone.processor.tower)
     sources = {f"backbone.{name}": source for name, source in model.backbone.sources().items()}
     pins = {option: Pin.of(source, option == WEIGHTS and relies_on_weights) for option, source in sources.items()}
-    if model.pipeline.prompt_encoder.has_declaration and is_t5(model.options.declarer):
-        pins["declarer"] = Pin.of(str(model.options.declarer), with_checksum=True)
-    return pins | {option: Pin.of(source, with_checksum=True) for option, source in _part_sources(model).items()}
-
-
-def _part_sources(model: VqaModel) -> dict[str, str]:
-    of_parts = {option: source for part in model.options.parts.values() for option, source in part.sources.items()}
-    return of_parts | model.options.fitted_head.sources
+    return pins | {source.option: source.pin for source in model.pipeline.sources}
 
 
 def require_same_pretrained_weights(saved: SavedModel, model: VqaModel) -> None:
@@ -138,12 +129,11 @@ def require_same_pretrained_weights(saved: SavedModel, model: VqaModel) -> None:
     pin = saved.sources.get(WEIGHTS)
     if pin and (saved.pretrained_tensors or model.backbone.processor.tower):
         pin.require_unchanged(model.backbone.sources()["weights"], f"{SECTION}.{WEIGHTS}")
-    pin = saved.sources.get("declarer")
-    if pin and pin.version and model.options.declarer == saved.options["declarer"]:
-        pin.require_unchanged(str(model.options.declarer), f"{SECTION}.declarer")
-    for option, source in _part_sources(model).items():
-        if option in saved.sources:
-            saved.sources[option].require_unchanged(source, f"{SECTION}.{option}")
+    for source in model.pipeline.sources:
+        pin = saved.sources.get(source.option)
+        is_replaced = source.is_replaceable and source.location != saved.options[source.option]
+        if pin and pin.version and not is_replaced:
+            pin.require_unchanged(source.location, f"{SECTION}.{source.option}")
 
 
 def save_model(
@@ -190,24 +180,13 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
         if path:
             checksum = weights_checksum(path) if left_out else None
             sources[f"backbone.{name}"] = Pin(path=options["backbone"][name], sha256=checksum)
-    encoders: dict[str, QuestionEncoder | PhotoEncoder] = {
-        QUESTION_ENCODER: model.pipeline.question_encoder,
-        **model.pipeline.photo_encoders,
-    }
-    for option, source in _part_sources(model).items():
-        export = encoders[option].export if option in encoders else partial(copy_source, source)
-        copy = export(folder / "parts" / option).relative_to(folder).as_posix()
-        section, key = place_of(option, options)
-        section[key] = copy
-        sources[option] = Pin(path=copy, sha256=weights_checksum(folder / copy))
-    if is_t5(model.options.declarer):
-        from mmf_dpt.declarations.t5 import T5Declarer
-
+    if is_t5(model.options.declarer):  # Unless the prompt needs it, and it is among the sources.
         options["declarer"] = RULES
-        if isinstance(model.pipeline.declarer, T5Declarer):
-            model.pipeline.declarer.save(folder / "declarer")
-            options["declarer"] = "declarer"
-            sources["declarer"] = Pin(path="declarer")
+    for source in model.pipeline.sources:
+        copy = source.export(folder / (source.place or f"parts/{source.option}"))
+        section, key = place_of(source.option, options)
+        section[key] = copy.relative_to(folder).as_posix()
+        sources[source.option] = Pin(path=section[key], sha256=weights_checksum(copy))
     info = model.pipeline.info
     if extractor := Extractor.from_name(info.detector, info.extractor_copy):
         try:

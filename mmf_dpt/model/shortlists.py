@@ -26,6 +26,8 @@ from mmf_dpt.model.answers import (
     require_finite_scores,
 )
 from mmf_dpt.model.batch import Batch
+from mmf_dpt.model.confidence import Confidence, Evidence
+from mmf_dpt.model.untrained import Untrained
 from mmf_dpt.modules.tensors import NO_INDEX, length_mask
 
 CANDIDATES_OF_A_SCORE = 8
@@ -45,12 +47,18 @@ class Shortlists:
         count = len(batch.prompts.ids)
         return cls(names, [{} for _ in range(count)], batch.choices or [()] * count)
 
-    def add_written(self, name: str, written: Sequence[Sequence[WrittenAnswer]]) -> None:
-        """Add the score `name`, from what a decoder wrote for each question."""
+    def add_untrained(self, untrained: Untrained, batch: Batch, writes: bool) -> None:
+        """Add the score PRETRAINED: of a question's own choices; else of its own words if it `writes`, or the list."""
+        if writes and not all(self.choices):
+            self._add_written(untrained.write(batch))
+        if batch.choices or not writes:
+            self.add_output(untrained.rank(batch), PRETRAINED, only_with_choices=writes)
+
+    def _add_written(self, written: Sequence[Sequence[WrittenAnswer]]) -> None:
         require_finite_scores(torch.tensor([answer.log_likelihood for answers in written for answer in answers]))
         for row, answers in enumerate(written):
             keys = [self._key_of(row, [len(self.names.listed), *answer.tokens]) for answer in answers]
-            self._add(row, name, keys, [exp(answer.log_likelihood) for answer in answers])
+            self._add(row, PRETRAINED, keys, [exp(answer.log_likelihood) for answer in answers])
 
     def add_output(self, output: DptOutput, p1_name: str = P1, only_with_choices: bool = False) -> None:
         """Add p1 of the best answers, and each other score that `output` has of its candidates."""
@@ -103,7 +111,16 @@ class Shortlists:
         padded = [(keys + keys[-1:] * count)[:count] for keys in ranked]
         return torch.tensor([[self._encoded(row, key) for key in keys] for row, keys in enumerate(padded)])
 
-    def listed_probabilities(self) -> Tensor:
+    def outputs(self, confidence: Confidence, count: int) -> dict[str, Tensor]:
+        """The tensors that metrics read, by name, with a shortlist of `count` answers. They give no loss."""
+        ranked = self.best(START, count)
+        outputs = {"answer": ranked[:, 0], "shortlist": ranked, "scores": self._listed_probabilities()}
+        outputs["mlm_answer"] = self.best(P1 if P1 in self.scores[0] else PRETRAINED, 1)[:, 0]
+        if PRETRAINED in self.scores[0]:
+            outputs["untrained_answer"] = self.best(PRETRAINED, 1)[:, 0]
+        return outputs | confidence.outputs(self.evidence())
+
+    def _listed_probabilities(self) -> Tensor:
         """The final probabilities [B, C] of the listed answers."""
         probabilities = torch.zeros(len(self.scores), len(self.names.listed))
         for row, scores in zip(probabilities.numpy(), self.scores, strict=True):
@@ -137,7 +154,7 @@ def evidence_in(proposed: Sequence[Proposed], has_choices: Sequence[bool]) -> Te
     totals = [sum(each.values()) if is_closed else 1 for each, is_closed in zip(proposed, has_choices, strict=True)]
     best = torch.tensor([max(each.values()) for each in proposed]) / torch.tensor(totals)
     zeros = torch.zeros_like(best)
-    return torch.stack([best.logit(SMALLEST_PROBABILITY), zeros, zeros, torch.tensor(has_choices).float()], dim=1)
+    return Evidence(best.logit(SMALLEST_PROBABILITY), zeros, zeros, torch.tensor(has_choices).float()).stack()
 
 
 def _ranked(proposed: Proposed) -> list[str]:

@@ -22,6 +22,7 @@ from mmf_dpt.data.images.photos import Photos, PhotoStore, read_photo
 from mmf_dpt.data.images.regions import PATCHES, Regions, RegionStore
 from mmf_dpt.files.atomic import atomic_file
 from mmf_dpt.files.cache import cached_folder, digest
+from mmf_dpt.sequences import batched
 
 FORMAT_VERSION = 2
 PHOTOS_IN_A_BATCH = 8
@@ -52,10 +53,7 @@ class TowerCache:
         self.photos.require(image_ids, source)
         identities = self.photos.identities(image_ids)
         self._pixels |= {image: identity.pixels for image, identity in identities.items()}
-        batches = [
-            image_ids[start : start + PHOTOS_IN_A_BATCH] for start in range(0, len(image_ids), PHOTOS_IN_A_BATCH)
-        ]
-        waiting = [batch for batch in batches if self._missing(batch)]
+        waiting = [batch for batch in batched(image_ids, PHOTOS_IN_A_BATCH) if self._missing(batch)]
         if not waiting:
             return
         tower = copy(self.tower)  # Its network is freed with it.

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mmf_dpt.files.tables import Row
-from mmf_dpt.model.batch import distinct
 from mmf_dpt.report.next_steps import Threshold
 from mmf_dpt.report.runs import Run
 from mmf_dpt.scoring.scored import ERRORS, Reliability
+from mmf_dpt.sequences import distinct
 
 SHOWN_CONFUSIONS = 10
 PHOTOS_OF_A_CONFUSION = 4

@@ -14,7 +14,6 @@ from mmf_dpt.dpt.fitted_head import HeadInputs
 from mmf_dpt.evaluation.fitting import Labelled
 from mmf_dpt.evaluation.labels import Suspect, suspect_labels
 from mmf_dpt.files.tables import Row
-from mmf_dpt.model.batch import distinct
 from mmf_dpt.model.head_encoders import photo_vectors
 from mmf_dpt.model.options import parse_model_options
 from mmf_dpt.model.pipeline import InputPipeline
@@ -23,6 +22,7 @@ from mmf_dpt.model.tower_cache import TowerCache
 from mmf_dpt.modules.precision import Precision, choose_device
 from mmf_dpt.report.statistics import Group, compare
 from mmf_dpt.scoring.intervals import Interval, accuracy_interval
+from mmf_dpt.sequences import distinct
 
 # A checklist's questions are each asked so often, and together are at least this share of the rows.
 FEWEST_REPEATS = 3

@@ -130,9 +130,3 @@ def _epoch_order(plan: BatchPlan, epoch: int) -> NDArray[np.int64]:
         batches = questions[by_pool_and_length].reshape(-1, size)
         order[:count] = rng.permutation(batches).ravel()
     return order
-
-
-def in_batches(indices: Sequence[int], size: int, cut: Cut | None = None) -> list[list[int]]:
-    """By `cut` if there is one, and else of that `size`."""
-    stretches = cut(indices) if cut else [slice(start, start + size) for start in range(0, len(indices), size)]
-    return [list(indices[stretch]) for stretch in stretches]

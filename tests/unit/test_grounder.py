@@ -14,10 +14,11 @@ from mmf_dpt.data.datasets.gqa import Gqa
 from mmf_dpt.data.datasets.scene_graphs import read_objects
 from mmf_dpt.data.images.regions import Regions
 from mmf_dpt.errors import UserError
+from mmf_dpt.extend import Question
 from mmf_dpt.gap.batching import batch_phrases
 from mmf_dpt.gap.grounder import Grounder, GrounderBatch, GrounderOptions
 from mmf_dpt.gap.phrases import commonest_words
-from mmf_dpt.gap.priors import ground_questions
+from mmf_dpt.gap.priors import GrounderPrior
 from mmf_dpt.scoring.grounding import Query, attention_hit_rate, queries, recall
 from mmf_dpt.scoring.scores import Unavailable
 from tests.support.tiny import FEATURE_SIZE, random_regions
@@ -42,12 +43,13 @@ def test_a_words_vector_is_berts_within_its_phrase(grounder, bert):
 
 
 def test_a_prior_is_a_distribution_on_the_naming_words_and_the_real_regions(grounder):
-    first, without_phrase, third = ground_questions(grounder, QUESTIONS, [i.first(4) for i in IMAGES], [0, 1, 2])
+    asked = [Question(text, image.first(4)) for text, image in zip(QUESTIONS, IMAGES, strict=True)]
+    first, without_phrase, third = (prior.weights for prior in GrounderPrior(grounder)(asked))
     assert (first.shape, without_phrase.shape, third.shape) == ((9, 2), (2, 3), (4, 4))
     assert (first.sum(), without_phrase.sum(), third[3].sum()) == pytest.approx((1, 0, 1))
     assert first.any(1).nonzero()[0].tolist() == [0, 1, 4, 7, 8]
     assert first[:2].sum() == pytest.approx(1 / 4)  # "what color" is one of four phrases.
-    assert_close(ground_questions(grounder, QUESTIONS[:1], IMAGES[:1], [0])[0], first)
+    assert_close(GrounderPrior(grounder)(asked[:1])[0].weights, first)
 
 
 def test_a_word_counts_on_a_region_against_the_vocabulary(grounder):

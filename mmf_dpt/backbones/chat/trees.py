@@ -18,6 +18,7 @@ from transformers import PreTrainedModel
 from mmf_dpt.backbones.chat.attention import Block, Growth
 from mmf_dpt.backbones.chat.prefixes import CachedPrefix, PhotoPrefix, Tokens, embeddings_in, token_positions
 from mmf_dpt.modules.shared_attention import KeysValues
+from mmf_dpt.sequences import batched
 
 Text = tuple[int, Tokens]  # An image's index, and the tokens that follow its prefix.
 
@@ -120,8 +121,7 @@ def _blocks(tree: Tree, texts: Sequence[Tokens]) -> list[Block]:
     depths = np.array([tree.length + len(text) - 1 for text in place_of])
     size = TOKENS_IN_A_BLOCK.get(tree.mean.device.type, len(texts))
     blocks = []
-    for start in range(0, len(texts), size):
-        own = texts[start : start + size]
+    for own in batched(texts, size):
         is_on_path = np.zeros((len(own), len(place_of)), bool)
         for row, text in zip(is_on_path, own, strict=True):
             row[[place_of[text[:length]] for length in range(1, len(text) + 1)]] = True

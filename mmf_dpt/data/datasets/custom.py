@@ -27,12 +27,11 @@ from mmf_dpt.data.questions.split_names import splits_meant
 from mmf_dpt.data.questions.table import FORMAT_VERSION, SCHEMA, question_table
 from mmf_dpt.data.sheets.columns import Columns
 from mmf_dpt.data.sheets.questions import answers_file
-from mmf_dpt.errors import UserError, join_names
+from mmf_dpt.errors import UserError, first_problems, join_names
 from mmf_dpt.files.cache import cached_folder, digest, file_stamps
 from mmf_dpt.files.tables import MappedTable, Row, write_table
 
 ALL_SPLITS_SCHEMA = pa.schema([*SCHEMA, ("split", pa.string()), ("others", pa.string())])
-SHOWN_ERRORS = 5
 
 
 @dataclass(frozen=True)
@@ -204,9 +203,7 @@ class Custom(DatasetFolder):
         def build(folder: Path) -> None:
             read, photos = self.read()
             if read.errors:
-                more = len(read.errors) - SHOWN_ERRORS
-                ending = [f"And {more:,} more. `mmf-dpt check` lists them all."] if more > 0 else []
-                raise UserError("\n".join([*read.errors[:SHOWN_ERRORS], *ending]))
+                raise UserError(first_problems(read.errors, "`mmf-dpt check` lists them all."))
             write_table(folder / "table.arrow", ALL_SPLITS_SCHEMA, read.rows)
             others = {image: str(path) for image, path in photos.paths.items() if image not in self.folder_photos.paths}
             about = {"notices": read.notices, "other_photos": others, "has_own_splits": read.has_own_splits}

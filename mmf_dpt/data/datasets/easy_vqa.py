@@ -63,10 +63,6 @@ class EasyVqa(DataSource):
 
         return region_store(["easy-vqa", version("easy-vqa"), CROP_SIDE], read)
 
-    def scene_graph_files(self, splits: Sequence[str]) -> list[Path]:
-        """No files: easy-VQA has no scene graphs."""
-        return []
-
     def photos(self) -> Photos:
         """The pictures of both splits, with ids such as "train-7"."""
         paths = {}

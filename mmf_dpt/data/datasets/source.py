@@ -45,9 +45,9 @@ class DataSource(ABC):
         """For each of these images, the first of them that is the same photo. A benchmark has no copies."""
         return {image: image for image in image_ids}
 
-    @abstractmethod
     def scene_graph_files(self, splits: Sequence[str]) -> list[Path]:
-        """The splits' scene graph files, if the dataset has any."""
+        """The splits' scene graph files. Most datasets have none."""
+        return []
 
 
 @dataclass(frozen=True)
@@ -105,10 +105,6 @@ class DatasetFolder(DataSource):
     def photos(self) -> Photos:
         """The photos in all `PHOTO_FOLDERS`."""
         return Photos.inside(self.root / folder for folder in self.PHOTO_FOLDERS)
-
-    def scene_graph_files(self, splits: Sequence[str]) -> list[Path]:
-        """The splits' scene graph files. Most datasets have none."""
-        return []
 
     def _missing_questions_hint(self, splits: Sequence[str]) -> Hint | None:
         """The hint for the splits' question files that are missing, or None if all are here."""

@@ -12,6 +12,7 @@ from PIL import Image
 from mmf_dpt.console import track
 from mmf_dpt.errors import UserError
 from mmf_dpt.files.cache import cache_root, digest, file_checksum
+from mmf_dpt.sequences import batched
 
 # Raise this when a file comes to be decoded into other pixels.
 FORMAT_VERSION = 1
@@ -52,8 +53,7 @@ def identify(paths: Sequence[Path], read: Callable[[Path], Image.Image]) -> Iter
     def in_order() -> Iterator[Identity]:
         folder = cache_root() / "photos"
         with ThreadPoolExecutor(THREADS) as threads:
-            for start in range(0, len(paths), PHOTOS_AT_A_TIME):
-                chunk = paths[start : start + PHOTOS_AT_A_TIME]
+            for chunk in batched(paths, PHOTOS_AT_A_TIME):
                 entries = [_cache_entry(folder, path) for path in chunk]
                 known = [_cached(entry) for entry in entries]
                 new = {

@@ -5,8 +5,8 @@ import io
 import json
 import tokenize
 import warnings
-from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from mmf_dpt import limits
 from mmf_dpt.data.sheets.rows import Spelled
@@ -15,6 +15,11 @@ Nested = list[object] | dict[str, object]
 
 # What Python's parsers raise for text that is none of theirs. The last two are for deep nesting.
 NOT_A_LITERAL = (ValueError, TypeError, SyntaxError, tokenize.TokenError, RecursionError, MemoryError)
+# For `json.loads`.
+SPELLED_NUMBERS: dict[str, Any] = {
+    "parse_int": lambda digits: Spelled(digits, int(digits)),
+    "parse_float": lambda digits: Spelled(digits, float(digits)),
+}
 
 
 def parse_nested(text: str) -> Nested | None:
@@ -23,7 +28,7 @@ def parse_nested(text: str) -> Nested | None:
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return None
     with suppress(*NOT_A_LITERAL):
-        return _if_shallow(json.loads(text, parse_int=_spelled(int), parse_float=_spelled(float)))
+        return _if_shallow(json.loads(text, **SPELLED_NUMBERS))
     if len(text) > limits.ROW_CHARACTERS:
         return None
     with suppress(*NOT_A_LITERAL), warnings.catch_warnings():
@@ -31,10 +36,6 @@ def parse_nested(text: str) -> Nested | None:
         literal = ast.literal_eval(_with_commas(text))
         return parse_nested(json.dumps(literal)) if isinstance(literal, list | dict) else None
     return None
-
-
-def _spelled(kind: Callable[[str], object]) -> Callable[[str], Spelled]:
-    return lambda digits: Spelled(digits, kind(digits))
 
 
 def _if_shallow(value: Nested) -> Nested | None:

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import TextIO
 
 from mmf_dpt import limits
-from mmf_dpt.data.sheets.cell_lists import depth_of
+from mmf_dpt.data.sheets.cell_lists import SPELLED_NUMBERS, depth_of
 from mmf_dpt.data.sheets.columns import Columns
 from mmf_dpt.data.sheets.nesting import records_in
-from mmf_dpt.data.sheets.rows import ROWS_ABOVE_A_HEADER, SheetRow, Spelled, no_header_error, without_apostrophe
+from mmf_dpt.data.sheets.rows import ROWS_ABOVE_A_HEADER, SheetRow, no_header_error, without_apostrophe
 from mmf_dpt.errors import UserError
 
 DELIMITERS = ",;\t|"
@@ -127,12 +127,7 @@ def _object_row(where: str, entry: object) -> SheetRow:
 def _parse_json(text: str, path: Path, lines_above: int) -> object:
     """The JSON value of `text`. Numbers keep their spelling, and NaN and Infinity are None."""
     try:
-        content = json.loads(
-            text,
-            parse_int=lambda digits: Spelled(digits, int(digits)),
-            parse_float=lambda digits: Spelled(digits, float(digits)),
-            parse_constant=lambda _: None,
-        )
+        content = json.loads(text, parse_constant=lambda _: None, **SPELLED_NUMBERS)
         is_too_deep = depth_of(content) > limits.NESTING
     except json.JSONDecodeError as error:
         raise UserError(f"{path}, line {lines_above + error.lineno}: this is not JSON ({error.msg}).") from error

@@ -14,8 +14,6 @@ from zipfile import ZIP_DEFLATED, ZipFile
 from lxml import etree
 from openpyxl.utils.cell import coordinate_to_tuple, get_column_letter, range_boundaries
 
-SCHEMAS = "http://schemas.openxmlformats.org"
-MAIN = f"{SCHEMAS}/spreadsheetml/2006/main"
 LAST_COLUMN = 16_384
 # What XML cannot hold, and the start of text that would pass for a workbook's escape of that.
 NEEDS_ESCAPE = re.compile("[\0-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
@@ -72,36 +70,9 @@ def add_columns(source: Path, target: Path, sheets: Mapping[str, NewColumns]) ->
             )
 
 
-def write_workbook(path: Path, rows: Iterable[Sequence[Value]]) -> None:
-    """A new workbook of one sheet, written a row at a time. Its first row stays in view."""
-    kind = "application/vnd.openxmlformats-"
-    relations = f"{SCHEMAS}/officeDocument/2006/relationships"
-
-    def pointing_to(name: str, target: str) -> str:
-        relation = f'<Relationship Id="rId1" Type="{relations}/{name}" Target="{target}"/>'
-        return f'<Relationships xmlns="{SCHEMAS}/package/2006/relationships">{relation}</Relationships>'
-
-    parts = {
-        "[Content_Types].xml": f'<Types xmlns="{SCHEMAS}/package/2006/content-types">'
-        f'<Default Extension="rels" ContentType="{kind}package.relationships+xml"/>'
-        f'<Override PartName="/xl/workbook.xml" ContentType="{kind}officedocument.spreadsheetml.sheet.main+xml"/>'
-        f'<Override PartName="/xl/sheet.xml" ContentType="{kind}officedocument.spreadsheetml.worksheet+xml"/></Types>',
-        "_rels/.rels": pointing_to("officeDocument", "xl/workbook.xml"),
-        "xl/_rels/workbook.xml.rels": pointing_to("worksheet", "sheet.xml"),
-        "xl/workbook.xml": f'<workbook xmlns="{MAIN}" xmlns:r="{relations}">'
-        '<sheets><sheet name="answers" sheetId="1" r:id="rId1"/></sheets></workbook>',
-    }
-    frozen_header = '<pane ySplit="1" topLeftCell="A2" state="frozen"/>'
-    view = f'<sheetViews><sheetView workbookViewId="0">{frozen_header}</sheetView></sheetViews>'
-    with ZipFile(path, "w", ZIP_DEFLATED) as workbook:
-        for name, content in parts.items():
-            workbook.writestr(name, content)
-        with workbook.open("xl/sheet.xml", "w") as sheet:
-            sheet.write(f'<worksheet xmlns="{MAIN}">{view}<sheetData>'.encode())
-            for line, row in enumerate(rows, 1):
-                cells = "".join(_cell_xml(line, column, value) for column, value in enumerate(row, 1))
-                sheet.write(f'<row r="{line}">{cells}</row>'.encode())
-            sheet.write(b"</sheetData></worksheet>")
+def escaped(text: str) -> str:
+    """As a workbook holds it."""
+    return NEEDS_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
 
 
 def _cell_xml(line: int, column: int, value: Value) -> str:
@@ -113,8 +84,7 @@ def _cell_xml(line: int, column: int, value: Value) -> str:
         return f'{start} t="b"><v>{int(value)}</v></c>'
     if not isinstance(value, str):
         return f"{start}><v>{value!r}</v></c>"
-    text = escape(NEEDS_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", value))
-    return f'{start} t="inlineStr"><is><t xml:space="preserve">{text}</t></is></c>'
+    return f'{start} t="inlineStr"><is><t xml:space="preserve">{escape(escaped(value))}</t></is></c>'
 
 
 def _with_columns(sheet: etree._Element, new: NewColumns) -> etree._Element:

@@ -4,6 +4,7 @@ import csv
 import json
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -67,14 +68,29 @@ def _write_json_lines(path: Path, header: Sequence[str], rows: Iterable[Values])
 
 
 def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Values]) -> None:
-    from mmf_dpt.data.sheets.workbook_xml import Value, write_workbook
+    """One sheet, whose first row stays in view."""
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
 
-    def as_cell(value: object) -> Value:
+    from mmf_dpt.data.sheets.workbook_xml import escaped
+
+    workbook = Workbook(write_only=True)
+    sheet = workbook.create_sheet("answers")
+    sheet.freeze_panes = "A2"
+
+    def as_cell(value: object) -> object:
         if isinstance(value, Spelled) and isinstance(value.value, int | float) and str(value.value) == value[:15]:
             return value.value
-        return value if value is None or isinstance(value, int | float) else _as_text(value)
+        if value is None or isinstance(value, int | float):
+            return value
+        cell = WriteOnlyCell(sheet, escaped(_as_text(value)))
+        cell.data_type = "s"  # So that "=1+1" is no formula.
+        return cell
 
-    write_workbook(path, ([as_cell(value) for value in row] for row in chain([header], rows)))
+    with closing(sheet):
+        for row in chain([header], rows):
+            sheet.append([as_cell(value) for value in row])
+    workbook.save(path)
 
 
 def _write_parquet(path: Path, header: Sequence[str], rows: Iterable[Values]) -> None:

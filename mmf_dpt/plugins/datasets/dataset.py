@@ -27,7 +27,7 @@ from mmf_dpt.data.questions.table import shuffle_image_ids
 from mmf_dpt.declarations.interface import MASK
 from mmf_dpt.files.tables import Row
 from mmf_dpt.gap.priors import batch_priors
-from mmf_dpt.model.batch import OwnChoices, distinct
+from mmf_dpt.model.batch import OwnChoices
 from mmf_dpt.model.budget import Budget
 from mmf_dpt.model.caches import prior_table, prompt_table, read_each
 from mmf_dpt.model.confidence import FEWEST_PHOTOS, FEWEST_QUESTIONS
@@ -40,6 +40,7 @@ from mmf_dpt.scoring.scored import scored_row
 from mmf_dpt.scoring.scores import Benchmark, MetricValue, Scores
 from mmf_dpt.scoring.seen import Mask, Seen
 from mmf_dpt.scoring.tables import TableBenchmark
+from mmf_dpt.sequences import distinct
 from mmf_dpt.training.batches import ImageGroups
 
 # To find so many distinct declarations to show, this many times as many questions are looked at.

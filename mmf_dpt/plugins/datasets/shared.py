@@ -15,12 +15,12 @@ from mmf_dpt.data.questions.record import TrainingRecord
 from mmf_dpt.data.questions.splits import Selection
 from mmf_dpt.dpt.fitted_head import HeadInputs
 from mmf_dpt.evaluation.fitting import Labelled
-from mmf_dpt.model.batch import distinct
 from mmf_dpt.model.caches import question_vectors, table_as_read
 from mmf_dpt.model.head_encoders import photo_vectors
 from mmf_dpt.model.pipeline import InputPipeline
 from mmf_dpt.model.tower_cache import GrounderStore, TowerCache
 from mmf_dpt.scoring.seen import Mask
+from mmf_dpt.sequences import distinct
 
 ImageStore = RegionStore | PhotoStore | TowerCache
 Identify = Callable[[Sequence[str]], dict[str, Identity]]

@@ -32,9 +32,7 @@ def entries_of(report: Report, dataset: BaseDataset, metrics: Metrics) -> Iterat
     count = report.batch_size
     is_labelled = _is_labelled(dataset, report.losses)
     columns = _read_by_metrics(report, metrics) if is_labelled else {}
-    arrays = {
-        name: (each.float() if each.is_floating_point() else each).numpy(force=True) for name, each in columns.items()
-    }
+    arrays = {name: _as_array(column) for name, column in columns.items()}
     losses = {name: loss.mean().item() for name, loss in report.losses.items()}
     predictions = dataset.format_for_prediction(report)
     is_listed = is_labelled and isinstance(dataset, ImageQuestions) and "confidence" in report

@@ -30,7 +30,7 @@ from mmf_dpt.plugins.trainer.evaluation import SplitOutputs, entries_of, need_on
 from mmf_dpt.plugins.trainer.passes import PassTrainer, by_image, images_of
 from mmf_dpt.scoring.results import Result, show_results, write_results
 from mmf_dpt.scoring.verdict import Verdict
-from mmf_dpt.training.batches import in_batches
+from mmf_dpt.sequences import batched
 from mmf_dpt.training.curves import add_point
 from mmf_dpt.training.meetings import from_the_first_process
 
@@ -54,7 +54,7 @@ class ScoringTrainer(PassTrainer):
         """The val split's losses and metrics, by the names that MMF's early stopping reads."""
         dataset = self.val_loader
         with ProgressBar(f"Answering {split_name(dataset)}", len(dataset)) as bar:
-            steps = in_batches(by_image(dataset), QUESTIONS_IN_A_STEP)
+            steps = batched(by_image(dataset), QUESTIONS_IN_A_STEP)
             outputs = SplitOutputs.of(dataset, (entry for step in steps for entry in self._answer(dataset, step, bar)))
         metrics = outputs.metrics(self.metrics)
         shown = ", ".join(f"{name} {value:.4f}" for name, value in metrics.items())

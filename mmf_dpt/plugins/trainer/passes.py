@@ -25,7 +25,8 @@ from mmf_dpt.model.budget import Budget, Halving
 from mmf_dpt.modules.precision import Precision
 from mmf_dpt.plugins.datasets.dataset import BatchedDataset, ImageQuestions, collate
 from mmf_dpt.plugins.models.dpt import DptModel
-from mmf_dpt.training.batches import Cut, in_batches
+from mmf_dpt.sequences import batched
+from mmf_dpt.training.batches import Cut
 from mmf_dpt.training.meetings import in_step
 from mmf_dpt.training.stopping import signal_proof_loader
 
@@ -86,7 +87,8 @@ class PassTrainer(HostTrainer):
         if self.device.type == "cuda" and isinstance(self.model, DptModel):
             share = max(share, self.model.gpu_eval_batch_size)
         size = self.config.evaluation.batch_size or share
-        return in_batches(indices, size, self.cut_by_budget(dataset, "evaluation", size))
+        cut = self.cut_by_budget(dataset, "evaluation", size)
+        return [list(indices[stretch]) for stretch in cut(indices)] if cut else list(batched(indices, size))
 
     @torch.no_grad()
     def score_questions(
