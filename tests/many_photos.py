@@ -1,4 +1,4 @@
-"""Score 500 and 5,000 photos as a GPU's run would, with few file descriptors, and check the peaks of memory.
+"""Score 500 and 5,000 photos with a large batch, workers and few file descriptors, and check the peaks of memory.
 
     python -m tests.many_photos
 
@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
+import mmf_dpt.plugins  # noqa: F401
 from mmf_dpt.launch.memory import bytes_in_use
 from tests.support import tiny
 from tests.support.chat_models import write_chat_model

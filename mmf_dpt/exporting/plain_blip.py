@@ -7,7 +7,7 @@ from transformers.image_utils import load_image
 
 class Vqa:
     def __init__(self, name: str, device: str = "cpu") -> None:
-        self.processor = AutoProcessor.from_pretrained(name)
+        self.processor = AutoProcessor.from_pretrained(name, backend="pil")  # The same with or without torchvision.
         self.model = AutoModelForVisualQuestionAnswering.from_pretrained(name).to(device)
 
     def answer(self, photo: str | Image, question: str) -> str:

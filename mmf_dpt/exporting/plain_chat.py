@@ -10,7 +10,7 @@ from transformers.image_utils import load_image
 class Vqa:
     def __init__(self, name: str, settings: dict[str, Any], device: str = "cpu") -> None:
         self.settings = settings
-        self.processor = AutoProcessor.from_pretrained(name)
+        self.processor = AutoProcessor.from_pretrained(name)  # Install torchvision, which most of these need.
         dtype = "float32" if device == "cpu" else "auto"
         if base := settings.get("base"):
             from peft import PeftModel

@@ -9,6 +9,7 @@ import torch
 from huggingface_hub import ModelCard
 
 from mmf_dpt import Answerer, UserError, load_model
+from tests.support.chat_models import write_chat_model
 from tests.support.hub import COMMIT, mock_hub
 from tests.support.own_data import read_table
 from tests.support.runs import forked, mmf_dpt
@@ -65,8 +66,11 @@ def test_a_tuned_blip_answers_with_transformers_alone(tune, data, tmp_path, back
     assert (again.answer, again.mlm) == (ours.answer, pytest.approx(ours.mlm, abs=2e-2))
 
 
-def test_a_chat_model_on_local_weights_is_merged(run, vlm_config, data, tmp_path):
-    saved = run(*TUNED_ALONE, config=vlm_config)
+@pytest.mark.parametrize("family", ["smolvlm", "qwen3"])
+def test_a_chat_model_on_local_weights_is_merged(run, vlm_config, data, tmp_path, family):
+    shutil.rmtree(tmp_path / "chat")
+    write_chat_model(tmp_path / "chat", family)
+    saved = run(*TUNED_ALONE, "model_config.dpt.backbone.tower=frozen", config=vlm_config)
     mmf_dpt("export", saved.folder, tmp_path / "merged", "--format", "transformers")
     shutil.rmtree(tmp_path / "chat")
     assert_answers_as_the_run(saved)
