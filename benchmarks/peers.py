@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from inspect import signature
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -132,11 +133,15 @@ class SmolVlmPeer(Peer):
         token = self.processor.image_token
         image = self._on_device(self.processor(text=token, images=[_open(asked.photo)], return_tensors="pt"))
         encoded = self.model.get_image_features(image["pixel_values"], image["pixel_attention_mask"])
-        encoded.pooler_output = list(encoded.pooler_output) * len(asked.questions)
+        features = list(encoded.pooler_output) * len(asked.questions)
+        encoded.pooler_output = features
+        given: dict[str, Any] = {"mm_encoder_outputs": {"image": encoded}}
+        if "mm_encoder_outputs" not in signature(self.model.forward).parameters:  # As in transformers 5.17.
+            given = {"image_hidden_states": torch.stack(features)}
         placeholders = self.processor.decode(image["input_ids"][0])
         chats = [self._chat(question).replace(token, placeholders) for question in asked.questions]
         inputs = self.processor.tokenizer(chats, padding=True, padding_side="left", return_tensors="pt")
-        return self._replies({**inputs.to(self.model.device), "mm_encoder_outputs": {"image": encoded}})
+        return self._replies({**inputs.to(self.model.device), **given})
 
     def _chat(self, question: str) -> str:
         content = [{"type": "image"}, {"type": "text", "text": self.instruction.format(question=question)}]

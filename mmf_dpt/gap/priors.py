@@ -63,7 +63,7 @@ class GrounderPrior(Prior, nn.Module):
         texts = [question.text for question in questions]
         batch = GrounderBatch.of(self.grounder.tokenizer, texts, images, image_index)
         widths = [len(text.split()) for text in texts]
-        weights = self.grounder.ground(batch.to(self.grounder.regions.weight.device), max(widths)).numpy(force=True)
+        weights = self.grounder.ground(batch.to(self.grounder.regions.weight.device), max(widths)).cpu().numpy()
         return [
             BoxPrior(own[:width, : len(images[image].boxes)], images[image].boxes)
             for own, width, image in zip(weights, widths, image_index, strict=True)

@@ -1,4 +1,4 @@
-"""Keeping a job's processes in step while each works alone, so that none waits for a slow one until the timeout."""
+"""Where a job's processes meet: for gradients, for the first one's word, and so that none waits until the timeout."""
 
 from collections.abc import Iterable, Iterator
 from time import monotonic
@@ -33,6 +33,12 @@ def from_the_first_process(value: Item) -> Item:
     if distributed.is_initialized():
         distributed.broadcast_object_list(sent)
     return sent[0]
+
+
+def sum_gradients(_: None, bucket: distributed.GradBucket) -> torch.futures.Future[torch.Tensor]:
+    """A hook for DDP, which would average. Each process's would then be larger, and overflow sooner in fp16."""
+    summing = distributed.all_reduce(bucket.buffer(), async_op=True)
+    return summing.get_future().then(lambda summed: summed.value()[0])
 
 
 def _meet(device: torch.device, is_busy: bool) -> bool:

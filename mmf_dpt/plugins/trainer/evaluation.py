@@ -44,7 +44,7 @@ def entries_of(report: Report, dataset: BaseDataset, metrics: Metrics) -> Iterat
 
 def _as_array(column: Tensor) -> NDArray[Any]:
     """NumPy has no bf16."""
-    return (column.float() if column.dtype == torch.bfloat16 else column).numpy(force=True)
+    return (column.float() if column.dtype == torch.bfloat16 else column).cpu().numpy()
 
 
 def _read_by_metrics(report: Report, metrics: Metrics) -> dict[str, Tensor]:

@@ -40,6 +40,7 @@ from mmf_dpt.plugins.trainer.fitting import finish_model
 from mmf_dpt.plugins.trainer.inference import ScoringTrainer
 from mmf_dpt.plugins.trainer.passes import Batches
 from mmf_dpt.training.batches import BatchPlan, MicroBatch
+from mmf_dpt.training.meetings import sum_gradients
 from mmf_dpt.training.memory import reuse_freed_memory
 from mmf_dpt.training.stopping import StopRequest, deferred_stop
 
@@ -157,6 +158,7 @@ class DptTrainer(ScoringTrainer):
         if get_world_size() > 1 and "train" in self.roles:
             unused = self.config.training.find_unused_parameters
             self.parallel_model = DistributedDataParallel(self.model, find_unused_parameters=unused)
+            self.parallel_model.register_comm_hook(None, sum_gradients)
 
     def train(self) -> None:
         self.log(self.model)
@@ -239,8 +241,8 @@ class DptTrainer(ScoringTrainer):
         for passes in parts:
             self.notify("on_batch_start")
             for each in passes:
-                weight = each.share * get_world_size()  # DDP averages over the processes.
-                report = self._add_gradient(each, next(batches), weight, is_last=each is parts[-1][-1])
+                report = self._add_gradient(each, next(batches), is_last=each is parts[-1][-1])
+                weight = each.share * get_world_size()  # The first process logs its own mean.
                 losses = {name: losses.get(name, 0) + loss.detach() * weight for name, loss in report.losses.items()}
             self.current_iteration += 1
             self.notify("on_batch_end", report)
@@ -257,13 +259,13 @@ class DptTrainer(ScoringTrainer):
         report.losses = losses
         return report
 
-    def _add_gradient(self, part: MicroBatch, batch: SampleList, weight: float, is_last: bool) -> Report:
+    def _add_gradient(self, part: MicroBatch, batch: SampleList, is_last: bool) -> Report:
         torch.manual_seed(part.dropout_seed)
         batch.draw = torch.from_numpy(part.draws)
         exchange = self.parallel_model.no_sync() if self.parallel_model and not is_last else nullcontext()
         with exchange, memory_errors(SMALLER_PASS):
             report = self.run(self.parallel_model or self.model, batch)
-            self.precision.scaler.scale(_total_loss(report) * weight).backward()
+            self.precision.scaler.scale(_total_loss(report) * part.share).backward()
         return report
 
     def _finite_loss(self, losses: list[torch.Tensor]) -> float:
