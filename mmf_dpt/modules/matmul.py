@@ -5,7 +5,6 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 USUAL_ROWS = 1024  # That oneDNN lays a weight out for.
-FEW_ROWS = range(2, 161)  # Where `FewRowsMatmul` uses oneDNN.
 
 # They are private, so a later torch may lack them.
 ONE_DNN_OPERATORS = ("_linear_pointwise", "_reorder_linear_weight")
@@ -35,33 +34,15 @@ class OneDnnMatmul(Matmul):
         return torch.ops.mkldnn._linear_pointwise(inputs, self.weight, self.bias, "none", [], "")
 
 
-class FewRowsMatmul(Matmul):
-    """A `Matmul` that uses oneDNN only for few rows, as a decoder has, and torch's own for many."""
-
-    def __init__(self, dtype: torch.dtype, layer: nn.Linear) -> None:
-        super().__init__(dtype, layer)
-        self._one_dnn = OneDnnMatmul(dtype, layer)
-
-    def __call__(self, inputs: Tensor) -> Tensor:
-        return self._one_dnn(inputs) if inputs.shape[:-1].numel() in FEW_ROWS else super().__call__(inputs)
-
-
 def has_one_dnn(dtype: torch.dtype, device: torch.device) -> bool:
     """Whether `OneDnnMatmul` can be used: on a CPU with AVX-512, in fp32, or in bf16 if that is in hardware."""
-    return dtype in ONE_DNN_INSTRUCTIONS and _has_one_dnn_with(ONE_DNN_INSTRUCTIONS[dtype], device)
-
-
-def _has_one_dnn_with(instructions: str, device: torch.device) -> bool:
     is_enabled = device.type == "cpu" and torch.backends.mkldnn.is_available() and bool(torch.backends.mkldnn.enabled)
     has_operators = all(hasattr(torch.ops.mkldnn, name) for name in ONE_DNN_OPERATORS)
-    return is_enabled and has_operators and torch.cpu.get_capabilities().get(instructions, False)
+    has_instructions = dtype in ONE_DNN_INSTRUCTIONS and torch.cpu.get_capabilities().get(ONE_DNN_INSTRUCTIONS[dtype])
+    return is_enabled and has_operators and bool(has_instructions)
 
 
 def fastest_matmul_class(dtype: torch.dtype, device: torch.device) -> type[Matmul]:
-    """In fp32 torch's own matmul is MKL's. For many rows, oneDNN beats it only with AVX-512 on another maker's CPU."""
+    """In fp32 torch's own matmul is MKL's, which oneDNN beats only with AVX-512 on another maker's CPU."""
     suits_mkl = dtype == torch.float32 and "Intel" in torch.cpu.get_capabilities().get("cpu_name", "")
-    if has_one_dnn(dtype, device) and not suits_mkl:
-        return OneDnnMatmul
-    if dtype == torch.float32 and _has_one_dnn_with("avx2", device):
-        return FewRowsMatmul
-    return Matmul
+    return OneDnnMatmul if has_one_dnn(dtype, device) and not suits_mkl else Matmul

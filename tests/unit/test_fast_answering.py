@@ -15,7 +15,7 @@ from mmf_dpt import Answerer, UserError, save_model
 from mmf_dpt.answering import batching
 from mmf_dpt.backbones.blip import BlipTower
 from mmf_dpt.modules.int8 import FEATURES_IN_A_GROUP, Int8Matmul, has_fast_int8
-from mmf_dpt.modules.matmul import FEW_ROWS, FewRowsMatmul, OneDnnMatmul, fastest_matmul_class
+from mmf_dpt.modules.matmul import Matmul, OneDnnMatmul, fastest_matmul_class
 from mmf_dpt.modules.packing import Packing
 from mmf_dpt.modules.shared_attention import KeysValues, attend
 from tests.support.models import gqa_examples, tiny_model
@@ -95,26 +95,16 @@ def test_the_precision_is_the_callers_in_the_tower_too(export, asked, monkeypatc
         Answerer.load(export, precision="int4")
 
 
-@pytest.mark.parametrize("rows", [1, FEW_ROWS.start, FEW_ROWS.stop])
-@pytest.mark.parametrize("has_bias", [False, True])
-@torch.no_grad()
-def test_with_only_avx2_a_matmul_is_right_for_few_rows_and_for_many(rows, has_bias, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
-    layer, inputs = torch.nn.Linear(24, 8, has_bias), torch.randn(rows, 2, 24)[:, :1]
-    matmul = fastest_matmul_class(torch.float32, layer.weight.device)(torch.float32, layer)
-    torch.testing.assert_close(matmul(inputs), layer(inputs))
-
-
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This torch has no oneDNN.")
 @pytest.mark.parametrize(
     ("cpu", "dtype", "expected"),
     [
-        ("Intel Xeon", torch.float32, FewRowsMatmul),
+        ("Intel Xeon", torch.float32, Matmul),
         ("Intel Xeon", torch.bfloat16, OneDnnMatmul),
         ("AMD EPYC", torch.float32, OneDnnMatmul),
     ],
 )
-def test_with_avx512_only_intels_large_matmuls_in_fp32_go_to_mkl(cpu, dtype, expected, monkeypatch):
+def test_with_avx512_only_intels_matmuls_in_fp32_go_to_mkl(cpu, dtype, expected, monkeypatch):
     capabilities = {"cpu_name": cpu, "avx2": True, "avx512_f": True, "avx512_bf16": True}
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
     assert fastest_matmul_class(dtype, torch.device("cpu")) is expected
