@@ -57,6 +57,7 @@ class GrounderPrior(Prior, nn.Module):
         super().__init__()
         self.grounder = grounder
 
+    @torch.no_grad()
     def __call__(self, questions: Sequence[Question]) -> list[BoxPrior]:
         given, image_index = distinct((cast(Regions, question.image) for question in questions), id)
         images = [image.in_half_precision() for image in given]

@@ -1,5 +1,6 @@
 """One run of MMF's launcher. A spawned process imports this module first, and so gets the fixes too."""
 
+import gc
 import logging
 import os
 import sys
@@ -127,6 +128,7 @@ def run_process(index: int, configuration: Configuration, predict: bool) -> None
     mmf_cli.run.distributed_init(config)
     with exit_on_user_error():
         run_stages(configuration, predict)
+    gc.collect()  # So that the group's threads end now. One that drops a tensor while Python exits would abort it.
     distributed.destroy_process_group()
 
 

@@ -42,6 +42,27 @@ def test_spawned_processes_patch_mmf_for_themselves_and_quietly_reach_the_result
     assert (two.predictions, two.metrics) == (one.predictions, one.metrics)
 
 
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="Only Linux lists a process's threads there.")
+def test_no_thread_of_the_process_group_outlives_a_job(config, tmp_path):
+    """One that drops a tensor while Python exits aborts its process, and so fails a finished job."""
+    script = tmp_path / "threads.py"
+    script.write_text(
+        "import pathlib, runpy, torch\n"
+        "def threads():\n"
+        "    names = pathlib.Path('/proc/self/task').glob('*/comm')\n"
+        "    return sum('gloo_runloop' in name.read_text() for name in names)\n"
+        "def destroy(upstream=torch.distributed.destroy_process_group):\n"
+        "    before = threads()\n"
+        "    upstream()\n"
+        "    assert (before > 0, threads()) == (True, 0), (before, threads())\n"
+        "torch.distributed.destroy_process_group = destroy\n"
+        f"runpy.run_path({str(FORKING_RUN)!r}, run_name='__main__')\n"
+    )
+    options = ["training.max_updates=1", "distributed.world_size=2"]
+    result = forked("python", script, f"config={config}", *options, cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+
+
 def test_three_processes_score_like_one_on_a_prime_split_and_on_a_smaller_one(run, config, trained, own_gqa, tmp_path):
     path = own_gqa / "questions/val_balanced_questions.json"
     path.write_text(json.dumps(dict(list(json.loads(path.read_text()).items())[:2])))

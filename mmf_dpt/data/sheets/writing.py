@@ -1,13 +1,16 @@
 """Writing a table as CSV, TSV, .xlsx, JSON Lines or parquet. In a spreadsheet its text stays text."""
 
 import csv
+import errno
 import json
+import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from tempfile import gettempdir
 from typing import cast
 
 import pyarrow as pa
@@ -69,6 +72,7 @@ def _write_json_lines(path: Path, header: Sequence[str], rows: Iterable[Values])
 
 def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Values]) -> None:
     """One sheet, whose first row stays in view."""
+    from lxml.etree import SerialisationError
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
@@ -87,9 +91,13 @@ def _write_workbook(path: Path, header: Sequence[str], rows: Iterable[Values]) -
         cell.data_type = "s"  # So that "=1+1" is no formula.
         return cell
 
-    with closing(sheet):
-        for row in chain([header], rows):
-            sheet.append([as_cell(value) for value in row])
+    try:
+        with closing(sheet):
+            for row in chain([header], rows):
+                sheet.append([as_cell(value) for value in row])
+    except SerialisationError as error:  # Such as IO_ENOSPC, for the temporary file that holds the rows.
+        number = getattr(errno, str(error).removeprefix("IO_"), errno.EIO)
+        raise OSError(number, os.strerror(number), gettempdir()) from error
     workbook.save(path)
 
 

@@ -165,6 +165,7 @@ class DptTrainer(ScoringTrainer):
         with Dashboards(self.config, self.tb_writer) as self.dashboards:
             if "train" in self.roles:
                 self._train()
+            self.parallel_model = None  # It would keep the process group alive.
             self.score_splits()
         self.notify("teardown")
 
