@@ -97,12 +97,16 @@ class ScoreTable(Generic[Key]):
 
 
 @contextmanager
-def open_table(path: Path) -> Iterator[ScoreTable[Any]]:
-    """The table in this file, for one job at a time. The file stays only if the job stops with answers in it."""
+def open_table(path: Path, locks: bool = True) -> Iterator[ScoreTable[Any]]:
+    """The table in this file, for one job at a time. The file stays only if the job stops with answers in it.
+
+    A job that holds the whole folder needs no `locks`, which some clusters' file systems lack.
+    """
     with file_errors(path):
         path.absolute().parent.mkdir(parents=True, exist_ok=True)
+    address = f"{path.absolute().as_uri()}?nolock={int(not locks)}"
     try:
-        with closing(sqlite3.connect(path, timeout=0)) as database:
+        with closing(sqlite3.connect(address, timeout=0, uri=True)) as database:
             database.executescript(SCHEMA)
             table: ScoreTable[Any] = ScoreTable(database)
             try:

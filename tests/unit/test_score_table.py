@@ -46,3 +46,10 @@ def test_a_second_job_is_refused_and_an_error_of_the_job_stays_its_own(tmp_path)
         with pytest.raises(UserError, match="running already"), open_table(tmp_path / "table"):
             pass
         (tmp_path / "photo").read_bytes()
+
+
+@pytest.mark.parametrize("locks", [False, True])
+def test_any_folders_name_holds_it(tmp_path, locks):
+    folder = tmp_path / "50% café?mode=memory#1"
+    with open_table(folder / "table", locks):
+        assert [path.name for path in folder.glob("table")] == ["table"]

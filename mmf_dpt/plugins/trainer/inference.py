@@ -101,7 +101,8 @@ class ScoringTrainer(PassTrainer):
 
     def _filled_table(self, dataset: BaseDataset, tables: ExitStack) -> ScoreTable[int]:
         """Only the first process has it, and names each step's questions to the others."""
-        table = tables.enter_context(open_table(Path(self.config.env.save_dir, f".{self._job_key(dataset)}.answers")))
+        path = Path(self.config.env.save_dir, f".{self._job_key(dataset)}.answers")
+        table = tables.enter_context(open_table(path, locks=False))
         for number, image in enumerate(images_of(dataset)):
             table.add(number, int(image))
 
