@@ -23,9 +23,11 @@ from mmf_dpt.model.card import write_card
 from mmf_dpt.model.pipeline import load_photo
 from mmf_dpt.model.saved import SavedModel
 from mmf_dpt.model.saving import restore, save_model
+from mmf_dpt.modules.precision import choose_device
 from mmf_dpt.modules.reuse import replayed_tower
 from mmf_dpt.report.runs import Run
 from mmf_dpt.report.statistics import compare
+from mmf_dpt.scoring.intervals import gain_interval_text
 from mmf_dpt.scoring.scored import score_cell
 
 
@@ -47,7 +49,7 @@ def export_for_transformers(source: Path, folder: Path, trust_code: bool, merges
         results = ["This folder was not scored."]
         if run and (rows := _held_out_rows(run, most_scored)):
             questions = [model.pipeline.as_read(row["question"]) for row in rows]
-            vqa = plain.load("cuda" if torch.cuda.is_available() else "cpu")
+            vqa = plain.load(choose_device(None).type)
             results = _compare(run, rows, questions, _plain_answers(vqa, run, rows, questions))
         elif most_scored and run is None:
             notice(f"{source} is not a finished run with a score, so there are no held-out rows to score on.")
@@ -117,7 +119,7 @@ def _compare(run: Run, rows: Sequence[Row], questions: Sequence[str], answers: S
     except UserError as error:
         notice(f"Its answers could not be listed. {error}")
     whole, plain = compare("", np.array([of_the_run, scores]), [row["image_id"] for row in rows]).cells
-    interval = " (95% interval: {:+.1f} to {:+.1f})".format(*plain.gain_interval) if plain.gain_interval else ""
+    interval = gain_interval_text(plain.gain_interval)
     return [
         f"This folder gets {plain.accuracy:.1f}% of {len(rows):,} held-out questions right.",
         f"The whole run gets {whole.accuracy:.1f}% of those, so the difference is {plain.gain:+.1f}{interval}.",

@@ -106,8 +106,7 @@ def _load_strictly(
     try:
         model, loading_info = from_pretrained(path, output_loading_info=True, dtype="float32", **NO_HUB_CODE, **options)
     except (OSError, ValueError, ImportError) as error:
-        reason = first_line(error)
-        raise UserError(f"Cannot load '{source}': {reason}") from error
+        raise UserError(f"Cannot load '{source}': {first_line(error)}") from error
     if missing := sorted(key for key in loading_info["missing_keys"] if not key.startswith("pooler.")):
         raise UserError(f"'{source}' lacks the weights {join_names(missing, 3)}.")
     return model

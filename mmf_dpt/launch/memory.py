@@ -39,11 +39,10 @@ def chat_run_bytes(config: DictConfig) -> dict[str, int]:
         return PassSize(max(min(unbounded, budget.tokens), photo_tokens + PROMPT_TOKENS), questions)
 
     share = ceil(config.training.batch_size / config.distributed.world_size)
-    scored = config.evaluation.batch_size or max(share, DptModel.gpu_eval_batch_size * (device.type == "cuda"))
-    trains = "train" in splits_in_use(config.run_type) and 0 not in (
-        config.training.max_epochs,
-        config.training.max_updates,
-    )
+    fewest_scored = DptModel.gpu_eval_batch_size if device.type == "cuda" else 0
+    scored = config.evaluation.batch_size or max(share, fewest_scored)
+    makes_updates = config.training.max_epochs != 0 and config.training.max_updates != 0
+    trains = "train" in splits_in_use(config.run_type) and makes_updates
     training = largest_pass(config.training, share) if trains else None
     dtype = Precision(config.training.precision, device).dtype
     return chat_model_bytes(options, dtype, training, largest_pass(config.evaluation, scored))

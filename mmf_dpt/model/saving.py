@@ -180,7 +180,8 @@ def _gather(model: VqaModel, folder: Path, precision: str) -> SavedModel:
         if path:
             checksum = weights_checksum(path) if left_out else None
             sources[f"backbone.{name}"] = Pin(path=options["backbone"][name], sha256=checksum)
-    if is_t5(model.options.declarer):  # Unless the prompt needs it, and it is among the sources.
+    # A T5 that the prompt does not use is left out. One that it uses is a source, which the loop below puts back.
+    if is_t5(model.options.declarer):
         options["declarer"] = RULES
     for source in model.pipeline.sources:
         copy = source.export(folder / (source.place or f"parts/{source.option}"))

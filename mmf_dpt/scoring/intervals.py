@@ -26,6 +26,11 @@ def accuracy_interval(soft_scores: ArrayLike, images: Sequence[str | None]) -> I
     return _korn_graubard(sums, counts)
 
 
+def gain_interval_text(interval: Interval | None) -> str:
+    """What follows a gain in a sentence. Empty if it has no interval."""
+    return " (95% interval: {:+.1f} to {:+.1f})".format(*interval) if interval else ""
+
+
 def gain_interval(gains: NDArray[np.float64], images: Sequence[str | None]) -> Interval | None:
     """Of the mean of paired differences from -1 to 1. None as for `accuracy_interval`."""
     if None in images or len(set(images)) < 2:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mmf_dpt.scoring.intervals import Interval, gain_interval
+from mmf_dpt.scoring.intervals import Interval, gain_interval, gain_interval_text
 
 SMALL_GAIN = 2.0  # A difference that is surely within this counts as none.
 LARGE_GAIN = 5.0
@@ -45,7 +45,7 @@ class Baseline:
         return int(float(f"{ceil(questions * max(factor - 1, 0.5)):.2g}"))
 
     def __str__(self) -> str:
-        interval = " (95% interval: {:+.1f} to {:+.1f})".format(*self.interval) if self.interval else ""
+        interval = gain_interval_text(self.interval)
         return f"{self.accuracy:.1f}%, so the run gains {self.gain:+.1f}{interval}"
 
 

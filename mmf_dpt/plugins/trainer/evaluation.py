@@ -37,6 +37,7 @@ def entries_of(report: Report, dataset: BaseDataset, metrics: Metrics) -> Iterat
     predictions = dataset.format_for_prediction(report)
     is_listed = is_labelled and isinstance(dataset, ImageQuestions) and "confidence" in report
     for row, scored in enumerate(dataset.scored_rows(report) if is_listed else [None] * count):
+        # A dataset may write several predictions for each question.
         own = predictions[len(predictions) * row // count : len(predictions) * (row + 1) // count]
         fields = {"predictions": own, "losses": losses, "scored": scored}
         yield Entry(fields, {name: array[row : row + 1].copy() for name, array in arrays.items()})
